@@ -1,0 +1,89 @@
+"""A frame inside a larger periodic grid, on which convolution is a product of spectra."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy import fft
+
+from vbdeblur.arrays import Array, Shape
+from vbdeblur.threads import cores
+
+THREADED_FFT_SIZE = 100_000  # below this, threads cost more than they save
+
+
+class Grid:
+    """The grid holds the whole `scene` that the `frame` sees through a kernel, so nothing wraps round."""
+
+    def __init__(self, frame: Shape, kernel: Shape, spare: int = 0) -> None:
+        self.shape = tuple(fft.next_fast_len(n + k - 1 + spare, True) for n, k in zip(frame, kernel, strict=True))
+        self.size = int(np.prod(self.shape))
+        lead = spare // 2
+        self.scene = tuple(slice(lead, lead + n + k - 1) for n, k in zip(frame, kernel, strict=True))
+        starts = [lead + (k - 1) // 2 for k in kernel]
+        self.frame = tuple(slice(start, start + n) for start, n in zip(starts, frame, strict=True))
+        self.margins = [(part.start, n - part.stop) for part, n in zip(self.frame, self.shape, strict=True)]
+
+    def forward(self, image: Array) -> Array:
+        return fft.rfftn(image, workers=self._workers())
+
+    def inverse(self, spectrum: Array) -> Array:
+        return fft.irfftn(spectrum, self.shape, workers=self._workers())
+
+    def filter(self, image: Array, response: Array) -> Array:
+        return self.inverse(self.forward(image) * response)
+
+    def embed(self, values: Array) -> Array:
+        """The frame's values on the grid, with zeros around."""
+        return np.pad(values, self.margins)
+
+    def extend(self, values: Array) -> Array:
+        """The frame's values on the grid, each edge fading into the opposite one."""
+        for axis, (before, after) in enumerate(self.margins):
+            ramp = np.linspace(0, 1, before + after + 2, dtype=values.dtype)[1:-1]
+            ramp = ramp.reshape([-1] + [1] * (values.ndim - 1))
+            values = np.moveaxis(values, axis, 0)
+            bridge = values[-1:] * (1 - ramp) + values[:1] * ramp
+            values = np.moveaxis(np.concatenate([bridge[after:], values, bridge[:after]]), 0, axis)
+        return np.ascontiguousarray(values)
+
+    def transfer(self, kernel: Array) -> Array:
+        """The spectrum of a kernel whose origin is index n // 2. One larger than the grid wraps round."""
+        image = np.zeros(self.shape, np.float32)
+        places = [(np.arange(k) - k // 2) % n for k, n in zip(kernel.shape, self.shape, strict=True)]
+        np.add.at(image, np.ix_(*places), kernel.astype(np.float32))
+        return self.forward(image)
+
+    @cached_property
+    def frequencies(self) -> tuple[Array, ...]:
+        """Cycles per pixel along each axis, shaped to broadcast over a spectrum."""
+        lines = [*(fft.fftfreq(n) for n in self.shape[:-1]), fft.rfftfreq(self.shape[-1])]
+        return np.ix_(*(line.astype(np.float32) for line in lines))
+
+    @cached_property
+    def laplacian(self) -> Array:
+        """The spectrum of DᵀD, for first differences D."""
+        return np.asarray(sum(4 * np.sin(np.pi * f) ** 2 for f in self.frequencies))
+
+    def mean(self, spectrum: Array) -> float:
+        """The mean over all frequencies: the diagonal of the operator with this spectrum."""
+        total = 2 * spectrum.sum(dtype=float) - sum(spectrum[..., i].sum(dtype=float) for i in self._unpaired)
+        return float(total) / self.size
+
+    def dot(self, a: Array, b: Array) -> float:
+        """The dot product of two images, from their spectra."""
+        total = 2 * np.vdot(a, b).real - sum(np.vdot(a[..., i], b[..., i]).real for i in self._unpaired)
+        return float(total) / self.size
+
+    @property
+    def _unpaired(self) -> tuple[int, ...]:
+        """Columns of a half spectrum that do not also stand for their mirror images."""
+        return (0,) if self.shape[-1] % 2 else (0, -1)
+
+    def _workers(self) -> int:
+        return cores() if self.size > THREADED_FFT_SIZE else 1
+
+
+def power(spectrum: Array) -> Array:
+    return spectrum.real**2 + spectrum.imag**2

@@ -1,0 +1,59 @@
+"""Pixels that can be read a region at a time, wherever they are stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from vbdeblur.arrays import Array, Region, Shape
+
+
+@dataclass(frozen=True)
+class Block:
+    """A region's pixels, channels first, in the input's units."""
+
+    values: Array  # any real type; values that are not finite are missing
+    origin: Shape  # where the region starts in the image
+    noise: Array | None = None  # the user's standard deviations, shaped like `values`
+
+
+class Source(Protocol):
+    """One grey plane or volume, or an RGB image: what is restored with one set of parameters."""
+
+    @property
+    def shape(self) -> Shape:
+        """The spatial axes."""
+
+    @property
+    def channels(self) -> int:
+        """1, or 3 for red, green and blue under one PSF."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the pixels were stored in, which says how they were rounded and clipped."""
+
+    def read(self, region: Region) -> Block: ...
+
+
+@dataclass(frozen=True)
+class ArraySource:
+    """A source in memory, channels first."""
+
+    values: Array
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape[1:]
+
+    @property
+    def channels(self) -> int:
+        return len(self.values)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def read(self, region: Region) -> Block:
+        return Block(self.values[:, *region], tuple(part.start or 0 for part in region))

@@ -1,0 +1,1 @@
+"""What scenes look like before the data are seen."""

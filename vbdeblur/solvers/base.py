@@ -1,0 +1,45 @@
+"""The interface of a solver: estimate global parameters from a sample, then solve any region with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from vbdeblur.arrays import Array
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.settings import Settings
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """One region's result, with the frame's shape, in the likelihood's units."""
+
+    mean: Array
+    variance: Array | None  # may be None if `Settings.variance` is false
+    converged: bool = True
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a solver learnt from the sample, in the likelihood's units."""
+
+    method: str
+    noise: float  # variance of a pixel of weight 1
+    parameters: dict[str, Any] = field(default_factory=dict)  # numbers, or posteriors over them
+    history: dict[str, list[float]] = field(default_factory=dict)  # a value per iteration, such as "elbo"
+    converged: bool = True
+
+
+class Fit(Protocol):
+    """Frozen parameters. A fit is pickled to reach workers, and shared between threads."""
+
+    @property
+    def findings(self) -> Findings: ...
+
+    def solve(self, data: Likelihood) -> Posterior: ...
+
+
+# The sample is the whole image if that is small, and otherwise equal crops from all over it.
+Solver = Callable[[Sequence[Likelihood], Settings], Fit]
