@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import optimize
 
-from vbdeblur.arrays import Array
+from vbdeblur.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
+
+QUIETEST = 1e-7  # noise variance, for an image that spans 1: float32 solves can't use cleaner data
+LEAST_PSF_ERROR = 1e-4  # no PSF is exact, and trusting one fully ruins a low-noise image
+GRAIN = 3e-5  # every scene has this much white texture
+LOWEST = 0.003  # of the Laplacian's spectrum; coarser structure follows no law
+COARSE = 0.07  # a PSF sums to 1, so its error stops growing below this
 
 
 @dataclass(frozen=True)
@@ -26,40 +34,63 @@ class Spectra:
 
     def scene(self, laplacian: Array) -> Array:
         log = np.log(np.maximum(laplacian, 1e-6))
-        return np.clip(self.amplitude * np.exp(-self.slope * log - self.rolloff * laplacian), 3e-5, 10)
+        return np.clip(self.amplitude * np.exp(-self.slope * log - self.rolloff * laplacian), GRAIN, 10)
 
     def noise(self, laplacian: Array) -> Array:
         """White noise, and the PSF's error, which acts as coloured noise."""
-        scene = np.minimum(self.scene(laplacian), self.scene(np.float32([0.07])))
-        return self.white + max(self.psf_error, 2e-4) * scene
+        return self.white + max(self.psf_error, LEAST_PSF_ERROR) * self.scene(np.maximum(laplacian, COARSE))
 
 
-def fit_spectra(crops: list[Array], kernel: Array, known: float | None) -> Spectra:
-    from scipy.signal.windows import tukey
+def taper(shape: Shape) -> Array:
+    """A Tukey window, which stops the frame's edges from looking like fine detail."""
+    edges = (np.minimum(np.arange(1, n + 1), np.arange(n, 0, -1)) / (0.15 * (n + 1)) for n in shape)
+    return reduce(np.multiply.outer, [np.sin(np.pi / 2 * edge.clip(0, 1)).astype(np.float32) ** 2 for edge in edges])
 
-    grid = Grid(crops[0].shape, (1,) * kernel.ndim)
-    taper = np.ones((), np.float32)
-    for n in crops[0].shape:
-        taper = taper[..., None] * tukey(n + 2, 0.3)[1:-1].astype(np.float32)
-    data = sum(power(grid.forward(grid.embed((y - y.mean()) * taper))) for y in crops) / (taper**2).sum() / len(crops)
-    use = np.flatnonzero(grid.laplacian > 0.003)
-    if len(use) < 4:
+
+@dataclass(frozen=True)
+class Periodogram:
+    """The data's power, averaged over cells of frequencies with about the same L and |H|²."""
+
+    power: Array
+    laplacian: Array
+    passed: Array  # |H|²
+    count: Array
+
+    @classmethod
+    def of(cls, crops: Sequence[Array], kernel: Array) -> Periodogram:
+        grid, window = Grid(crops[0].shape, (1,) * kernel.ndim), taper(crops[0].shape)
+        total = sum(power(grid.forward(grid.embed((crop - crop.mean()) * window))) for crop in crops)
+        use = grid.laplacian > LOWEST
+        data = np.asarray(total)[use] / (len(crops) * (window**2).sum())
+        laplacian, passed = grid.laplacian[use], power(grid.transfer(kernel))[use]
+        ring = (5 * np.log(laplacian / LOWEST)).astype(np.int32)
+        cell = 40 * ring + (-2 * np.log(passed.clip(1e-8, 1))).astype(np.int32)
+        count = np.bincount(cell)
+        full = count > 0
+        return cls(*(np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed)), count[full])
+
+
+def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None) -> Spectra:
+    """Maximise Whittle's likelihood. `known` is the variance of the white noise, if the user gave it."""
+    cells = Periodogram.of(crops, kernel)
+    if cells.count.sum() < 12:
         return Spectra(1e-3, 1.2, 0, 0, known or 1e-4)
-    use = use[:: len(use) // 20000 | 1]
-    data, H2, L = (a.ravel()[use].astype(float) for a in (data, power(grid.transfer(kernel)), grid.laplacian))
+    share, log = cells.count / cells.count.sum(), np.log(cells.laplacian)
 
     def cost(t: Array) -> tuple[float, Array]:
-        S = np.exp(t[0] - t[1] * np.log(L) - t[2] * L)
-        blur, error, white = S * H2, S * np.exp(t[3]), np.exp(t[4])
-        v = blur + error + white
-        g = (1 - data / v) / v
-        parts = [blur + error, -(blur + error) * np.log(L), -(blur + error) * L, error, white]
-        return np.mean(np.log(v) + data / v), np.array([np.mean(g * p) for p in parts])
+        scene = np.exp(t[0] - t[1] * log - t[2] * cells.laplacian)
+        error, white = scene * np.exp(t[3]), np.full_like(scene, np.exp(t[4]))
+        signal = scene * cells.passed + error
+        total = signal + white
+        pull = share * (1 - cells.power / total) / total
+        slopes = np.array([signal, -signal * log, -signal * cells.laplacian, error, white]) @ pull
+        return share @ (np.log(total) + cells.power / total), slopes
 
     def best(psf_error: tuple[float, float]) -> optimize.OptimizeResult:
-        white = (np.log(known),) * 2 if known else (np.log(1e-6), 0)
-        return optimize.minimize(cost, [-6, 1.2, 0, -6, -10], jac=True, bounds=[(-20, 5), (0.5, 2.5), (0, 1), psf_error, white])
+        white = (np.log(known),) * 2 if known else (np.log(QUIETEST), 0)
+        bounds = [(-20, 5), (0.5, 2.5), (0, 1), psf_error, white]
+        return optimize.minimize(cost, [-6, 1.2, 0, -6, -10], jac=True, bounds=bounds)
 
     exact, inexact = best((-30, -30)), best((-20, 0))
-    t = (inexact.x if (exact.fun - inexact.fun) * len(data) > 15 else exact.x).tolist()
+    t = (inexact.x if (exact.fun - inexact.fun) * min(cells.count.sum(), 20_000) > 15 else exact.x).tolist()
     return Spectra(float(np.exp(t[0])), t[1], t[2], float(np.exp(t[3])), float(np.exp(t[4])))

@@ -1,0 +1,134 @@
+"""Swap a Gaussian stand-in prior for the patch mixture, patch by patch (expectation propagation)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from vbdeblur.arrays import Array, Shape
+from vbdeblur.linalg.grid import Grid
+from vbdeblur.priors.patch import SCALES, SIDE, patch_prior
+from vbdeblur.threads import thread_map
+
+STRIDE = SIDE // 2
+CHUNK = 512  # patches at a time, so that the work stays in cache
+INFORMED = 0.2  # a direction with less signal than this, over its noise, is left to the prior
+WINDOW = np.outer(*[np.hanning(SIDE + 4)[2:-2]] * 2).reshape(-1, 1).astype(np.float32)
+
+
+def _patch_covariance(grid: Grid, spectrum: Array) -> Array:
+    rows, cols = np.divmod(np.arange(SIDE**2), SIDE)
+    return grid.inverse(spectrum.astype(float))[rows[:, None] - rows, cols[:, None] - cols]
+
+
+@dataclass(frozen=True)
+class PatchStep:
+    """What is left of a patch's posterior, once the stand-in is divided out, is exp(hᵀx − xᵀDx / 2).
+
+    D is the same for all patches, up to the local noise level. Each shape has a basis in which both D and its
+    own covariance are diagonal, so every component's posterior is a product of scalars.
+    """
+
+    evidence: Array  # (65, 128): a patch of the mean, and of its change, to h and to the patch's level
+    into: Array  # (shapes × rank, 64)
+    back: Array  # (64, shapes × rank)
+    signal: Array  # (shapes, rank): D's eigenvalues
+    unseen: Array  # (shapes, 64): prior variance in the directions left out
+    level_variance: float
+
+    @classmethod
+    def prepare(cls, grid: Grid, posterior: Array, stand_in: Array, unit: float) -> PatchStep:
+        """From the spectra of the Gaussian posterior and prior. `unit` scales the mixture's variances."""
+        removed = np.linalg.inv(_patch_covariance(grid, stand_in))
+        values, vectors = np.linalg.eigh(np.linalg.inv(_patch_covariance(grid, posterior)) - removed)
+        data = (vectors * values.clip(1e-6 * abs(values).max())) @ vectors.T
+        # A patch's level has a flat prior, and is integrated out.
+        along = data.sum(1) / data.sum()
+        centred = np.eye(SIDE**2) - along[:, None]
+        evidence = np.block([[centred @ data, centred @ removed], [along, removed.sum(0) / data.sum()]])
+        prior = patch_prior()
+        roots = prior.roots * unit**0.5
+        signal, vectors = np.linalg.eigh(roots.mT @ centred @ data @ roots)
+        rank = max(4, round(prior.weights.sum(1) @ (signal > INFORMED).sum(1)))
+        basis = (roots @ vectors).mT
+        back = basis @ centred
+        arrays = (
+            evidence,
+            basis[:, -rank:].reshape(-1, SIDE**2),
+            back[:, -rank:].reshape(-1, SIDE**2).T,
+            signal[:, -rank:].clip(0),
+            (back[:, :-rank] ** 2).sum(1),
+        )
+        evidence, into, back, signal, unseen = (np.ascontiguousarray(a, np.float32) for a in arrays)
+        return cls(evidence, into, back, signal, unseen, float(1 / data.sum()))
+
+    def apply(self, mean: Array, centre: Array, precision: Array | None, anchor: Shape) -> tuple[Array, Array]:
+        """The mean and variance under the mixture, from the `mean` under a stand-in centred on `centre`.
+
+        `precision` is the data's local precision, if it varies. A patch starts at index `anchor`.
+        """
+        before = [STRIDE + -a % STRIDE for a in anchor]
+        padding = [(b, STRIDE + -(n + b) % STRIDE) for b, n in zip(before, mean.shape, strict=True)]
+        pair = np.pad([mean, mean - centre], [(0, 0), *padding], "wrap")
+        patches = sliding_window_view(pair, (SIDE, SIDE), (1, 2))[:, ::STRIDE, ::STRIDE].transpose(0, 3, 4, 1, 2)
+        rows, cols = patches.shape[3:]
+        octaves = np.zeros((rows, cols), int)
+        if precision is not None:
+            middles = np.pad(precision, padding, "wrap")[STRIDE::STRIDE, STRIDE::STRIDE]
+            octaves = np.log2(middles[:rows, :cols]).round().astype(int)
+        tables = {octave: self._tables(2.0**octave) for octave in np.unique(octaves).tolist()}
+
+        def band(top: int) -> Array:
+            part = np.s_[top : top + height]
+            columns, levels = patches[..., part, :].reshape(2 * SIDE**2, -1), octaves[part].ravel()
+            out = np.empty((3, SIDE**2, len(levels)), np.float32)
+            for octave, table in tables.items():
+                mine = np.flatnonzero(levels == octave) if len(tables) > 1 else slice(None)
+                out[:, :, mine] = self._posterior(columns[:, mine], *table)
+            return _overlap_add(out.reshape(3, SIDE, SIDE, -1, cols))
+
+        height = -(-CHUNK // cols)
+        tops, sums = range(0, rows, height), np.zeros((3, *pair.shape[1:]), np.float32)
+        for top, part in zip(tops, thread_map(band, tops), strict=True):
+            sums[:, top * STRIDE : top * STRIDE + part.shape[1]] += part
+        weight, weighted, spread = sums[:, *(slice(b, b + n) for b, n in zip(before, mean.shape, strict=True))]
+        return weighted / weight, spread / weight
+
+    def _tables(self, precision: float) -> tuple[Array, ...]:
+        """Per component: each direction's gain, its part in the log odds, their constant, and the variance."""
+        shapes, rank = self.signal.shape
+        damping = 1 / (1 + precision * self.signal[..., None] * SCALES)
+        gain = precision * SCALES * damping
+        constant = np.log(patch_prior().weights) + np.log(damping).sum(1) / 2
+        seen = self.back.T.reshape(shapes, rank, -1).mT ** 2 @ damping
+        variance = (seen + self.unseen[..., None]) * SCALES + self.level_variance / precision
+        tables = gain, precision / 2 * gain.mT, constant[..., None], variance.transpose(1, 0, 2).reshape(SIDE**2, -1)
+        return tuple(np.ascontiguousarray(table, np.float32) for table in tables)
+
+    def _posterior(self, patches: Array, gain: Array, odds: Array, constant: Array, variances: Array) -> tuple[Array, ...]:
+        """For patches in columns: each pixel's weight in the average, and its weighted mean and variance."""
+        count = patches.shape[1]
+        evidence = self.evidence @ patches
+        seen = (self.into @ evidence[:-1]).reshape(*self.signal.shape, count)
+        shares = odds @ seen**2
+        shares += constant
+        shares -= shares.max((0, 1))
+        np.exp(np.maximum(shares, -25, out=shares), out=shares)
+        shares /= shares.sum((0, 1))
+        seen *= gain @ shares
+        mean = self.back @ seen.reshape(len(self.into), count) + evidence[-1]
+        variance = variances @ shares.reshape(variances.shape[1], count)
+        weight = WINDOW / variance**POWER
+        return weight, weight * mean, weight * variance
+
+POWER=0
+def _overlap_add(patches: Array) -> Array:
+    """(maps, SIDE, SIDE, rows, cols) to maps: each cell of STRIDE × STRIDE lies in four patches."""
+    maps, _, _, rows, cols = patches.shape
+    cells = np.zeros((maps, STRIDE, STRIDE, rows + 1, cols + 1), np.float32)
+    quarters = patches.reshape(maps, 2, STRIDE, 2, STRIDE, rows, cols)
+    for down, right in np.ndindex(2, 2):
+        cells[..., down : down + rows, right : right + cols] += quarters[:, down, :, right]
+    return cells.transpose(0, 3, 1, 4, 2).reshape(maps, (rows + 1) * STRIDE, -1)

@@ -1,0 +1,1 @@
+"""Refit the patch prior and its correction network: `make prior`."""
