@@ -1,0 +1,40 @@
+"""What VB, EM and Gibbs need to know of a prior."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+
+
+class ScaleMixture(Protocol):
+    """p(x | θ) ∝ θ^(rank L / power) exp(−θ Σᵢ |L x|ᵢ^power / power), for a strength θ.
+
+    Given a latent weight Λᵢ for each pixel it is Gaussian, with precision Lᵀ Λ L. `squares` is |L x|².
+    """
+
+    @property
+    def order(self) -> int:
+        """Of the differences that L takes."""
+
+    @property
+    def power(self) -> int: ...
+
+    def centre(self, values: Array) -> float:
+        """The level that x is measured from, given the pixels that were seen."""
+
+    def energy(self, squares: Array) -> float:
+        """What θ multiplies in the exponent."""
+
+    def weights(self, strength: float, squares: Array) -> Array | float:
+        """The mean of Λ."""
+
+    def settled_weights(self, strength: float, squares: Array, shares: Array) -> Array | float:
+        """The Λ that equals `weights(strength, squares + shares / Λ)`."""
+
+    def draw_weights(self, strength: float, squares: Array, rng: np.random.Generator) -> Array | float: ...
+
+    def bound(self, strength: float, weights: Array | float, rank: int) -> float:
+        """The constant c in ln p(x | θ) ≥ c + (rank / power) ln θ − ½ Σ Λ |L x|² + ½ ln |LᵀL|."""

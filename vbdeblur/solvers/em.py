@@ -1,0 +1,55 @@
+"""The MAP estimate by EM: average over the latent weights Λ, and maximise over x.
+
+ν and θ come from VB and stay fixed, since their joint mode with x is degenerate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION, Laplace
+from vbdeblur.settings import Settings
+from vbdeblur.solvers import variational
+from vbdeblur.solvers.base import Posterior
+from vbdeblur.solvers.engines.base import Weights
+from vbdeblur.solvers.frozen import Model, ModelFit
+from vbdeblur.solvers.hierarchy import findings
+
+MOST_ITERATIONS = 200
+STEPS = 15  # of conjugate gradients; any number of them lowers the objective
+TOLERANCE = 2e-5  # fall of the objective per unknown
+ROUNDING = 0.05  # of the prior's cusp, in units of 1 / θ. At the cusp itself, Λ is infinite.
+
+
+def find_mode(model: Model, data: Likelihood, settings: Settings) -> tuple[Posterior, list[float]]:
+    """The mode, with the variance of the last Gaussian, and minus the log posterior after each iteration."""
+    engine, precision, strength = model.engine(data, settings), model.precision, model.strength
+    weights: Weights = model.first_weight
+    x, converged = None, False
+    objective: list[float] = []
+    while not converged and len(objective) < MOST_ITERATIONS:
+        x, _, solved = engine.solve(precision, weights, x, STEPS, TOLERANCE)
+        squares = engine.squares(x) + (ROUNDING / strength) ** 2
+        weights = model.prior.weights(strength, squares)
+        objective.append(precision * engine.misfit(x) / 2 + strength * model.prior.energy(squares))
+        converged = solved and len(objective) > 1 and objective[-2] - objective[-1] < TOLERANCE * engine.size
+    assert x is not None
+    variance = engine.spread(precision, weights).variance if settings.variance else None
+    return model.posterior(engine, x, variance, converged), objective
+
+
+def estimate(method: str, prior: Laplace, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
+    run = variational.learn(prior, sample, settings)
+    posterior, objective = find_mode(run.state.model, run.sample[0], settings)
+    found = findings(method, run.state.model, run.posteriors(), run.history | {"objective": objective}, run.converged)
+    return ModelFit(found, run.state.model, settings, infer).remembering(sample, posterior)
+
+
+def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
+    return find_mode(model, data, settings)[0]
+
+
+tv = partial(estimate, "em:tv", TOTAL_VARIATION)
+lasso = partial(estimate, "em:lasso", LASSO)

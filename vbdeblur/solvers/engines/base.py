@@ -1,0 +1,62 @@
+"""What every kind of inference needs from an engine: the Gaussian with precision Q = ν Aᵀ W A + Lᵀ Λ L."""
+
+from __future__ import annotations
+
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from vbdeblur.arrays import Array, Region
+from vbdeblur.linalg.cg import Solution
+
+Weights: TypeAlias = Array | float  # Λ: one for each pixel of the scene, or one for all
+
+
+class Spread(Protocol):
+    """Parts of Q⁻¹."""
+
+    @property
+    def variance(self) -> Array:
+        """Of each pixel of the scene."""
+
+    @property
+    def penalty_variance(self) -> Array:
+        """Of L x at each pixel, summed over its components."""
+
+    @property
+    def fitted(self) -> float:
+        """tr ν W A Q⁻¹ Aᵀ: how many parameters the data determine."""
+
+    @property
+    def log_determinant(self) -> float:
+        """ln |Q|, less the logarithms of the non-zero eigenvalues of LᵀL."""
+
+
+class Engine(Protocol):
+    """One region's problem. The unknown x is the scene less the prior's centre."""
+
+    exact: bool
+    frame: Region  # the part of x that the image shows
+    size: int  # of x
+
+    def solve(
+        self,
+        precision: float,
+        weights: Weights,
+        start: Array | None = None,
+        steps: int = ...,
+        tolerance: float = ...,
+        rng: np.random.Generator | None = None,
+    ) -> Solution:
+        """The mean for noise precision ν and weights Λ; or, given `rng`, a draw.
+
+        `tolerance` is the mean squared error to allow, in posterior variances.
+        """
+
+    def spread(self, precision: float, weights: Weights) -> Spread: ...
+
+    def misfit(self, x: Array) -> float:
+        """(y − A x)ᵀ W (y − A x)."""
+
+    def squares(self, x: Array) -> Array:
+        """The squared length of L x at each pixel."""

@@ -1,0 +1,103 @@
+"""The matrix-free engine: conjugate gradients in float32, on the spectrum of a periodic grid."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.linalg.cg import Operator, Solution, conjugate_gradients
+from vbdeblur.linalg.differences import components, differences, differences_adjoint
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.local_variance import LocalSpread, Medium, typical_value
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.solvers.engines.base import Weights
+
+SPARE = 8  # pixels between opposite edges of the scene, which the periodic prior would otherwise tie together
+MOST_STEPS = 500
+TOLERANCE = 1e-4
+
+
+class FftEngine:
+    exact = False
+
+    def __init__(self, data: Likelihood, order: int, centre: float) -> None:
+        self.grid = grid = Grid(data.values.shape, data.kernel.shape, SPARE)
+        self.frame, self.size = grid.frame, grid.size
+        self.kernel, self.order = data.kernel, order
+        self.values = grid.extend(data.values - np.float32(centre))
+        self.seen = grid.embed(data.weights)
+        self.transfer = grid.transfer(data.kernel)
+        self.gain, self.penalty = power(self.transfer), grid.laplacian**order
+        self.typical_weight = float(data.weights.sum(dtype=float)) / np.count_nonzero(data.weights)
+
+    def solve(
+        self,
+        precision: float,
+        weights: Weights,
+        start: Array | None = None,
+        steps: int = MOST_STEPS,
+        tolerance: float = TOLERANCE,
+        rng: np.random.Generator | None = None,
+    ) -> Solution:
+        grid, back, usual = self.grid, self.transfer.conj() * precision, typical_value(weights)
+        periodic_inverse = 1 / (self.gain * (precision * self.typical_weight) + self.penalty * usual)
+        apply_prior = self._prior_operator(weights)
+
+        def apply(spectrum: Array) -> Array:
+            blurred = grid.inverse(self.transfer * spectrum)
+            blurred *= self.seen
+            result = grid.forward(blurred)
+            result *= back
+            result += apply_prior(spectrum)
+            return result
+
+        if start is None:
+            guess = grid.forward(self.values) * back * (periodic_inverse * self.typical_weight)
+        else:
+            guess = grid.forward(start)
+        pull = self.seen * (self.values - grid.inverse(self.transfer * guess))
+        residual = -apply_prior(guess)
+        if rng is not None:  # perturbing the data and the prior turns the mean into a draw
+            noise = rng.standard_normal((1 + components(self.order, pull.ndim), *grid.shape), np.float32)
+            pull += np.sqrt(self.seen / precision) * noise[0]
+            residual += grid.forward(differences_adjoint(weights**0.5 * noise[1:], self.order))
+        residual += back * grid.forward(pull)
+        precondition = self._preconditioner(periodic_inverse, precision, weights, usual)
+        found = conjugate_gradients(apply, precondition, guess, residual, steps, tolerance * self.size, grid.dot)
+        return found._replace(x=grid.inverse(found.x))
+
+    def spread(self, precision: float, weights: Weights) -> LocalSpread:
+        return LocalSpread(self._medium, self.seen * precision, precision * self.typical_weight, weights)
+
+    def misfit(self, x: Array) -> float:
+        return float((self.seen * (self.values - self.grid.filter(x, self.transfer)) ** 2).sum(dtype=float))
+
+    def squares(self, x: Array) -> Array:
+        return (differences(x, self.order) ** 2).sum(0)
+
+    @cached_property
+    def _medium(self) -> Medium:
+        return Medium(self.grid, self.kernel, self.order)
+
+    def _prior_operator(self, weights: Weights) -> Operator:
+        """Lᵀ Λ L, on spectra."""
+        if not isinstance(weights, np.ndarray):
+            return (self.penalty * weights).__mul__
+        grid, order = self.grid, self.order
+        return lambda spectrum: grid.forward(
+            differences_adjoint(weights * differences(grid.inverse(spectrum), order), order)
+        )
+
+    def _preconditioner(self, periodic_inverse: Array, precision: float, weights: Weights, usual: float) -> Operator:
+        """The inverse of Q's periodic approximation, scaled to Q's diagonal where Λ acts on single pixels.
+
+        On differences, that scaling spoils the slow waves, and costs more steps than it saves.
+        """
+        if self.order or not isinstance(weights, np.ndarray):
+            return periodic_inverse.__mul__
+        grid = self.grid
+        from_data = precision * self.typical_weight * grid.mean(self.gain)
+        scale = np.sqrt((from_data + usual) / (from_data + weights))
+        return lambda spectrum: grid.forward(scale * grid.filter(scale * grid.inverse(spectrum), periodic_inverse))

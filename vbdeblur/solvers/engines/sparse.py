@@ -1,0 +1,108 @@
+"""The exact engine: A and L as sparse matrices, and a banded Cholesky factorisation of Q, in float64."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from vbdeblur.arrays import Array
+from vbdeblur.errors import DeblurError
+from vbdeblur.linalg.banded import BandedCholesky
+from vbdeblur.linalg.cg import Solution
+from vbdeblur.linalg.differences import cosine_eigenvalues, difference_matrix
+from vbdeblur.model.blur import Blur
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.solvers.engines.base import Weights
+
+
+@dataclass(frozen=True)
+class ExactSpread:
+    variance: Array
+    penalty_variance: Array
+    fitted: float
+    log_determinant: float
+
+
+class SparseEngine:
+    exact = True
+
+    def __init__(self, data: Likelihood, order: int, centre: float) -> None:
+        sides = list(zip(data.values.shape, data.kernel.shape, strict=True))
+        self.shape = tuple(n + k - 1 for n, k in sides)
+        self.frame = tuple(slice((k - 1) // 2, (k - 1) // 2 + n) for n, k in sides)
+        self.size = int(np.prod(self.shape))
+        longest_first = np.argsort(np.negative(self.shape), kind="stable")  # which makes the band narrowest
+        self._pixels = np.arange(self.size).reshape(self.shape).transpose(longest_first).ravel()
+        self._unknowns = np.argsort(self._pixels).reshape(self.shape)
+
+        roots = np.sqrt(data.weights.astype(float)).ravel()
+        self.values = roots * (data.values.astype(float).ravel() - centre)
+        self.blur = (sparse.diags_array(roots) @ Blur(data.kernel, data.values.shape).tosparse())[:, self._pixels]
+        self.penalty = difference_matrix(self.shape, order)[:, self._pixels]
+        self._gram = sparse.tril(self.blur.T @ self.blur, format="coo")
+        self._pairs, self._rows, self._columns = _lower_products(self.penalty, self.size)
+        eigenvalues = cosine_eigenvalues(self.shape, order)
+        self._log_penalty = float(np.log(eigenvalues[eigenvalues > 0]).sum())
+        self._last: tuple[float, Weights, BandedCholesky] | None = None
+
+    def solve(
+        self,
+        precision: float,
+        weights: Weights,
+        start: Array | None = None,
+        steps: int = 1,
+        tolerance: float = 0.0,
+        rng: np.random.Generator | None = None,
+    ) -> Solution:
+        right = self.blur.T @ (precision * self.values)
+        if rng is not None:  # perturbing the data and the prior turns the mean into a draw
+            right += self.blur.T @ rng.normal(0, precision**0.5, len(self.values))
+            noise = rng.standard_normal(self.penalty.shape[0]).reshape(-1, *self.shape)
+            right += self.penalty.T @ (weights**0.5 * noise).ravel()
+        return Solution(self._factorise(precision, weights).solve(right)[self._unknowns], 1, True)
+
+    def spread(self, precision: float, weights: Weights) -> ExactSpread:
+        factor = self._factorise(precision, weights)
+        covariance = factor.inverse_diagonals(np.union1d(self._rows - self._columns, 0).tolist())
+        penalty_variance = self._per_pixel((self.penalty @ covariance * self.penalty).sum(1)).clip(0)
+        return ExactSpread(
+            covariance.diagonal()[self._unknowns],
+            penalty_variance,
+            self.size - float((weights * penalty_variance).sum()),
+            factor.log_determinant() - self._log_penalty,
+        )
+
+    def misfit(self, x: Array) -> float:
+        return float(((self.values - self.blur @ x.ravel()[self._pixels]) ** 2).sum())
+
+    def squares(self, x: Array) -> Array:
+        return self._per_pixel((self.penalty @ x.ravel()[self._pixels]) ** 2)
+
+    def _per_pixel(self, values: Array) -> Array:
+        return values.reshape(-1, *self.shape).sum(0)
+
+    def _factorise(self, precision: float, weights: Weights) -> BandedCholesky:
+        if self._last and self._last[0] == precision and self._last[1] is weights:
+            return self._last[2]
+        self._last = None  # free one band before making the next
+        data_offsets, prior_offsets = self._gram.row - self._gram.col, self._rows - self._columns
+        band = np.zeros((1 + max(data_offsets.max(initial=0), prior_offsets.max(initial=0)), self.size), order="F")
+        band[data_offsets, self._gram.col] = precision * self._gram.data
+        band[prior_offsets, self._columns] += self._pairs @ np.broadcast_to(weights, self.shape).ravel()
+        try:
+            self._last = precision, weights, BandedCholesky(band)
+        except np.linalg.LinAlgError:
+            raise DeblurError(
+                "the problem has no unique solution to working precision: try a --weight or --strength nearer 1"
+            ) from None
+        return self._last[2]
+
+
+def _lower_products(penalty: sparse.csr_array, size: int) -> tuple[sparse.csr_array, Array, Array]:
+    """The matrix that takes Λ to the lower triangle of Lᵀ Λ L, and the row and column of each entry."""
+    pattern = sparse.tril(abs(penalty).T @ abs(penalty), format="coo")
+    by_unknown = penalty.T.tocsr()
+    sum_components = sparse.vstack([sparse.eye_array(size)] * (penalty.shape[0] // size))
+    return (by_unknown[pattern.row] * by_unknown[pattern.col]) @ sum_components, pattern.row, pattern.col

@@ -1,0 +1,106 @@
+"""The parameters that the textbook solvers estimate, and the `Fit` that restores any region with them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.errors import DeblurError
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.priors.mixture import ScaleMixture
+from vbdeblur.settings import Settings
+from vbdeblur.solvers.base import Findings, Posterior
+from vbdeblur.solvers.engines import make_engine
+from vbdeblur.solvers.engines.base import Engine
+from vbdeblur.solvers.weight_rules import choose_weight
+
+
+@dataclass(frozen=True)
+class Model:
+    prior: ScaleMixture
+    centre: float
+    precision: float  # ν, of the noise
+    strength: float  # θ, of the prior
+    first_weight: float  # a constant Λ for iterations to start from
+
+    def engine(self, data: Likelihood, settings: Settings) -> Engine:
+        return make_engine(data, self.prior.order, self.centre, settings.engine)
+
+    def posterior(self, engine: Engine, mean: Array, variance: Array | None, converged: bool) -> Posterior:
+        """The frame's part of a solution."""
+        framed = None if variance is None else variance[engine.frame].astype(np.float32)
+        return Posterior((mean[engine.frame] + self.centre).astype(np.float32), framed, converged)
+
+
+Inference = Callable[[Model, Likelihood, Settings], Posterior]
+
+
+@dataclass(frozen=True)
+class ModelFit:
+    findings: Findings
+    model: Model
+    settings: Settings
+    infer: Inference
+    solved: tuple[bytes, Posterior] | None = None
+
+    def solve(self, data: Likelihood) -> Posterior:
+        if not data.weights.any():  # an empty tile: anything in the image's range is possible
+            return Posterior(data.values, np.ones_like(data.values))
+        if self.solved and self.solved[0] == _fingerprint(data):
+            return self.solved[1]
+        return self.infer(replace(self.model, strength=self.model.strength / self.settings.strength), data, self.settings)
+
+    def remembering(self, sample: Sequence[Likelihood], posterior: Posterior) -> ModelFit:
+        """A small image is its own sample, so estimating has already restored it."""
+        if len(sample) > 1 or self.settings.strength != 1:
+            return self
+        return replace(self, solved=(_fingerprint(sample[0]), posterior))
+
+
+def informative(sample: Sequence[Likelihood], order: int) -> list[Likelihood]:
+    """The crops that hold data. Refuses a problem whose blur and penalty both miss the constant."""
+    crops = [data for data in sample if data.weights.any()]
+    if not crops:
+        raise DeblurError("the problem has no unique solution: every pixel is missing")
+    kernel = crops[0].kernel
+    if order and abs(kernel.sum(dtype=float)) <= 1e-6 * abs(kernel).sum():
+        raise DeblurError(
+            "the problem has no unique solution: the PSF sums to zero, so it and the prior share a null vector, "
+            "the constant image; try --method tikhonov"
+        )
+    return crops
+
+
+def first_model(sample: Sequence[Likelihood], prior: ScaleMixture, weight: float | str, engine: str) -> Model:
+    """The model under a Gaussian prior with that δ, or rule for δ; or the nearest one under `prior`."""
+    centre = prior.centre(np.concatenate([data.values[data.weights > 0] for data in sample]))
+    noise = flat_noise(sample[0])
+    if isinstance(weight, str):
+        weight = choose_weight(sample, prior.order, centre, noise, weight, engine)
+    return Model(prior, centre, 1 / noise, (weight / noise) ** (prior.power / 2), weight / noise)
+
+
+def flat_noise(data: Likelihood) -> float:
+    """The white noise that does the same harm as the real noise together with the PSF's error.
+
+    Each frequency counts by how much its restoration depends on the noise level.
+    """
+    if data.noise_known:
+        return float(data.spectra.white)
+    grid = Grid(tuple(min(n, 32) for n in data.values.shape), data.kernel.shape, 8)
+    noise = data.spectra.noise(grid.laplacian)
+    signal = power(grid.transfer(data.kernel)) * data.spectra.scene(grid.laplacian)
+    sensitivity = signal * noise / (signal + noise) ** 2
+    return grid.mean(sensitivity * noise) / grid.mean(sensitivity)
+
+
+def _fingerprint(data: Likelihood) -> bytes:
+    digest = hashlib.sha256(repr((data.values.shape, data.kernel.shape, data.origin)).encode())
+    for array in (data.values, data.weights, data.kernel):
+        digest.update(array.tobytes())
+    return digest.digest()

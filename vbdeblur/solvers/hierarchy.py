@@ -1,0 +1,45 @@
+"""The hyperpriors that VB and Gibbs share: Gamma distributions on the noise precision ν and the strength θ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.priors.gamma import Gamma
+from vbdeblur.solvers.base import Findings
+from vbdeblur.solvers.frozen import Model
+
+NOTABLE_PSF_ERROR = 1e-8
+QUIETEST_SHARE = 0.5  # of the noise variance that the spectrum shows
+
+
+@dataclass(frozen=True)
+class Hyperpriors:
+    """None holds that parameter fixed."""
+
+    precision: Gamma | None = None
+    strength: Gamma | None = None
+    highest_precision: float = np.inf
+
+    @classmethod
+    def vague(cls, model: Model, data: Likelihood) -> Hyperpriors:
+        """Exponential, and so nearly flat: they matter only where the data would send ν or θ to infinity."""
+        strength = Gamma(1, (1e-4 / model.precision) ** (model.prior.power / 2))
+        # A PSF's error leaves no residual, since the scene absorbs it; only the spectrum can tell its size.
+        if data.noise_known or data.spectra.psf_error > NOTABLE_PSF_ERROR:
+            return cls(None, strength)
+        return cls(Gamma(1, 1 / model.precision), strength, model.precision / QUIETEST_SHARE)
+
+
+def pixels_seen(sample: Sequence[Likelihood]) -> int:
+    return sum(int(np.count_nonzero(data.weights)) for data in sample)
+
+
+def findings(
+    method: str, model: Model, posteriors: dict[str, Gamma], history: dict[str, list[float]], converged: bool
+) -> Findings:
+    parameters = {"noise_precision": model.precision, "strength": model.strength, "centre": model.centre}
+    return Findings(method, 1 / model.precision, parameters | posteriors, history, converged)

@@ -1,0 +1,204 @@
+"""Mean-field variational Bayes: q(x) q(ν) q(θ) q(Λ), each set in turn to raise the ELBO.
+
+The textbook updates creep, because Q⁻¹ shrinks as ν, θ and Λ grow, and they hold it fixed. A *leap* (MacKay's
+update) holds the products ν tr AQ⁻¹Aᵀ and Λ Var(L x) fixed instead, and has the same fixed point.
+With the exact engine, a leap that would lower the ELBO gives way to the textbook update, which cannot.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.linalg.cg import Solution
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.priors.gamma import Gamma
+from vbdeblur.priors.gaussian import SMOOTHNESS
+from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION
+from vbdeblur.priors.mixture import ScaleMixture
+from vbdeblur.settings import Settings
+from vbdeblur.solvers.base import Posterior
+from vbdeblur.solvers.engines.base import Engine, Spread, Weights
+from vbdeblur.solvers.frozen import Model, ModelFit, first_model, informative
+from vbdeblur.solvers.hierarchy import Hyperpriors, findings, pixels_seen
+from vbdeblur.threads import thread_map
+
+MOST_ITERATIONS = 100
+STEPS = 12  # of conjugate gradients in an iteration; what is left over, the next one takes up
+TOLERANCE = 1e-3  # mean squared error or movement of x, in posterior variances
+PARAMETER_TOLERANCE = 0.01  # relative
+LONGEST_LEAP = 4.0  # as a factor
+
+
+@dataclass(frozen=True)
+class Factor:
+    """q(x) for one region, and the mean Λ that it was solved with."""
+
+    engine: Engine
+    weights: Weights
+    solution: Solution
+    spread: Spread
+
+    @classmethod
+    def solved(cls, engine: Engine, precision: float, weights: Weights, start: Array | None = None) -> Factor:
+        solution = engine.solve(precision, weights, start, STEPS, TOLERANCE)
+        return cls(engine, weights, solution, engine.spread(precision, weights))
+
+    @cached_property
+    def squares(self) -> Array:
+        return self.engine.squares(self.solution.x)
+
+    @cached_property
+    def misfit(self) -> float:
+        return self.engine.misfit(self.solution.x)
+
+    @cached_property
+    def penalty(self) -> float:
+        return float((self.weights * self.squares).sum(dtype=float))
+
+    def has_settled(self, before: Factor) -> bool:
+        moved = ((self.solution.x - before.solution.x) ** 2 / self.spread.variance)[self.engine.frame]
+        return self.solution.converged and float(moved.mean()) < TOLERANCE
+
+
+@dataclass(frozen=True)
+class State:
+    model: Model  # holds the means of ν and θ
+    factors: list[Factor]
+
+
+class MeanField:
+    """VB on regions that share ν and θ."""
+
+    def __init__(self, model: Model, hyperpriors: Hyperpriors, sample: Sequence[Likelihood], settings: Settings):
+        self.hyperpriors, self.prior, self.sample = hyperpriors, model.prior, sample
+        engines = [model.engine(data, settings) for data in sample]
+        self.exact = all(engine.exact for engine in engines)
+        self.seen, self.free = pixels_seen(sample), len(sample) * (model.prior.order > 0)
+        self.rank = sum(engine.size for engine in engines) - self.free
+        self.state = State(model, thread_map(lambda e: Factor.solved(e, model.precision, model.first_weight), engines))
+        self.history: dict[str, list[float]] = {"elbo": [], "noise_precision": [], "strength": []}
+        self.converged = False
+
+    def run(self) -> MeanField:
+        learning = self.hyperpriors != Hyperpriors()
+        for _ in range(MOST_ITERATIONS):
+            before, self.state = self.state, self.step(self.state, leap=True)
+            if self.exact and self.elbo(self.state) < self.elbo(before):
+                self.state = self.step(before, leap=False)
+            if learning:
+                record = self.elbo(self.state), self.state.model.precision, self.state.model.strength
+                for trace, value in zip(self.history.values(), record, strict=True):
+                    trace.append(value)
+            self.converged = self._has_settled(before)
+            if self.converged:
+                break
+        return self
+
+    def step(self, state: State, leap: bool) -> State:
+        """Update q(ν), q(θ) and q(Λ), then q(x)."""
+        model = replace(state.model, precision=self._precision(state, leap), strength=self._strength(state, leap))
+
+        def update(old: Factor) -> Factor:
+            if leap:
+                shares = old.weights * old.spread.penalty_variance
+                weights = self.prior.settled_weights(model.strength, old.squares, shares)
+            else:
+                weights = self.prior.weights(model.strength, old.squares + old.spread.penalty_variance)
+            return Factor.solved(old.engine, model.precision, weights, old.solution.x)
+
+        return State(model, thread_map(update, state.factors))
+
+    def elbo(self, state: State) -> float:
+        """The traces of Q⁻¹ cancel against q(x)'s entropy, since q(x) is optimal for the other factors."""
+        model, total = state.model, 0.0
+        for factor, data in zip(state.factors, self.sample, strict=True):
+            rank = factor.engine.size - (self.prior.order > 0)
+            total += self.prior.bound(model.strength, np.broadcast_to(factor.weights, factor.squares.shape), rank)
+            total -= (model.precision * factor.misfit + factor.penalty + factor.spread.log_determinant) / 2
+            total += float(np.log(data.weights[data.weights > 0]).sum(dtype=float)) / 2
+        total += (self.rank + self.free - self.seen) / 2 * math.log(2 * math.pi)
+        total += _evidence_terms(self.hyperpriors.precision, self.seen / 2, model.precision)
+        return total + _evidence_terms(self.hyperpriors.strength, self.rank / self.prior.power, model.strength)
+
+    def posteriors(self) -> dict[str, Gamma]:
+        """q(ν) and q(θ), for those that were not held fixed."""
+        parts = {
+            "noise_precision": (self.hyperpriors.precision, self.seen / 2, self.state.model.precision),
+            "strength": (self.hyperpriors.strength, self.rank / self.prior.power, self.state.model.strength),
+        }
+        return {name: _posterior(prior, count, mean) for name, (prior, count, mean) in parts.items() if prior}
+
+    def posterior(self) -> Posterior:
+        """For the first region."""
+        factor = self.state.factors[0]
+        return self.state.model.posterior(factor.engine, factor.solution.x, factor.spread.variance, self.converged)
+
+    def _precision(self, state: State, leap: bool) -> float:
+        prior, old = self.hyperpriors.precision, state.model.precision
+        if prior is None:
+            return old
+        misfit, fitted = sum(f.misfit for f in state.factors), sum(f.spread.fitted for f in state.factors)
+        if leap:
+            new = _bounded(prior.observe((self.seen - fitted) / 2, misfit / 2).mean, old)
+        else:
+            new = prior.observe(self.seen / 2, (misfit + fitted / old) / 2).mean
+        return min(new, self.hyperpriors.highest_precision)
+
+    def _strength(self, state: State, leap: bool) -> float:
+        prior, old, power = self.hyperpriors.strength, state.model.strength, self.prior.power
+        if prior is None:
+            return old
+        if leap:
+            penalty, fitted = sum(f.penalty for f in state.factors), sum(f.spread.fitted for f in state.factors)
+            return _bounded(prior.observe((fitted - self.free) / power, penalty / old / power).mean, old)
+        energy = sum(self.prior.energy(f.squares + f.spread.penalty_variance) for f in state.factors)
+        return prior.observe(self.rank / power, energy).mean
+
+    def _has_settled(self, before: State) -> bool:
+        old, new = before.model, self.state.model
+        change = max(abs(new.precision / old.precision - 1), abs(new.strength / old.strength - 1))
+        return change < PARAMETER_TOLERANCE and all(map(Factor.has_settled, self.state.factors, before.factors))
+
+
+def _bounded(new: float, old: float) -> float:
+    return min(max(new, old / LONGEST_LEAP), old * LONGEST_LEAP)
+
+
+def _posterior(prior: Gamma, count: float, mean: float) -> Gamma:
+    return Gamma(prior.shape + count, (prior.shape + count) / mean)
+
+
+def _evidence_terms(prior: Gamma | None, count: float, mean: float) -> float:
+    """count E[ln θ] − KL(q(θ) ‖ p(θ)), for either precision θ."""
+    if prior is None:
+        return count * math.log(mean)
+    posterior = _posterior(prior, count, mean)
+    return count * posterior.mean_log - posterior.divergence_from(prior)
+
+
+def learn(prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings) -> MeanField:
+    """Infer ν and θ from a sample."""
+    sample = informative(sample, prior.order)
+    model = first_model(sample, prior, "evidence", settings.engine)
+    return MeanField(model, Hyperpriors.vague(model, sample[0]), sample, settings).run()
+
+
+def estimate(method: str, prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
+    run = learn(prior, sample, settings)
+    found = findings(method, run.state.model, run.posteriors(), run.history, run.converged)
+    return ModelFit(found, run.state.model, settings, infer).remembering(sample, run.posterior())
+
+
+def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
+    return MeanField(model, Hyperpriors(), [data], settings).run().posterior()
+
+
+gaussian = partial(estimate, "vb:gaussian", SMOOTHNESS)
+tv = partial(estimate, "vb:tv", TOTAL_VARIATION)
+lasso = partial(estimate, "vb:lasso", LASSO)

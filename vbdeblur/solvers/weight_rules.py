@@ -1,0 +1,112 @@
+"""Choosing δ in ‖A x − y‖² + δ ‖L x‖².
+
+In the right basis, each mode of the data has variance σ² (1 + gain / δ), and all four rules are sums over modes.
+That basis is found exactly for a small frame. For the rest it is Fourier's, on the tapered frame.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from vbdeblur.arrays import Array
+from vbdeblur.linalg.differences import cosine_eigenvalues
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.modes import FAINTEST_GAIN, pool_modes
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.spectrum import taper
+from vbdeblur.solvers.engines import is_exact
+
+LOG_WEIGHT_RANGE = math.log(1e-9), math.log(1e5)
+CANDIDATES = 65  # in each of three ever finer searches
+EXACT_LIMIT = 4_000_000  # entries in a dense A
+
+
+class Modes(NamedTuple):
+    gains: Array  # |A v|² / |L v|²
+    counts: Array
+    energies: Array  # of the data, summed over the `counts` modes that share a gain
+
+
+def choose_weight(
+    sample: Sequence[Likelihood], order: int, centre: float, noise: float, rule: str, engine: str
+) -> float:
+    """δ by that `rule`, given the variance of the `noise`."""
+    parts = [_modes(data, order, centre, engine) for data in sample]
+    modes = Modes(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+    if not modes.energies.sum() > 1e-6 * noise:  # a flat image has nothing to fit
+        return math.exp(LOG_WEIGHT_RANGE[1])
+    low, high = LOG_WEIGHT_RANGE
+    for _ in range(3):
+        logs = np.linspace(low, high, CANDIDATES)
+        residual_shares = 1 / (1 + modes.gains / np.exp(logs)[:, None])
+        best = int(np.argmin(RULES[rule](residual_shares, modes, noise)))
+        low, high = logs[max(best - 1, 0)], logs[min(best + 1, CANDIDATES - 1)]
+    return math.exp(logs[best])
+
+
+# Each rule is a cost. `left` is the share of each mode (column) that each candidate δ (row) leaves in the residual.
+
+
+def _evidence(left: Array, modes: Modes, noise: float) -> Array:
+    return left @ modes.energies / noise - np.log(left) @ modes.counts
+
+
+def _cross_validation(left: Array, modes: Modes, noise: float) -> Array:
+    freedom = left @ modes.counts
+    # With next to nothing left in the residual, the ratio is a guess from a few modes.
+    return np.where(freedom > 0.01 * modes.counts.sum(), left**2 @ modes.energies / freedom**2, np.inf)
+
+
+def _discrepancy(left: Array, modes: Modes, noise: float) -> Array:
+    return abs(np.log(left**2 @ modes.energies / (noise * modes.counts.sum())))
+
+
+def _l_curve(left: Array, modes: Modes, noise: float) -> Array:
+    """Minus the curvature of ln ‖L x‖² against ln ‖A x − y‖², in closed form."""
+    kept = np.maximum(1 - left, 1e-16)
+    misfit, penalty = left**2 @ modes.energies, (left * kept) @ modes.energies
+    slope = 2 * (left**2 * kept) @ modes.energies  # of the misfit against ln δ
+    return misfit * penalty * (misfit + penalty - misfit * penalty / slope) / (misfit**2 + penalty**2) ** 1.5
+
+
+RULES = {"evidence": _evidence, "gcv": _cross_validation, "discrepancy": _discrepancy, "lcurve": _l_curve}
+
+
+def _modes(data: Likelihood, order: int, centre: float, engine: str) -> Modes:
+    scene = tuple(n + k - 1 for n, k in zip(data.values.shape, data.kernel.shape, strict=True))
+    if is_exact(data, order, engine) and data.values.size * math.prod(scene) <= EXACT_LIMIT:
+        return _exact_modes(data, scene, order, centre)
+    return _fourier_modes(data, order, centre)
+
+
+def _exact_modes(data: Likelihood, scene: tuple[int, ...], order: int, centre: float) -> Modes:
+    from vbdeblur.model.blur import Blur  # SciPy's sparse arrays are slow to import
+
+    seen = data.weights.ravel() > 0
+    roots = np.sqrt(data.weights.ravel()[seen].astype(float))
+    rows = Blur(data.kernel, data.values.shape).tosparse().toarray()[seen] * roots[:, None]
+    rows = fft.dctn(rows.reshape(-1, *scene), axes=range(1, len(scene) + 1), norm="ortho").reshape(len(roots), -1)
+    values = roots * (data.values.ravel()[seen] - centre)
+    penalties = cosine_eigenvalues(scene, order).ravel()
+    if order:  # the constant is free: keep only what it can't explain
+        others = np.linalg.qr(rows[:, :1], "complete").Q[:, 1:].T
+        rows, values, penalties = others @ rows[:, 1:], others @ values, penalties[1:]
+    gains, basis = np.linalg.eigh(rows / penalties @ rows.T)
+    return Modes(gains.clip(FAINTEST_GAIN), np.ones(len(gains)), (values @ basis) ** 2)
+
+
+def _fourier_modes(data: Likelihood, order: int, centre: float) -> Modes:
+    grid = Grid(data.values.shape, (1,) * data.values.ndim)
+    window = taper(data.values.shape)
+    level = np.float32(data.values.mean() if order else centre)
+    periodogram = power(grid.forward(grid.embed((data.values - level) * window))) / (window**2).sum()
+    gains, counts, energies = pool_modes(grid, data.kernel, order, periodogram)
+    # Unequal weights are taken as one weight that gives the same total noise.
+    seen = data.weights[data.weights > 0]
+    weight = 1 / float((1 / seen.clip(1e-3 * seen.mean())).mean())
+    return Modes(gains * weight, counts * (seen.size / grid.size), energies * (weight * data.values.size / grid.size))
