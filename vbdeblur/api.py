@@ -1,0 +1,175 @@
+"""The Python call: arrays in, a Restoration out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vbdeblur.arrays import Array, Region
+from vbdeblur.axes import check_axes, describe_shape, looks_like_colour, parse_axes, stack_axes
+from vbdeblur.errors import UsageError
+from vbdeblur.files.psf import load_psf
+from vbdeblur.model.specs import is_blind
+from vbdeblur.parts import Image
+from vbdeblur.pipeline import Blurs, Progress, Summary, estimate_blur, restore_image
+from vbdeblur.settings import Settings
+from vbdeblur.solvers import load_solver
+from vbdeblur.workers import Threads
+
+Spec = str | Path | Array
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Restoration(Summary):
+    """The posterior mean and variance, in the input's shape and units, with what was found on the way."""
+
+    mean: Array
+    variance: Array | None  # None only with variance=False
+    psfs: tuple[Array, ...]  # the kernel that was used, or one per channel
+    psf_spec: str | None = None  # for an estimated PSF, the formula that gives it, if there is one
+
+    @property
+    def psf(self) -> Array:
+        """The kernel that was used; with one per channel, the first."""
+        return self.psfs[0]
+
+    def __repr__(self) -> str:
+        return f"<Restoration of {describe_shape(self.mean.shape)} by {self.method}, noise {self.noise:.3g}>"
+
+
+def restore(
+    image: ArrayLike,
+    psf: Spec | Sequence[Spec] | ArrayLike,
+    *,
+    method: str = "vb",
+    channel_axis: int | None = None,
+    axes: str | None = None,
+    noise: float | ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    weight: float | str = "evidence",
+    engine: str = "auto",
+    strength: float = 1.0,
+    linear_light: bool = False,
+    keep_hot_pixels: bool = False,
+    variance: bool = True,
+    seed: int = 0,
+    jobs: int | None = None,
+    memory: int | None = None,
+    progress: Progress | None = None,
+) -> Restoration:
+    """Deblur `image`, and say how sure the result is.
+
+    Args:
+        image: A plane or a stack of any real type. NaNs, and the masked values of a masked array, are filled in.
+        psf: A spec such as "gauss:2" or "auto", a file, a kernel, or a list with one of these per channel.
+            A 2-D PSF restores each plane of a stack, and a 3-D PSF the volume.
+        method: One of `vbdeblur.solvers.solver_names()`.
+        channel_axis: The axis of colours or channels. Three under one PSF are taken for red, green and blue.
+        axes: A letter per axis, such as "TZCYX", in place of `channel_axis`. S is RGB; C is unrelated channels.
+        noise: The noise's standard deviation in the image's units, if known: a number or an array.
+        mask: Non-zero where pixels are trusted, in the shape of the image or of one plane.
+        weight: For "tikhonov" and "smooth": a number, or "evidence", "gcv", "lcurve" or "discrepancy".
+        engine: "auto", "sparse" (factorised, exact variance) or "fft" (matrix-free).
+        strength: Below 1 is gentler, above 1 crisper.
+        linear_light: Undo the sRGB curve before deblurring, and put it back after.
+        keep_hot_pixels: Do not treat spikes as missing.
+        variance: Whether to compute the variance map.
+        seed: For the methods that draw random numbers.
+        jobs: Cores to use; by default all. The result does not depend on it.
+        memory: Bytes for the tiles being solved; by default a safe share of what is free.
+        progress: Called with the share of the work that is done.
+
+    Raises:
+        DeblurError: With one sentence that names what is wrong. It is a ValueError.
+    """
+    level = float(np.asarray(noise)) if noise is not None and np.ndim(noise) == 0 else None
+    settings = Settings(
+        method=method,
+        weight=weight,
+        engine=engine,
+        noise=level,
+        strength=strength,
+        linear_light=linear_light,
+        keep_hot_pixels=keep_hot_pixels,
+        variance=variance,
+        seed=seed,
+    )
+    load_solver(method)
+    local = Threads.within(jobs, memory)
+    pixels = np.asarray(image)
+    if np.ma.is_masked(image):
+        pixels = np.where(np.ma.getmaskarray(image), np.float32("nan"), pixels)
+    observed = Image(
+        pixels,
+        _name_axes(pixels.shape, channel_axis, axes),
+        mask=None if mask is None else np.asarray(mask),
+        noise=None if noise is None or level else np.asarray(noise),
+    )
+    specs = _specs(psf)
+    blurs = estimate_blur(observed, str(specs[0]), local.cores) if is_estimated(specs) else load_blurs(specs)
+    mean = np.empty(pixels.shape, np.result_type(pixels.dtype, np.float32))
+    variances = np.empty_like(mean) if variance else None
+
+    def store(region: Region, part_mean: Array, part_variance: Array | None) -> None:
+        mean[region] = part_mean
+        if variances is not None:
+            variances[region] = part_variance
+
+    summary = restore_image(observed, blurs, settings, store, local, progress=progress)
+    return Restoration(**vars(summary), mean=mean, variance=variances, psfs=blurs.kernels, psf_spec=blurs.spec)
+
+
+def is_estimated(specs: Sequence[Spec]) -> bool:
+    """Whether the PSF is to be found from the image."""
+    blind = any(map(is_blind, specs))
+    if blind and len(specs) > 1:
+        raise UsageError("an estimated PSF serves all the channels: give 'auto' once, and no other PSF")
+    return blind
+
+
+def load_blurs(specs: Sequence[Spec], voxel: tuple[float, ...] | None = None, bottom_up: bool = False) -> Blurs:
+    """Make or read the PSFs. A formula's angle is as displayed, so it is mirrored where the first row is shown last."""
+    loaded = [load_psf(spec, voxel=voxel) for spec in specs]
+    kernels = (_mirror(psf.kernel) if bottom_up and psf.from_formula else psf.kernel for psf in loaded)
+    return Blurs(tuple(kernels), tuple(note for psf in loaded for note in psf.notes))
+
+
+def _mirror(kernel: Array) -> Array:
+    """Flip the rows about the origin, which is the middle one only if their number is odd."""
+    padding = [(0, 0)] * (kernel.ndim - 2) + [(0, 1 - kernel.shape[-2] % 2), (0, 0)]
+    return np.ascontiguousarray(np.flip(np.pad(kernel, padding), -2))
+
+
+def _specs(psf: object) -> list[Spec]:
+    """A list of rows of numbers is one kernel; a list of specs or of kernels has one per channel."""
+
+    def is_named(item: object) -> bool:
+        return isinstance(item, str | os.PathLike)
+
+    many = isinstance(psf, list | tuple) and any(is_named(item) or getattr(item, "ndim", 0) > 1 for item in psf)
+    items = psf if many and isinstance(psf, list | tuple) else [psf]
+    return [item if isinstance(item, str) else Path(item) if is_named(item) else np.asarray(item) for item in items]
+
+
+def _name_axes(shape: tuple[int, ...], channel_axis: int | None, axes: str | None) -> str:
+    if axes is not None:
+        if channel_axis is not None:
+            raise UsageError("give axes or channel_axis, not both")
+        return check_axes(parse_axes(axes), shape)
+    if channel_axis is None:
+        if looks_like_colour(shape):
+            raise UsageError(
+                f"an image of {describe_shape(shape)} looks like colour: pass channel_axis=-1, "
+                f"or axes='{stack_axes(len(shape))}' if it is a stack"
+            )
+        return stack_axes(len(shape))
+    if not -len(shape) <= channel_axis < len(shape) or len(shape) < 3:
+        raise UsageError(f"an image of {describe_shape(shape)} has no channel axis {channel_axis}")
+    letters = list(stack_axes(len(shape) - 1))
+    letters.insert(channel_axis % len(shape), "S" if shape[channel_axis] == 3 else "C")
+    return "".join(letters)
