@@ -96,6 +96,8 @@ def _draw_kernel(sheet: Sheet, left: int, kernel: Array) -> int:
 
 
 def _draw_colour_bar(sheet: Sheet, left: int, top: int, bottom: int, levels: Levels) -> None:
+    sheet.text(left, top + 12, "Uncertainty", colour=TITLE)
+    top += 22
     ramp = np.linspace(1, 0, bottom - top)[:, None]
     sheet.picture(left, top, heat_map(ramp, Levels(0, 1)), 16, bottom - top)
     for share, anchor in ((1, "lt"), (0.5, "lm"), (0, "ls")):

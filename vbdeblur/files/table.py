@@ -36,16 +36,22 @@ def read_table(path: Path) -> Array:
 
 
 def _split(text: str) -> Rows:
-    lines = [re.sub(r"#.*|[][]", "", line).replace("−", "-").strip() for line in text.split("\n")]
+    text = re.sub(r"#.*", "", text).replace("−", "-")
+    if re.search(r"\].*\[", text):
+        raise DeblurError("each row of the table needs a line of its own")
+    lines = re.sub(r"[][]", "", text).split("\n")
     numeric = "\n".join(line for line in lines if not re.search(r"[^\W\deE]", line)) or "\n".join(lines)
     if ";" in numeric:
         delimiter = ";"
-    elif "," in numeric and not re.search(r'[\d."][^\S\n]+["\d.+-]', numeric):
+    elif "," in numeric and not re.search(r'[\d."%][^\S\n]+["\d.+-]', numeric):
         delimiter = ","
+    elif re.search(r"\S *\t", numeric) and not re.search(r"\d +[\d.]", numeric):
+        delimiter = "\t"
     else:
         delimiter, lines = " ", [" ".join(line.split()) for line in lines]
-    cells = ([cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])] for line in lines)
-    return {number: row for number, row in enumerate(cells, 1) if any(row)}
+    cells = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines)
+    rows = {number: [cell.strip() for cell in row] for number, row in enumerate(cells, 1)}
+    return {number: row for number, row in rows.items() if any(row)}
 
 
 def _grid(rows: Rows) -> Rows:
@@ -53,7 +59,7 @@ def _grid(rows: Rows) -> Rows:
 
     def is_heading(line: int) -> bool:
         cells = [cell for cell in rows[line] if cell]
-        return not NUMBER.fullmatch(cells[0]) and 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) <= len(cells)
+        return not NUMBER.fullmatch(cells[0]) and 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) < len(cells)
 
     rows = {line: rows[line] for line in dropwhile(is_heading, rows)}
     if not rows:
@@ -87,6 +93,9 @@ def _refuse_ambiguity(rows: Rows, table: Array) -> None:
     if all(marked.values()):
         raise DeblurError(f"line {marked[','][0][0]} has a decimal comma, and line {marked['.'][0][0]} a decimal point")
     height, width = table.shape
+    blocks = np.diff([0, *(np.flatnonzero(np.diff(list(rows)) > 1) + 1), height])
+    if len(blocks) > 1 and (blocks == width).all() and width > 1:
+        raise DeblurError("its blank lines may part the planes of a stack: save a 3-D PSF as TIFF or .npy")
     if width == 2 and not any(marked.values()) and not table[:, 0].any():
         raise DeblurError("it may be one column with decimal commas, or two columns: use decimal points")
     for name, labels, others in (("row", table[0], height), ("column", table[:, 0], width)):

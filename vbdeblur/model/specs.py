@@ -98,7 +98,16 @@ def _parameters(family: Family, arguments: str) -> dict[str, float]:
         values[key] = _number(key, text)
     if missing := [key for key in family.parameters[: family.required] if key not in values]:
         raise UsageError(f"a number is missing ({', '.join(missing)})")
+    if "short" in values:
+        _check_ellipse(**values)
     return values
+
+
+def _check_ellipse(long: float, short: float, angle: float | None = None) -> None:
+    if short > long and angle is None:  # most likely gauss:1,5 for gauss:1.5
+        raise UsageError("the long width comes first (decimals take a point, not a comma)")
+    if min(long, short) < 0.25 and max(long, short) > 1 and (angle or 0) % 90:
+        raise UsageError("so thin a slanted line misses the pixels' centres (use motion for a line)")
 
 
 def _number(key: str, text: str) -> float:

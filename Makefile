@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark prior samples
+
+demo: .venv/installed  ## Restore a sample, and draw a preview of it.
+	$(BIN)/vbdeblur restore sample_images/coffee_motion.png --psf motion:15,30 --preview --overwrite -o demo/
+	@echo "Open demo/coffee_motion.preview.png to see before, after and the uncertainty."
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/installed  ## Time everything, or some of it: make benchmark SECTIONS="methods blind"
+	$(BIN)/python -m vbdeblur.bench.speed $(SECTIONS)
+
+prior: .venv/installed-train  ## Train the prior that ships in the package again.
+	$(BIN)/python -m vbdeblur.training
+
+samples: .venv/installed  ## Make the pictures in sample_images/ again.
+	PATH="$(CURDIR)/$(BIN):$$PATH" sh sample_images/make.sh
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@ .venv/installed

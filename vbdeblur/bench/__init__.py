@@ -1,0 +1,1 @@
+"""Comparing methods on images whose truth is known, and timing the product."""

@@ -1,0 +1,71 @@
+"""Test problems: a sharp picture, and what a camera would have made of it."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.errors import DeblurError
+from vbdeblur.model.simulate import margins, observe
+
+BUNDLED = ("camera", "coffee")  # CC0, inside scikit-image's wheel, and never trained on
+DEFAULT_NOISE = 0.01  # of the peak
+SMALLEST_FRAME = 16
+
+
+@dataclass(frozen=True)
+class Scene:
+    name: str
+    pixels: Array  # grey, or RGB with channels last
+
+    @property
+    def peak(self) -> float:
+        """The reference for PSNR. Wider types than 8 bits are seldom filled, so theirs is the range in use."""
+        return 255.0 if self.pixels.dtype == np.uint8 else float(np.ptp(self.pixels.astype(float)))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    image: str
+    psf: str
+    noise: float
+    kernel: Array
+    truth: Array
+    blurred: Array  # float32: neither rounded nor clipped
+    peak: float
+    blind: str | None = None  # the spec that the methods get instead of the kernel
+
+    @property
+    def channel_axis(self) -> int | None:
+        return -1 if self.truth.ndim == 3 else None
+
+
+def bundled_scene(name: str) -> Scene:
+    from skimage import data
+
+    return Scene(name, getattr(data, name)())
+
+
+def make_problem(
+    scene: Scene, psf: str, kernel: Array, noise: float | None, size: int, seed: int, blind: str | None = None
+) -> Problem:
+    """Blur the middle of `scene` into a frame of at most `size` pixels a side.
+
+    The scene goes on past the frame, as it does in a camera, so nothing gains from assuming a periodic image.
+    """
+    frame = [min(size, n - k + 1) for n, k in zip(scene.pixels.shape, kernel.shape, strict=False)]
+    if min(frame) < SMALLEST_FRAME:
+        raise DeblurError(f"it is too small for PSF '{psf}', which must leave a frame of {SMALLEST_FRAME} pixels")
+    starts = [(n - m - k + 1) // 2 for n, m, k in zip(scene.pixels.shape, frame, kernel.shape, strict=False)]
+    seen = scene.pixels[*(slice(at, at + m + k - 1) for at, m, k in zip(starts, frame, kernel.shape, strict=True))]
+    truth = seen[*(slice(before, before + m) for (before, _), m in zip(margins(kernel), frame, strict=True))]
+    if not np.isfinite(scene.pixels).all() or truth.min() == truth.max():
+        raise DeblurError("it is blank in the middle or has missing values, so it can't serve as the truth")
+    noise = DEFAULT_NOISE * scene.peak if noise is None else noise
+    rng = np.random.default_rng([seed, zlib.crc32(truth.tobytes())])  # so a row doesn't depend on the other rows
+    planes = [observe(plane, kernel, noise, rng) for plane in np.moveaxis(np.atleast_3d(seen), -1, 0)]
+    blurred = np.dstack(planes).reshape(truth.shape).astype(np.float32)
+    return Problem(scene.name, psf, noise, kernel, truth, blurred, scene.peak, blind)

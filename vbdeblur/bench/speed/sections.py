@@ -1,0 +1,154 @@
+"""What is timed. Each section runs in an empty folder of its own.
+
+Our calls estimate the noise and return a variance map. scikit-image's run on their defaults, in float32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import imageio.v3 as iio
+import numpy as np
+import tifffile
+from skimage import restoration
+
+from vbdeblur.api import restore
+from vbdeblur.arrays import Array
+from vbdeblur.bench.speed import inputs
+from vbdeblur.bench.speed.clock import Job, Timing, python, race, seconds, vbdeblur, watch_memory
+from vbdeblur.files.psf import psf
+from vbdeblur.parts import Image
+from vbdeblur.pipeline import estimate_blur
+from vbdeblur.solvers import solver_names
+from vbdeblur.threads import available_cores
+
+GAUSS = psf("gauss:2")
+PEER_SCRIPT = """import numpy as np, imageio.v3 as iio
+from skimage.restoration import richardson_lucy
+out = richardson_lucy(iio.imread("in.png") / np.float32(255), np.load("psf.npy"))
+iio.imwrite("peer.png", (255 * out).astype("uint8"))"""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Pixels on a side, but for the number of `files`."""
+
+    thumbnail: int = 256
+    small: int = 500
+    large: int = 1500
+    photograph: int = 3464  # 12 megapixels
+    poster: int = 6325  # 40 megapixels
+    giant: int = 32768
+    files: int = 100
+
+    @classmethod
+    def tiny(cls) -> Sizes:
+        return cls(48, 64, 80, 96, 200, 300, 2)
+
+
+def _peer(name: str, image: Array, kernel: Array = GAUSS) -> tuple[str, Job]:
+    planes = np.moveaxis(image, -1, 0) if image.ndim > kernel.ndim else image[None]
+    unit, kernel = (planes / planes.max()).astype(np.float32, order="C"), kernel.astype(np.float32)
+    return name, lambda: [getattr(restoration, name)(plane, kernel) for plane in unit]
+
+
+def _call(label: str, image: Array, kernel: Array = GAUSS, peer: str | None = None, **options: Any) -> Timing:
+    shape = image.shape[:2] if "channel_axis" in options else image.shape
+    job = partial(restore, image, kernel, **options)
+    label = f"{label}, {'x'.join(map(str, shape))}"
+    return race(label, job, int(np.prod(shape)), _peer(peer, image, kernel) if peer else None)
+
+
+def _restore_command(*words: object) -> Job:
+    return vbdeblur("restore", *words, "--psf", "gauss:2", "--overwrite")
+
+
+def call(sizes: Sizes) -> Iterator[Timing]:
+    """the Python call, beside scikit-image"""
+    for image in map(inputs.grey, (sizes.small, sizes.large)):
+        yield _call("vb", image, peer="richardson_lucy")
+        yield _call("smooth", image, peer="unsupervised_wiener", method="smooth")
+
+
+def methods(sizes: Sizes) -> Iterator[Timing]:
+    """every method, through the Python call"""
+    thumbnail, small = inputs.grey(sizes.thumbnail), inputs.grey(sizes.small)
+    for method in solver_names():
+        yield _call(method, thumbnail if method.startswith("gibbs") else small, method=method)
+    for method in ("vb:tv", "vb:lasso"):
+        yield _call(method, inputs.grey(2 * sizes.small), method=method)
+    for rule in ("gcv", "lcurve", "discrepancy"):
+        yield _call(f"smooth by {rule}", small, method="smooth", weight=rule)
+    yield _call("smooth, sparse engine", inputs.grey(48, "gauss:1"), psf("gauss:1"), method="smooth", engine="sparse")
+
+
+def features(sizes: Sizes) -> Iterator[Timing]:
+    """what real cameras need, with the default method"""
+    side, image = sizes.small, inputs.grey(sizes.small)
+    yield _call("plain", image)
+    yield _call("no variance", image, variance=False)
+    yield _call("colour", inputs.colour(side), peer="richardson_lucy", channel_axis=-1)
+    yield _call("linear light", image, linear_light=True)
+    yield _call("missing pixels", image, mask=inputs.points(image.shape, side, 1) == 0)
+    yield _call("clipped lights", inputs.night(side))
+    yield _call("shot noise", inputs.counted(inputs.scene(side, side) ** 2 / 100, GAUSS))
+    yield _call("stars", inputs.counted(inputs.points((side, side), side, 1e4), GAUSS))
+    yield _call("planes of a stack", np.stack([inputs.grey(sizes.thumbnail)] * 4))
+    kernel = psf("widefield:na=1.4,wavelength=520,index=1.515,pixel=100,step=250")
+    beads = inputs.points((sizes.thumbnail // 8, sizes.thumbnail // 4, sizes.thumbnail // 4), 50, 1e5)
+    yield _call("volume", inputs.counted(beads, kernel), kernel, peer="richardson_lucy")
+
+
+def blind(sizes: Sizes) -> Iterator[Timing]:
+    """estimating the PSF, without restoring"""
+    thumbnail, photograph = (inputs.grey(side, "motion:11,30") for side in (sizes.thumbnail, sizes.photograph))
+    for spec, image in (("motion:auto", thumbnail), ("auto", thumbnail), ("auto", photograph)):
+        job = partial(estimate_blur, Image(image, "YX"), spec, available_cores())
+        yield race(f"{spec}, {len(image)}x{len(image)}", job)
+
+
+def command(sizes: Sizes) -> Iterator[Timing]:
+    """whole processes, start-up included"""
+    yield race("--help", vbdeblur("--help"), peer=("import numpy", python("-c", "import numpy")))
+    np.save("psf.npy", GAUSS.astype(np.float32))
+    for side in (sizes.small, sizes.large):
+        iio.imwrite("in.png", inputs.grey(side))
+        peer = ("a richardson_lucy script", python("-c", PEER_SCRIPT))
+        yield race(f"restore, {side}x{side} PNG", _restore_command("in.png"), side**2, peer)
+
+
+def folder(sizes: Sizes) -> Iterator[Timing]:
+    """a folder of small images"""
+    Path("in").mkdir()
+    side = sizes.thumbnail // 2
+    for index, image in enumerate(np.split(inputs.grey(side, width=side * sizes.files), sizes.files, axis=1)):
+        iio.imwrite(f"in/{index}.png", image)
+    one, two = (seconds(_restore_command("in", "-o", f"out{jobs}/", "--jobs", jobs)) for jobs in (1, 2))
+    label, pixels = f"{sizes.files} files of {side}x{side}", sizes.files * side**2
+    yield Timing(f"{label}, --jobs 1", one, pixels)
+    yield Timing(f"{label}, --jobs 2", two, pixels, "--jobs 1", one)
+
+
+def memory(sizes: Sizes) -> Iterator[Timing]:
+    """ten times the pixels within --memory 1G"""
+    for side in (round(sizes.poster / 10**0.5), sizes.poster):
+        inputs.write_large(Path("in.tif"), side)
+        words: list[object] = ["restore", "in.tif", "--psf", "gauss:2", "--memory", "1G", "--overwrite"]
+        yield watch_memory(f"restore, {side}x{side} TIFF", words, side**2)
+
+
+def gigapixel(sizes: Sizes) -> Iterator[Timing]:
+    """one TIFF under a 2 GiB cap; it needs 7 GB of disk in TMPDIR"""
+    inputs.write_large(Path("in.tif"), sizes.giant)
+    words: list[object] = ["restore", "in.tif", "--psf", "gauss:2", "--method", "smooth", "--memory", "1G"]
+    yield watch_memory(f"smooth, {sizes.giant}x{sizes.giant} TIFF", words, sizes.giant**2, cap=2 * 2**30)
+
+
+SECTIONS: dict[str, Callable[[Sizes], Iterator[Timing]]] = {
+    section.__name__: section for section in (call, methods, features, blind, command, folder, memory, gigapixel)
+}
+OPT_IN = ("gigapixel",)
