@@ -16,6 +16,7 @@ from vbdeblur.linalg.differences import components, differences
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.modes import penalty_spectrum, pool_modes
 
+CLUSTERING = 0.75  # missing pixels come in groups, so each matters more than it would alone
 REFERENCE_FRAME = 64  # pixels a side: wide enough to hold a pixel's influence
 LOG_RATIO_LIMIT = 30  # the tables cover |ln W̄/Λ̄| up to this
 KNOTS_PER_E_FOLD, ENTRIES_PER_E_FOLD = 4, 128
@@ -62,7 +63,7 @@ class LocalSpread:
         data_share, prior_share = float(medium.data_share[place]), float(medium.prior_share[place])
 
         influence = reference.inverse(covariance * medium.transfer.conj()) ** 2
-        self.local_data = medium.average(data, influence, typical * prior_share / data_share)
+        self.local_data = medium.average(data, influence, CLUSTERING * typical * prior_share / data_share)
         self.local_prior: Array | float = prior
         if isinstance(prior, np.ndarray):
             influence = _mirrored((differences(reference.inverse(covariance), medium.order) ** 2).sum(0))

@@ -10,12 +10,13 @@ import numpy as np
 from vbdeblur.arrays import Array
 
 SHORTEST = 1e-12  # keeps Λ finite where L x is exactly zero
-STIFFEST_DRAW = 100  # Λ / θ². Rarer, stiffer draws would pin L x only a little nearer zero, and stall the solver.
+STIFFEST_DRAW = 30  # Λ / θ². Rarer, stiffer draws would pin L x only a little nearer zero, and stall the solver.
 
 
 @dataclass(frozen=True)
 class Laplace:
     order: int
+    firmness: float = 1.0
     power = 1
 
     def centre(self, values: Array) -> float:
@@ -44,4 +45,6 @@ class Laplace:
 
 
 LASSO = Laplace(order=0)
-TOTAL_VARIATION = Laplace(order=1)
+# The data show θ only at coarse scales. At the fine ones, which blur hides, real scenes are smoother than total
+# variation expects, so that θ lets noise through and overstates the variance.
+TOTAL_VARIATION = Laplace(order=1, firmness=1.5)

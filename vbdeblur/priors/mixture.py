@@ -22,6 +22,10 @@ class ScaleMixture(Protocol):
     @property
     def power(self) -> int: ...
 
+    @property
+    def firmness(self) -> float:
+        """The θ to restore with, as a multiple of the θ that explains the data best."""
+
     def centre(self, values: Array) -> float:
         """The level that x is measured from, given the pixels that were seen."""
 

@@ -61,7 +61,9 @@ def _plugins() -> dict[str, str]:
         from importlib.metadata import Distribution
 
         with suppress(TypeError, ValueError):  # a damaged list of entry points
-            found |= {point.name: point.value for point in Distribution.at(folder).entry_points.select(group=PLUGIN_GROUP)}
+            found |= {
+                point.name: point.value for point in Distribution.at(folder).entry_points.select(group=PLUGIN_GROUP)
+            }
     return found
 
 

@@ -42,9 +42,10 @@ def find_mode(model: Model, data: Likelihood, settings: Settings) -> tuple[Poste
 
 def estimate(method: str, prior: Laplace, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
     run = variational.learn(prior, sample, settings)
-    posterior, objective = find_mode(run.state.model, run.sample[0], settings)
+    posterior, objective = find_mode(run.state.model.for_restoring(settings), run.sample[0], settings)
     found = findings(method, run.state.model, run.posteriors(), run.history | {"objective": objective}, run.converged)
-    return ModelFit(found, run.state.model, settings, infer).remembering(sample, posterior)
+    fit = ModelFit(found, run.state.model, settings, infer)
+    return fit.remembering(sample[0], posterior) if len(sample) == 1 else fit
 
 
 def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:

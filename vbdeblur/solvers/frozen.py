@@ -31,6 +31,9 @@ class Model:
     def engine(self, data: Likelihood, settings: Settings) -> Engine:
         return make_engine(data, self.prior.order, self.centre, settings.engine)
 
+    def for_restoring(self, settings: Settings) -> Model:
+        return replace(self, strength=self.strength * (self.prior.firmness / settings.strength))
+
     def posterior(self, engine: Engine, mean: Array, variance: Array | None, converged: bool) -> Posterior:
         """The frame's part of a solution."""
         framed = None if variance is None else variance[engine.frame].astype(np.float32)
@@ -53,13 +56,11 @@ class ModelFit:
             return Posterior(data.values, np.ones_like(data.values))
         if self.solved and self.solved[0] == _fingerprint(data):
             return self.solved[1]
-        return self.infer(replace(self.model, strength=self.model.strength / self.settings.strength), data, self.settings)
+        return self.infer(self.model.for_restoring(self.settings), data, self.settings)
 
-    def remembering(self, sample: Sequence[Likelihood], posterior: Posterior) -> ModelFit:
-        """A small image is its own sample, so estimating has already restored it."""
-        if len(sample) > 1 or self.settings.strength != 1:
-            return self
-        return replace(self, solved=(_fingerprint(sample[0]), posterior))
+    def remembering(self, data: Likelihood, posterior: Posterior) -> ModelFit:
+        """A small image is its own sample, so estimating may already have restored it."""
+        return replace(self, solved=(_fingerprint(data), posterior))
 
 
 def informative(sample: Sequence[Likelihood], order: int) -> list[Likelihood]:

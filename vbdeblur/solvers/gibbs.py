@@ -20,9 +20,10 @@ from vbdeblur.solvers.hierarchy import Hyperpriors, findings
 from vbdeblur.solvers.moments import RunningMoments
 from vbdeblur.solvers.variational import MeanField, learn
 
-BURN_IN = 40
-DRAWS = 200
-TOLERANCE = 1e-3  # mean squared error of a draw, in posterior variances
+BURN_IN = 20
+PARAMETER_DRAWS = 60
+DRAWS = 196
+TOLERANCE = 1e-2  # mean squared error of a draw, in posterior variances
 FEWEST_EFFECTIVE_DRAWS = 20  # at the median pixel, for the chain to count as converged
 
 
@@ -58,37 +59,40 @@ class Chain:
         self.history["noise_precision"].append(model.precision)
         self.history["strength"].append(model.strength)
 
-    def run(self, draws: int = DRAWS) -> Posterior:
-        """The moments of the first region."""
-        for _ in range(BURN_IN):
-            self.sweep()
-        moments = RunningMoments(batch=round(draws**0.5))
-        for _ in range(draws):
-            self.sweep()
-            moments.add(self.scenes[0])
-        low, median = np.quantile(moments.effective_size[self.engines[0].frame], [0.05, 0.5]).clip(max=draws).tolist()
-        converged = self.solved and median >= FEWEST_EFFECTIVE_DRAWS
-        posterior = self.model.posterior(self.engines[0], moments.mean, moments.variance, converged)
-        return replace(posterior, diagnostics={"draws": draws, "ess": median, "ess_5th_percentile": low})
-
     def _draw(self, distribution: Gamma) -> float:
         return float(self.rng.gamma(distribution.shape, 1 / distribution.rate))
 
 
-def estimate(method: str, prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
-    chain = Chain(learn(prior, sample, settings), settings.seed)
-    posterior = chain.run()
+def estimate(
+    method: str, prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings, draws: int = PARAMETER_DRAWS
+) -> ModelFit:
+    """Sample ν and θ along with the scene, and keep their posterior means."""
+    start = learn(prior, sample, settings)
+    chain = Chain(start, settings.seed)
+    for _ in range(BURN_IN + draws):
+        chain.sweep()
     kept = {name: np.array(trace[BURN_IN:]) for name, trace in chain.history.items()}
-    model = replace(chain.model, precision=float(kept["noise_precision"].mean()), strength=float(kept["strength"].mean()))
-    summaries = {
-        name: Gamma.from_moments(float(trace.mean()), float(trace.var())) for name, trace in kept.items() if np.ptp(trace)
+    posteriors = {
+        name: Gamma.from_moments(float(kept[name].mean()), float(kept[name].var())) if np.ptp(kept[name]) else guess
+        for name, guess in start.posteriors().items()
     }
-    found = findings(method, model, summaries, chain.history, posterior.converged)
-    return ModelFit(found, model, settings, infer).remembering(sample, posterior)
+    precision = posteriors["noise_precision"].mean if "noise_precision" in posteriors else chain.model.precision
+    model = replace(chain.model, precision=precision, strength=posteriors["strength"].mean)
+    return ModelFit(findings(method, model, posteriors, chain.history, chain.solved), model, settings, infer)
 
 
-def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
-    return Chain(MeanField(model, Hyperpriors(), [data], settings).run(), settings.seed).run()
+def infer(model: Model, data: Likelihood, settings: Settings, draws: int = DRAWS) -> Posterior:
+    """Sample the scene, with ν and θ fixed."""
+    chain = Chain(MeanField(model, Hyperpriors(), [data], settings).run(), settings.seed)
+    moments, engine = RunningMoments(batch=round(draws**0.5)), chain.engines[0]
+    for sweep in range(BURN_IN + draws):
+        chain.sweep()
+        if sweep >= BURN_IN:
+            moments.add(chain.scenes[0])
+    low, median = np.quantile(moments.effective_size[engine.frame], [0.05, 0.5]).clip(max=draws).tolist()
+    converged = chain.solved and median >= FEWEST_EFFECTIVE_DRAWS
+    posterior = model.posterior(engine, moments.mean, moments.variance, converged)
+    return replace(posterior, diagnostics={"draws": draws, "ess": median, "ess_5th_percentile": low})
 
 
 gaussian = partial(estimate, "gibbs:gaussian", SMOOTHNESS)

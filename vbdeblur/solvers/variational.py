@@ -75,7 +75,9 @@ class State:
 class MeanField:
     """VB on regions that share ν and θ."""
 
-    def __init__(self, model: Model, hyperpriors: Hyperpriors, sample: Sequence[Likelihood], settings: Settings):
+    def __init__(
+        self, model: Model, hyperpriors: Hyperpriors, sample: Sequence[Likelihood], settings: Settings
+    ) -> None:
         self.hyperpriors, self.prior, self.sample = hyperpriors, model.prior, sample
         engines = [model.engine(data, settings) for data in sample]
         self.exact = all(engine.exact for engine in engines)
@@ -191,8 +193,10 @@ def learn(prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings)
 
 def estimate(method: str, prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
     run = learn(prior, sample, settings)
-    found = findings(method, run.state.model, run.posteriors(), run.history, run.converged)
-    return ModelFit(found, run.state.model, settings, infer).remembering(sample, run.posterior())
+    model = run.state.model
+    fit = ModelFit(findings(method, model, run.posteriors(), run.history, run.converged), model, settings, infer)
+    restored = len(sample) == 1 and model.for_restoring(settings) == model
+    return fit.remembering(sample[0], run.posterior()) if restored else fit
 
 
 def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:

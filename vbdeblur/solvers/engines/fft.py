@@ -11,12 +11,15 @@ from vbdeblur.linalg.cg import Operator, Solution, conjugate_gradients
 from vbdeblur.linalg.differences import components, differences, differences_adjoint
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.local_variance import LocalSpread, Medium, typical_value
+from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.solvers.engines.base import Weights
 
 SPARE = 8  # pixels between opposite edges of the scene, which the periodic prior would otherwise tie together
 MOST_STEPS = 500
-TOLERANCE = 1e-4
+TOLERANCE = 1e-3
+LEAST_PROGRESS = 0.2  # the most of its squared error that a warm start may keep
+HOLE_CAUTION = 1e-3  # the preconditioner knows nothing of holes, so it underrates the error in them
 
 
 class FftEngine:
@@ -30,7 +33,9 @@ class FftEngine:
         self.seen = grid.embed(data.weights)
         self.transfer = grid.transfer(data.kernel)
         self.gain, self.penalty = power(self.transfer), grid.laplacian**order
-        self.typical_weight = float(data.weights.sum(dtype=float)) / np.count_nonzero(data.weights)
+        count = int(np.count_nonzero(data.weights))
+        self.typical_weight = float(data.weights.sum(dtype=float)) / count
+        self.allowance = count * (1 if count == data.weights.size else HOLE_CAUTION)
 
     def solve(
         self,
@@ -65,7 +70,10 @@ class FftEngine:
             residual += grid.forward(differences_adjoint(weights**0.5 * noise[1:], self.order))
         residual += back * grid.forward(pull)
         precondition = self._preconditioner(periodic_inverse, precision, weights, usual)
-        found = conjugate_gradients(apply, precondition, guess, residual, steps, tolerance * self.size, grid.dot)
+        tolerance *= self.allowance
+        if start is not None:  # an outer iteration would take a scene that stood still for one that had settled
+            tolerance = min(tolerance, LEAST_PROGRESS * grid.dot(residual, periodic_inverse * residual))
+        found = conjugate_gradients(apply, precondition, guess, residual, steps, tolerance, grid.dot)
         return found._replace(x=grid.inverse(found.x))
 
     def spread(self, precision: float, weights: Weights) -> LocalSpread:
@@ -91,13 +99,27 @@ class FftEngine:
         )
 
     def _preconditioner(self, periodic_inverse: Array, precision: float, weights: Weights, usual: float) -> Operator:
-        """The inverse of Q's periodic approximation, scaled to Q's diagonal where Λ acts on single pixels.
+        """The inverse of Q with constant W and Λ; scaled to Q's diagonal, if Λ varies and acts on single pixels.
 
         On differences, that scaling spoils the slow waves, and costs more steps than it saves.
         """
+        grid, from_data = self.grid, precision * self.typical_weight
+        margin = MarginInverse(grid, self.penalty * usual * periodic_inverse)
+        blur = self.transfer * (periodic_inverse * from_data**0.5)
+        back = blur.conj()
+
+        def stationary(spectrum: Array) -> Array:
+            result = grid.forward(margin(grid.inverse(blur * spectrum)))
+            result *= back
+            result += periodic_inverse * spectrum
+            return result
+
         if self.order or not isinstance(weights, np.ndarray):
-            return periodic_inverse.__mul__
-        grid = self.grid
-        from_data = precision * self.typical_weight * grid.mean(self.gain)
-        scale = np.sqrt((from_data + usual) / (from_data + weights))
-        return lambda spectrum: grid.forward(scale * grid.filter(scale * grid.inverse(spectrum), periodic_inverse))
+            return stationary
+        diagonal = from_data * grid.mean(self.gain)
+        scale = np.sqrt((diagonal + usual) / (diagonal + weights))
+
+        def scaled(spectrum: Array) -> Array:
+            return grid.forward(scale * grid.inverse(spectrum))
+
+        return lambda spectrum: scaled(stationary(scaled(spectrum)))
