@@ -21,9 +21,10 @@ COARSE = 0.07  # a PSF sums to 1, so its error stops growing below this
 
 @dataclass(frozen=True)
 class Spectra:
-    """The data's power is S (|H|² + psf_error) + white, with S = amplitude · L^−slope · exp(−rolloff · L).
+    """The data's power is S (|H|² + psf_error) + smeared · exp(−smear · L) + white.
 
-    L is `Grid.laplacian`.
+    L is `Grid.laplacian`, and the scene's power is S = amplitude · L^−slope · exp(−rolloff · L).
+    Smeared noise is what demosaicing, resampling and compression leave.
     """
 
     amplitude: float
@@ -31,14 +32,21 @@ class Spectra:
     rolloff: float
     psf_error: float
     white: float
+    smeared: float = 0.0
+    smear: float = 0.0
 
     def scene(self, laplacian: Array) -> Array:
         log = np.log(np.maximum(laplacian, 1e-6))
         return np.clip(self.amplitude * np.exp(-self.slope * log - self.rolloff * laplacian), GRAIN, 10)
 
+    def random(self, laplacian: Array) -> Array:
+        """The noise proper."""
+        return self.white + self.smeared * np.exp(-self.smear * laplacian)
+
     def noise(self, laplacian: Array) -> Array:
-        """White noise, and the PSF's error, which acts as coloured noise."""
-        return self.white + max(self.psf_error, LEAST_PSF_ERROR) * self.scene(np.maximum(laplacian, COARSE))
+        """All that is not signal, with the PSF's error, which acts as coloured noise."""
+        error = max(self.psf_error, LEAST_PSF_ERROR) * self.scene(np.maximum(laplacian, COARSE))
+        return error + self.random(laplacian)
 
 
 def taper(shape: Shape) -> Array:
@@ -75,22 +83,31 @@ def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None) -> S
     cells = Periodogram.of(crops, kernel)
     if cells.count.sum() < 12:
         return Spectra(1e-3, 1.2, 0, 0, known or 1e-4)
-    share, log = cells.count / cells.count.sum(), np.log(cells.laplacian)
+    share, laplacian = cells.count / cells.count.sum(), cells.laplacian
+    log = np.log(laplacian)
 
     def cost(t: Array) -> tuple[float, Array]:
-        scene = np.exp(t[0] - t[1] * log - t[2] * cells.laplacian)
-        error, white = scene * np.exp(t[3]), np.full_like(scene, np.exp(t[4]))
+        scene = np.exp(t[0] - t[1] * log - t[2] * laplacian)
+        error, white, smeared = scene * np.exp(t[3]), np.full_like(scene, np.exp(t[4])), np.exp(t[5] - t[6] * laplacian)
         signal = scene * cells.passed + error
-        total = signal + white
+        total = signal + white + smeared
         pull = share * (1 - cells.power / total) / total
-        slopes = np.array([signal, -signal * log, -signal * cells.laplacian, error, white]) @ pull
-        return share @ (np.log(total) + cells.power / total), slopes
+        slopes = np.array([signal, -signal * log, -signal * laplacian, error, white, smeared, -smeared * laplacian])
+        return share @ (np.log(total) + cells.power / total), slopes @ pull
 
-    def best(psf_error: tuple[float, float]) -> optimize.OptimizeResult:
+    def best(start: list[float], inexact: bool, smeared: bool) -> optimize.OptimizeResult:
         white = (np.log(known),) * 2 if known else (np.log(QUIETEST), 0)
-        bounds = [(-20, 5), (0.5, 2.5), (0, 1), psf_error, white]
-        return optimize.minimize(cost, [-6, 1.2, 0, -6, -10], jac=True, bounds=bounds)
+        bounds = [(-20, 5), (0.5, 2.5), (0, 1), (-20, 0) if inexact else (-30, -30), white]
+        bounds += [(-20, 0), (0.2, 1.5)] if smeared else [(-40, -40), (1, 1)]
+        return optimize.minimize(cost, start, jac=True, bounds=bounds)
 
-    exact, inexact = best((-30, -30)), best((-20, 0))
-    t = (inexact.x if (exact.fun - inexact.fun) * min(cells.count.sum(), 20_000) > 15 else exact.x).tolist()
-    return Spectra(float(np.exp(t[0])), t[1], t[2], float(np.exp(t[3])), float(np.exp(t[4])))
+    fit = best([-6, 1.2, 0, -6, -10, 0, 0], False, False)
+    if not known:
+        worth = 15 / min(cells.count.sum(), 20_000)
+        start = [*fit.x[:3], -7, fit.x[4] - 0.5, fit.x[4] + 1, 0.7]
+        for faults in ((False, True), (True, True)):
+            other = best(start, *faults)
+            if other.fun < fit.fun - worth:
+                fit = other
+    t, sizes = fit.x.tolist(), np.exp(fit.x).tolist()
+    return Spectra(sizes[0], t[1], t[2], sizes[3], sizes[4], sizes[5] if t[5] > -30 else 0, t[6])

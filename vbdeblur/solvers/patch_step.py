@@ -15,7 +15,8 @@ from vbdeblur.threads import thread_map
 STRIDE = SIDE // 2
 CHUNK = 512  # patches at a time, so that the work stays in cache
 INFORMED = 0.2  # a direction with less signal than this, over its noise, is left to the prior
-WINDOW = np.outer(*[np.hanning(SIDE + 4)[2:-2]] * 2).reshape(-1, 1).astype(np.float32)
+RISE = np.sin(np.pi * (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE) ** 2  # overlapping halves sum to 1
+WINDOW = np.outer(RISE, RISE).reshape(-1, 1)
 
 
 def _patch_covariance(grid: Grid, spectrum: Array) -> Array:
@@ -83,18 +84,18 @@ class PatchStep:
         def band(top: int) -> Array:
             part = np.s_[top : top + height]
             columns, levels = patches[..., part, :].reshape(2 * SIDE**2, -1), octaves[part].ravel()
-            out = np.empty((3, SIDE**2, len(levels)), np.float32)
+            out = np.empty((2, SIDE**2, len(levels)), np.float32)
             for octave, table in tables.items():
                 mine = np.flatnonzero(levels == octave) if len(tables) > 1 else slice(None)
                 out[:, :, mine] = self._posterior(columns[:, mine], *table)
-            return _overlap_add(out.reshape(3, SIDE, SIDE, -1, cols))
+            return _overlap_add(out.reshape(2, SIDE, SIDE, -1, cols))
 
         height = -(-CHUNK // cols)
-        tops, sums = range(0, rows, height), np.zeros((3, *pair.shape[1:]), np.float32)
+        tops, sums = range(0, rows, height), np.zeros_like(pair)
         for top, part in zip(tops, thread_map(band, tops), strict=True):
             sums[:, top * STRIDE : top * STRIDE + part.shape[1]] += part
-        weight, weighted, spread = sums[:, *(slice(b, b + n) for b, n in zip(before, mean.shape, strict=True))]
-        return weighted / weight, spread / weight
+        mean, variance = sums[:, *(slice(b, b + n) for b, n in zip(before, mean.shape, strict=True))]
+        return mean, variance
 
     def _tables(self, precision: float) -> tuple[Array, ...]:
         """Per component: each direction's gain, its part in the log odds, their constant, and the variance."""
@@ -108,7 +109,7 @@ class PatchStep:
         return tuple(np.ascontiguousarray(table, np.float32) for table in tables)
 
     def _posterior(self, patches: Array, gain: Array, odds: Array, constant: Array, variances: Array) -> tuple[Array, ...]:
-        """For patches in columns: each pixel's weight in the average, and its weighted mean and variance."""
+        """For patches in columns: each pixel's mean and variance, times its weight in the average."""
         count = patches.shape[1]
         evidence = self.evidence @ patches
         seen = (self.into @ evidence[:-1]).reshape(*self.signal.shape, count)
@@ -120,10 +121,9 @@ class PatchStep:
         seen *= gain @ shares
         mean = self.back @ seen.reshape(len(self.into), count) + evidence[-1]
         variance = variances @ shares.reshape(variances.shape[1], count)
-        weight = WINDOW / variance**POWER
-        return weight, weight * mean, weight * variance
+        return WINDOW * mean, WINDOW * variance
 
-POWER=0
+
 def _overlap_add(patches: Array) -> Array:
     """(maps, SIDE, SIDE, rows, cols) to maps: each cell of STRIDE × STRIDE lies in four patches."""
     maps, _, _, rows, cols = patches.shape

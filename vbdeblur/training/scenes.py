@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
 from skimage import data
 
 from vbdeblur.arrays import Array
@@ -34,7 +35,7 @@ def _picture(name: str) -> Array:
     return np.atleast_3d(getattr(data, name)()).astype(np.float32) / 255
 
 
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
@@ -52,7 +53,7 @@ def photograph(rng: np.random.Generator, side: int, zoom: float) -> Array:
     grey = picture[np.ix_(*map(mirrored, picture.shape[:2]))] @ rng.dirichlet([2] * picture.shape[2]).astype("f4")
     angle = rng.uniform(0, 360) if rng.random() < 0.5 else 90 * rng.integers(4)
     start = (reach - span) // 2
-    view = Image.fromarray(grey ** np.float32(_log_uniform(rng, 0.6, 1.6))).rotate(angle, Image.Resampling.BICUBIC)
+    view = Image.fromarray(grey ** np.float32(log_uniform(rng, 0.6, 1.6))).rotate(angle, Image.Resampling.BICUBIC)
     view = view.resize((side, side), Image.Resampling.LANCZOS, (start, start, start + span, start + span))
     return np.array(view)[:, :: rng.choice([-1, 1])]
 
@@ -61,8 +62,8 @@ def _grating(rng: np.random.Generator, side: int) -> Array:
     rows, cols = np.ogrid[:side, :side]
     angle = rng.uniform(0, np.pi) if rng.random() < 0.6 else rng.integers(2) * np.pi / 2 + rng.normal(0, 0.05)
     phase = rows * np.sin(angle) + cols * np.cos(angle) + rng.uniform(0, 8) * np.sin(rows / 47) * np.sin(cols / 61)
-    wave = np.sin(2 * np.pi * phase / _log_uniform(rng, 6, 40)) + rng.uniform(-0.8, 0.8)
-    return (0.3 * np.tanh(_log_uniform(rng, 0.5, 6) * wave)).astype(np.float32)
+    wave = np.sin(2 * np.pi * phase / log_uniform(rng, 6, 40)) + rng.uniform(-0.8, 0.8)
+    return (0.3 * np.tanh(log_uniform(rng, 0.5, 6) * wave)).astype(np.float32)
 
 
 def _leaf(rng: np.random.Generator, size: int, tilt: float) -> Array:
@@ -93,23 +94,23 @@ def _leaf(rng: np.random.Generator, size: int, tilt: float) -> Array:
 def collage(rng: np.random.Generator, side: int) -> Array:
     """Textured shapes of all sizes that hide one another, as objects do (the dead-leaves model)."""
     fine = 2 * side
-    textures = [photograph(rng, fine, _log_uniform(rng, 0.8, 2.5)) for _ in range(3)]
-    canvas = np.pad(textures[0] * _log_uniform(rng, 0.1, 1), side)
+    textures = [photograph(rng, fine, log_uniform(rng, 0.8, 2.5)) for _ in range(3)]
+    canvas = np.pad(textures[0] * log_uniform(rng, 0.1, 1), side)
     textures = [texture - texture.mean() for texture in textures] * 3 + [_grating(rng, fine)]
-    tilt, contrast = rng.normal(0, 10) * rng.integers(2), _log_uniform(rng, 0.08, 0.3)
-    sizes = np.minimum(_log_uniform(rng, 8, 50) / rng.random(int(_log_uniform(rng, 20, 400))) ** 0.8, fine - 1)
-    for size in sorted(sizes.astype(int), key=lambda s: -s * _log_uniform(rng, 0.3, 3)):
+    tilt, contrast = rng.normal(0, 10) * rng.integers(2), log_uniform(rng, 0.08, 0.3)
+    sizes = np.minimum(log_uniform(rng, 8, 50) / rng.random(int(log_uniform(rng, 20, 400))) ** 0.8, fine - 1)
+    for size in sorted(sizes.astype(int), key=lambda s: -s * log_uniform(rng, 0.3, 3)):
         top, left = rng.integers(side, side + fine, 2) - size // 2
         row, col = rng.integers(fine - size, size=2)
         texture = textures[rng.integers(len(textures))][row : row + size, col : col + size]
         under = canvas[top : top + size, left : left + size]
         tone = 0.5 * float(under[size // 2, size // 2]) + 0.25 + rng.normal(0, contrast)
-        under += _leaf(rng, size, tilt) * (tone + _log_uniform(rng, 0.08, 1.3) * texture - under)
+        under += _leaf(rng, size, tilt) * (tone + log_uniform(rng, 0.08, 1.3) * texture - under)
     lens = rng.choice([Image.Resampling.LANCZOS, Image.Resampling.BICUBIC, Image.Resampling.BILINEAR])
     return np.array(Image.fromarray(canvas[side:-side, side:-side].copy()).resize((side, side), lens))
 
 
 def scene(rng: np.random.Generator, side: int) -> Array:
-    image = photograph(rng, side, _log_uniform(rng, 0.35, 1.1)) if rng.random() < 0.5 else collage(rng, side)
-    image = image + rng.normal(0, _log_uniform(rng, 0.001, 0.008), image.shape).astype(np.float32)
-    return image.clip(0, 1)
+    image = photograph(rng, side, log_uniform(rng, 0.35, 1.1)) if rng.random() < 0.5 else collage(rng, side)
+    image = image + rng.normal(0, log_uniform(rng, 0.001, 0.008), image.shape).astype(np.float32)
+    return ndimage.gaussian_filter(image.clip(0, 1), rng.uniform(0.3, 0.9) * (rng.random() < 0.15))

@@ -1,0 +1,45 @@
+"""A convolutional layer as matrix products that fit in cache."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from vbdeblur.arrays import Array
+from vbdeblur.threads import thread_map
+
+ROWS = 64  # per product: BLAS multiplies matrices this small without repacking them
+BATCH = 12  # products per call
+TASK = 24 * BATCH  # products per thread's task
+
+
+class FeatureMap:
+    """(height, width, channels), stored flat with zeros at both ends. Each row runs on into the next."""
+
+    def __init__(self, height: int, width: int, channels: int, reach: int) -> None:
+        self.width, self._products, self._lead = width, -(-height * width // ROWS), reach * (width + 1)
+        self._flat = np.zeros((self._products * ROWS + 2 * self._lead, channels), np.float32)
+        self._body = self._flat[self._lead : -self._lead].reshape(self._products, ROWS, channels)
+        self.values = self._flat[self._lead : self._lead + height * width].reshape(height, width, channels)
+
+    def convolve(self, weights: Array, dilation: int, out: FeatureMap, rectify: bool) -> None:
+        """With 3 × 3 `weights` of shape (9 × channels, outputs): rectify into `out`, or else add to it."""
+        step, item = self._flat.strides
+        windows = as_strided(
+            self._flat[self._lead - dilation * (self.width + 1) :],
+            (self._products, ROWS, 3, 3, self._flat.shape[1]),
+            (ROWS * step, step, dilation * self.width * step, dilation * step, item),
+            writeable=False,
+        )
+
+        def task(first: int) -> None:
+            for start in range(first, min(first + TASK, self._products), BATCH):
+                part = np.s_[start : start + BATCH]
+                product = windows[part].reshape(-1, ROWS, len(weights)) @ weights
+                target = out._body[part, :, : weights.shape[1]]
+                if rectify:
+                    np.maximum(product, 0, out=target)
+                else:
+                    target += product
+
+        thread_map(task, range(0, self._products, TASK))

@@ -1,0 +1,26 @@
+"""A first guess for missing pixels."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.arrays import Array
+
+
+def fill_missing(values: Array, present: Array) -> Array:
+    """Interpolate smoothly over the pixels that are not `present`, from ever coarser copies of the image."""
+    if present.all():
+        return values
+    known = np.where(present, values, 0)
+    if not present.any():
+        return known
+    total, share = (ndimage.uniform_filter(a, 3, mode="constant") for a in (known, present.astype(values.dtype)))
+    near = share > 0.5 / 3**values.ndim
+    filled = np.where(present, known, total / np.where(near, share, 1))
+    if not near.all():
+        every_other = (slice(None, None, 2),) * values.ndim
+        coarse = fill_missing(filled[every_other], near[every_other])
+        enlarged = coarse[np.ix_(*(np.arange(n) // 2 for n in values.shape))]
+        filled = np.where(near, filled, ndimage.uniform_filter(enlarged, 3))
+    return filled
