@@ -1,0 +1,116 @@
+"""An image file's pixels, with everything about them that has to survive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vbdeblur import __version__
+from vbdeblur.arrays import Array, Region, Shape
+from vbdeblur.axes import LIST_AXES, check_axes, looks_like_colour
+from vbdeblur.errors import DeblurError
+from vbdeblur.parts import Raster, shape_of
+
+SOFTWARE = f"vbdeblur {__version__}"
+Record = dict[str, Any]  # how an output was made: its source, PSF, method and version
+
+
+class Deferred:
+    """Pixels whose shape is known from a header, and which are decoded when first sliced."""
+
+    def __init__(self, shape: Shape, dtype: Any, load: Callable[[], Raster] | None = None, by_region: bool = False):
+        self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
+        self.by_region = by_region  # whether they stay on disk even then
+        self._load = load or (lambda: np.zeros(self.shape, self.dtype))
+
+    @cached_property
+    def loaded(self) -> Raster:
+        pixels = self._load()
+        if pixels.shape != self.shape:
+            raise DeblurError("the file is damaged: its pixels do not match its header")
+        return pixels
+
+    def __getitem__(self, region: Any) -> Array:
+        return self.loaded[region]
+
+    def __setitem__(self, region: Any, values: Any) -> None:
+        self.loaded[region] = values
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: Raster
+    axes: str  # see `vbdeblur.axes`
+    colour: str = "grey"  # or "rgb" or "cmyk": what the samples are, less alpha
+    alpha: bool = False  # whether the last sample is opacity
+    premultiplied: bool = False
+    ceiling: int | None = None  # the largest value, where the file's is below its type's: 4095 for 12 bits
+    lossy: bool = False  # or a palette: the restored pixels would not survive in the same format
+    orientation: int = 1  # as in EXIF, while it is still to be applied
+    bottom_up: bool = False  # displayed with the first row at the bottom
+    resolution: tuple[float, float, int] | None = None  # pixels per unit in x and y; TIFF's unit: none, inch or cm
+    voxel: tuple[float, ...] | None = None  # nanometres: (z,) y, x
+    corner: tuple[int, int] = (0, 0)  # the row and column at which this was cut from the original
+    icc: bytes | None = None
+    exif: bytes | None = None  # from its TIFF header on
+    xmp: bytes | None = None
+    native: dict[str, Any] = field(default_factory=dict)  # what only the same format can hold, by name
+    record: Record = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # sentences for the user, about how the file was read
+
+    def size(self, axis: str) -> int:
+        return self.pixels.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    @property
+    def is_flat(self) -> bool:
+        """One grey or colour plane, with or without alpha."""
+        samples = {"grey": 1, "rgb": 3, "cmyk": 4}[self.colour] + self.alpha
+        return self.size("S") == samples and all(self.size(axis) == 1 for axis in self.axes if axis not in "YXS")
+
+    def flat(self) -> Array:
+        """The pixels of a flat picture as rows, columns and, if there are several, samples."""
+        order = sorted(range(len(self.axes)), key=lambda axis: "YXS".find(self.axes[axis]))
+        shape = (self.size("Y"), self.size("X"), self.size("S"))
+        return np.ascontiguousarray(self.pixels[...].transpose(order).reshape(shape if shape[2] > 1 else shape[:2]))
+
+    @property
+    def dpi(self) -> tuple[float, float] | None:
+        if self.resolution is None or self.resolution[2] == 1:
+            return None
+        x, y, unit = self.resolution
+        return (x, y) if unit == 2 else (2.54 * x, 2.54 * y)
+
+    def with_axes(self, axes: str) -> Picture:
+        """The same pixels, with their axes named by the user."""
+        if check_axes(axes, self.pixels.shape) == self.axes:
+            return self
+        renamed = replace(self, axes=axes, native={key: value for key, value in self.native.items() if key != "ome"})
+        if axes.find("S") == self.axes.find("S"):
+            return renamed
+        return replace(renamed, colour="rgb" if renamed.size("S") == 3 else "grey", alpha=False, icc=None)
+
+    def blank(self, region: Region, dtype: Any) -> Picture:
+        """An empty picture like `region` of this one."""
+        corner = (region[self.axes.index("Y")].start, region[self.axes.index("X")].start)
+        ceiling = self.ceiling if np.dtype(dtype).kind == "u" else None
+        return replace(self, pixels=Deferred(shape_of(region), dtype), corner=corner, ceiling=ceiling)
+
+
+def flat_picture(height: int, width: int, samples: int, dtype: Any, load: Callable[[], Array], **rest: Any) -> Picture:
+    """Grey or RGB, then perhaps alpha."""
+    shape = (height, width, samples) if samples > 1 else (height, width)
+    kind = {"colour": "rgb" if samples > 2 else "grey", "alpha": samples in (2, 4)}
+    return Picture(Deferred(shape, dtype, load), "YXS"[: len(shape)], **(kind | rest))
+
+
+def bare_picture(pixels: Raster, **rest: Any) -> Picture:
+    """An array whose file does not name its axes. A short last axis holds channels."""
+    shape = pixels.shape
+    last = "YX" if not looks_like_colour(shape) else "YXS" if shape[-1] == 3 else "YXC"
+    if not 0 <= len(shape) - len(last) <= len(LIST_AXES):
+        raise DeblurError(f"it is not an image: its array has {len(shape)} axes")
+    return Picture(pixels, LIST_AXES[: len(shape) - len(last)] + last, "rgb" if "S" in last else "grey", **rest)

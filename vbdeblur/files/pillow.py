@@ -1,0 +1,90 @@
+"""JPEG, WebP, BMP and GIF, through Pillow."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from PIL.ExifTags import Base
+
+from vbdeblur.arrays import Array
+from vbdeblur.errors import DeblurError
+from vbdeblur.files import exif
+from vbdeblur.files.formats import identify
+from vbdeblur.files.picture import Picture, flat_picture
+
+# Not `Image.open`, whose limit on pixels is below ours, and which hides why a file is refused.
+PLUGINS = {"JPEG": "Jpeg", "WebP": "WebP", "BMP": "Bmp", "GIF": "Gif"}
+MAX_SIDE = {"JPEG": 65500, "WebP": 16383, "BMP": 2**31}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "JPEG": {"quality": 97, "subsampling": 0},
+    "WebP": {"lossless": True, "exact": True},
+    "BMP": {},
+}
+
+
+def read(path: Path) -> Picture:
+    name = identify(path).name
+    opener = resolve_name(f"PIL.{PLUGINS[name]}ImagePlugin:{PLUGINS[name]}ImageFile")
+    try:
+        image = opener(path)
+    except SyntaxError as error:
+        if "12-bit" in str(error):
+            raise DeblurError("it is a 12-bit JPEG, which is not read: convert it to a 16-bit TIFF first") from error
+        raise
+    with image:
+        if getattr(image, "is_animated", False):
+            raise DeblurError(f"it is an animated {name}: split it into frames first")
+        mode, info, (width, height) = _mode(image), image.info, image.size
+        lossy = name in ("JPEG", "GIF") or image.mode == "P" or (name == "WebP" and b"VP8L" not in path.read_bytes())
+
+    def load() -> Array:
+        with opener(path) as image:
+            return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    rest = exif.fields(info.get("exif")) | ({"colour": "cmyk", "alpha": False} if mode == "CMYK" else {})
+    x, y = map(float, info.get("dpi", (0, 0)))
+    return flat_picture(
+        height,
+        width,
+        len(mode),
+        np.uint8,
+        load,
+        lossy=lossy,
+        icc=info.get("icc_profile") or None,
+        xmp=info.get("xmp"),
+        resolution=(x, y, 2) if x > 0 and y > 0 else None,
+        **rest,
+    )
+
+
+def holds(picture: Picture, name: str) -> bool:
+    return (
+        picture.is_flat
+        and picture.pixels.dtype == np.uint8
+        and (picture.colour != "cmyk" or name == "JPEG")
+        and (not picture.alpha or (name == "WebP" and not picture.premultiplied))
+        and max(picture.pixels.shape) <= MAX_SIDE[name]
+    )
+
+
+def write(path: Path, picture: Picture, name: str) -> None:
+    pixels = picture.flat()
+    cmyk = picture.colour == "cmyk"
+    image = Image.frombytes("CMYK", pixels.shape[1::-1], pixels.tobytes()) if cmyk else Image.fromarray(pixels)
+    tags = exif.parse(picture.exif)
+    if picture.record:
+        tags[Base.ImageHistory] = json.dumps(picture.record)
+    metadata = {"icc_profile": picture.icc, "exif": tags, "xmp": picture.xmp, "dpi": picture.dpi}
+    image.save(path, name, **OPTIONS[name], **{key: value for key, value in metadata.items() if value})
+
+
+def _mode(image: Image.Image) -> str:
+    """The plain mode that holds the image: L, LA, RGB, RGBA or CMYK."""
+    if image.mode == "CMYK":
+        return "CMYK"
+    return ("L" if image.mode in ("1", "L", "LA") else "RGB") + ("A" if image.has_transparency_data else "")

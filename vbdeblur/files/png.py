@@ -1,0 +1,104 @@
+"""PNG. The pixels go through imagecodecs, which keeps 16-bit colour; the other chunks are carried across here."""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from vbdeblur.errors import DeblurError
+from vbdeblur.files.picture import Picture, flat_picture
+
+SAMPLES = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
+PALETTE = 3
+HEADER_END = 33
+TEXT = (b"tEXt", b"zTXt", b"iTXt")
+CARRIED = (b"gAMA", b"cHRM", b"sRGB", b"cICP", *TEXT)
+XMP, RECORD = b"XML:com.adobe.xmp", b"vbdeblur"
+PLAIN = b"\0\0\0\0\0"  # after an iTXt keyword: not compressed, and in no language
+MAX_PROFILE = 2**26
+COMPRESSION = 3  # within a few percent of the default's size on photographs, in a third of the time
+
+
+def read(path: Path) -> Picture:
+    chunks = list(_chunks(path))
+    first = dict(reversed(chunks))
+    if b"acTL" in first:
+        raise DeblurError("it is an animated PNG: split it into frames first")
+    width, height, bits, colour_type = struct.unpack(">IIBB", first[b"IHDR"][:10])
+    rest: dict[str, Any] = {}
+    if b"eXIf" in first:
+        from vbdeblur.files import exif
+
+        rest |= exif.fields(first[b"eXIf"])
+    if b"iCCP" in first:
+        rest["icc"] = zlib.decompressobj().decompress(first[b"iCCP"].partition(b"\0")[2][1:], MAX_PROFILE)
+    if b"pHYs" in first:
+        x, y, metres = struct.unpack(">IIB", first[b"pHYs"])
+        rest["resolution"] = ((x / 100, y / 100, 3) if metres else (x, y, 1)) if x and y else None
+    carried = []
+    for name, data in chunks:
+        if name == b"iTXt" and data.startswith(XMP + PLAIN):
+            rest["xmp"] = data.removeprefix(XMP + PLAIN)
+        elif name in CARRIED and not data.startswith(RECORD + b"\0"):
+            carried.append((name, data))
+    return flat_picture(
+        height,
+        width,
+        SAMPLES[colour_type] + (b"tRNS" in first and colour_type < 4),
+        np.uint16 if bits == 16 else np.uint8,
+        lambda: imagecodecs.png_decode(path.read_bytes()),
+        lossy=colour_type == PALETTE,
+        native={"png": carried},
+        **rest,
+    )
+
+
+def holds(picture: Picture, name: str) -> bool:
+    plain = picture.is_flat and picture.colour != "cmyk" and not picture.premultiplied
+    return plain and picture.pixels.dtype.kind == "u" and picture.pixels.dtype.itemsize <= 2
+
+
+def write(path: Path, picture: Picture, name: str) -> None:
+    chunks = list(picture.native.get("png", ()))
+    if picture.icc:
+        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.icc)))
+    if picture.exif:
+        chunks.append((b"eXIf", picture.exif))
+    if picture.resolution:
+        x, y, unit = picture.resolution
+        counts = [round(count * {1: 1, 2: 1 / 0.0254, 3: 100}[unit]) for count in (x, y)]
+        if all(0 < count < 2**31 for count in counts):
+            chunks.append((b"pHYs", struct.pack(">IIB", *counts, unit != 1)))
+    if picture.xmp:
+        chunks.append((b"iTXt", XMP + PLAIN + picture.xmp))
+    if picture.record:
+        chunks.append((b"iTXt", RECORD + PLAIN + json.dumps(picture.record).encode()))
+    encoded = memoryview(imagecodecs.png_encode(picture.flat(), level=COMPRESSION))
+    with path.open("wb") as file:
+        file.write(encoded[:HEADER_END])
+        for kind, data in chunks:
+            file.write(struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data)))
+        file.write(encoded[HEADER_END:])
+
+
+def _chunks(path: Path) -> Iterator[tuple[bytes, bytes]]:
+    """Every chunk but the pixels'. Pillow would decode those to reach the chunks after them."""
+    end = path.stat().st_size
+    with path.open("rb") as file:
+        position = file.seek(8)
+        while position + 8 <= end:
+            size, name = struct.unpack(">I4s", file.read(8))
+            if name == b"IEND":
+                return
+            if position + size + 12 > end:
+                raise DeblurError("the PNG file is damaged: it is cut short")
+            if name != b"IDAT":
+                yield name, file.read(size)
+            position = file.seek(position + size + 12)

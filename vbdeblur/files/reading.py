@@ -1,0 +1,108 @@
+"""Open any image file: the header at once, within limits, and the pixels when they are wanted."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.axes import describe_shape
+from vbdeblur.errors import DeblurError
+from vbdeblur.files.formats import FITS, TIFF, Format, identify
+from vbdeblur.files.picture import Deferred, Picture
+from vbdeblur.parts import Raster
+
+MAX_VALUES = 2**36  # pixels × channels × planes, of a file that is read by region
+MAX_DECODED_VALUES = 2**30  # of a file that has to be decoded whole
+ALWAYS_FITS = 2**26  # bytes for which the free memory is not worth looking up
+
+
+def open_picture(path: Path, *, axes: str | None = None, hdu: int | str | None = None) -> Picture:
+    """Read the header. The picture is upright; `hdu` chooses among the images of a FITS or TIFF file."""
+    kind = identify(path)
+    with _decoding(kind):
+        picture = kind.codec.read(path, hdu) if kind in (FITS, TIFF) else kind.codec.read(path)
+    stored = picture.pixels
+    if stored.dtype.kind not in "buif":
+        raise DeblurError(f"its values are not real numbers, but {stored.dtype}")
+    by_region = stored.by_region and picture.orientation == 1
+    check_size(stored.shape, MAX_VALUES if by_region else MAX_DECODED_VALUES)
+
+    def load() -> Raster:
+        if not by_region:
+            check_free_memory(math.prod(stored.shape) * stored.dtype.itemsize)
+        with _decoding(kind):
+            return stored.loaded
+
+    picture = _upright(replace(picture, pixels=Deferred(stored.shape, stored.dtype, load, by_region)))
+    return picture.with_axes(axes) if axes else picture
+
+
+def read_picture(path: Path, *, axes: str | None = None, hdu: int | str | None = None) -> Picture:
+    """Read the whole file: `pixels` is an array."""
+    picture = open_picture(path, axes=axes, hdu=hdu)
+    return replace(picture, pixels=picture.pixels[...])
+
+
+def check_size(shape: tuple[int, ...], limit: int) -> None:
+    if math.prod(shape) > limit:
+        advice = "" if limit == MAX_VALUES else " unless it is a TIFF in strips or tiles"
+        raise DeblurError(f"it is too large ({describe_shape(shape)}): the limit is {limit:,} values{advice}")
+    if 0 in shape:
+        raise DeblurError(f"it has no pixels: its shape is {describe_shape(shape)}")
+
+
+def check_free_memory(size: int) -> None:
+    """Decoding takes about two copies of the pixels, and the output is a third."""
+    from vbdeblur.workers import free_memory
+
+    if size > ALWAYS_FITS and 3 * size > (free := free_memory()):
+        raise DeblurError(
+            f"it is too large to decode in the {free / 2**30:.2g} GiB of memory that are free: "
+            "convert it to TIFF, which is read by region"
+        )
+
+
+@contextmanager
+def _decoding(kind: Format) -> Iterator[None]:
+    """Decoders raise errors of every type on a damaged file."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, DeblurError | MemoryError) or getattr(error, "errno", None) not in (None, 22):
+            raise
+        detail = " ".join(str(error).split())[:160] or type(error).__name__
+        raise DeblurError(f"it is a damaged or unsupported {kind.name} file ({detail})") from error
+
+
+def _upright(picture: Picture) -> Picture:
+    """Apply the orientation, and remove it from the metadata."""
+    turn, stored = picture.orientation, picture.pixels
+    if turn not in range(2, 9):
+        return picture
+    y, x = picture.axes.index("Y"), picture.axes.index("X")
+    flips = {2: (x,), 3: (y, x), 4: (y,), 5: (), 6: (y,), 7: (y, x), 8: (x,)}[turn]
+    order = list(range(len(stored.shape)))
+    resolution, voxel = picture.resolution, picture.voxel
+    if turn > 4:
+        order[y], order[x] = x, y
+        resolution = resolution and (resolution[1], resolution[0], resolution[2])
+        voxel = voxel and (*voxel[:-2], voxel[-1], voxel[-2])
+
+    def load() -> Array:
+        return np.flip(stored[...], flips).transpose(order)
+
+    return replace(
+        picture,
+        pixels=Deferred(tuple(stored.shape[axis] for axis in order), stored.dtype, load),
+        orientation=1,
+        resolution=resolution,
+        voxel=voxel,
+        xmp=picture.xmp and re.sub(rb"(tiff:Orientation(?:=[\"']|>))\d", rb"\g<1>1", picture.xmp),
+    )
