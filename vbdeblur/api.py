@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,8 +101,8 @@ def restore(
     load_solver(method)
     local = Threads.within(jobs, memory)
     pixels = np.asarray(image)
-    if np.ma.is_masked(image):
-        pixels = np.where(np.ma.getmaskarray(image), np.float32("nan"), pixels)
+    if hasattr(image, "filled") and hasattr(image, "mask"):  # a masked array, known without importing numpy.ma
+        pixels = np.where(image.mask, np.float32("nan"), pixels)
     observed = Image(
         pixels,
         _name_axes(pixels.shape, channel_axis, axes),
@@ -147,13 +146,10 @@ def _mirror(kernel: Array) -> Array:
 
 def _specs(psf: object) -> list[Spec]:
     """A list of rows of numbers is one kernel; a list of specs or of kernels has one per channel."""
-
-    def is_named(item: object) -> bool:
-        return isinstance(item, str | os.PathLike)
-
-    many = isinstance(psf, list | tuple) and any(is_named(item) or getattr(item, "ndim", 0) > 1 for item in psf)
-    items = psf if many and isinstance(psf, list | tuple) else [psf]
-    return [item if isinstance(item, str) else Path(item) if is_named(item) else np.asarray(item) for item in items]
+    items = psf if isinstance(psf, list | tuple) else []
+    if not any(isinstance(item, str | Path) or getattr(item, "ndim", 0) > 1 for item in items):
+        items = [psf]
+    return [item if isinstance(item, str | Path) else np.asarray(item) for item in items]
 
 
 def _name_axes(shape: tuple[int, ...], channel_axis: int | None, axes: str | None) -> str:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 import click
@@ -39,7 +42,8 @@ class Commands(click.Group):
         """Turn whatever goes wrong in any command into one sentence and an exit status."""
         verbose = bool({"--verbose", "-v"} & set(ctx.args))
         try:
-            return super().invoke(ctx)
+            with nullcontext() if verbose else _without_library_chatter():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except KeyboardInterrupt:
@@ -48,10 +52,24 @@ class Commands(click.Group):
         except Exception as error:
             if verbose and not isinstance(error, DeblurError):
                 raise
+            from vbdeblur.cli.messages import say
             from vbdeblur.files.failures import explain
 
-            click.echo(f"Error: {explain(error)}", err=True)
+            say(f"Error: {explain(error)}")
             ctx.exit(WRONG_CALL if isinstance(error, UsageError) else FAILED)
+
+
+@contextmanager
+def _without_library_chatter() -> Iterator[None]:
+    """Decoders remark on every odd tag. What matters to the user is in our own warnings."""
+    import logging
+
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

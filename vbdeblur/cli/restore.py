@@ -1,60 +1,146 @@
 """vbdeblur restore"""
 
-import json
-import time
+from __future__ import annotations
+
+import os
+from contextlib import closing
+from dataclasses import fields
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from vbdeblur.axes import parse_axes
+from vbdeblur.cli import FAILED, WRONG_CALL, messages, options
+from vbdeblur.cli.signals import stopping_promptly
+from vbdeblur.errors import UsageError
+from vbdeblur.files.formats import extension_of
+from vbdeblur.settings import ENGINES, Settings
 
-@click.command("restore")
-@click.argument("inputs", nargs=-1, type=Path)
-@click.option("--psf", required=True)
-@click.option("-o", "output", type=Path)
-@click.option("--float", "as_float", is_flag=True)
-@click.option("--json", "as_json", is_flag=True)
-@click.option("--overwrite", is_flag=True)
-@click.option("--method", default="vb")
-@click.option("--weight", default="evidence")
-@click.option("--engine", default="auto")
-@click.option("--noise", type=float)
-@click.option("--strength", default=1.0)
-@click.option("--seed", default=0)
-@click.option("--jobs", type=int)
-@click.option("--linear-light", is_flag=True)
-@click.option("--keep-hot-pixels", is_flag=True)
-@click.option("--verbose", is_flag=True)
-def command(inputs, psf, output, as_float, as_json, overwrite, weight, verbose, **options):
-    import imageio.v3 as iio
-    import numpy as np
-    import tifffile
+if TYPE_CHECKING:
+    from vbdeblur.batch.request import Request
 
-    from vbdeblur.api import restore
 
-    for path in inputs:
-        start = time.perf_counter()
-        image = tifffile.imread(path) if path.suffix == ".tif" else iio.imread(path)
-        colour = -1 if image.ndim == 3 and image.shape[-1] == 3 else None
-        result = restore(
-            image, psf, channel_axis=colour, weight=weight if weight[0].isalpha() else float(weight), **options
-        )
-        out = output or path.with_suffix(".restored.tif" if as_float or path.suffix == ".tif" else ".restored.png")
-        beside = output or path
-        mean = result.mean.astype("f4")
-        if not as_float and image.dtype.kind != "f":
-            mean = mean.round().clip(0, np.iinfo(image.dtype).max).astype(image.dtype)
-        (tifffile.imwrite if out.suffix == ".tif" else iio.imwrite)(out, mean)
-        tifffile.imwrite(beside.with_suffix(".variance.tif"), result.variance.astype("f4"))
-        if psf.endswith("auto"):
-            tifffile.imwrite(beside.with_suffix(".psf.tif"), result.psf.astype("f4"))
-        row = dict(
-            input=str(path),
-            status="ok",
-            restored=str(out),
-            method=result.method,
-            psf=result.psf_spec or psf,
-            noise=result.noise,
-            warnings=result.warnings,
-            seconds=time.perf_counter() - start,
-        )
-        click.echo(json.dumps(row), err=not as_json)
+class ListingMethods(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from vbdeblur.solvers import solver_names
+
+        with formatter.section("Methods"):
+            formatter.write_text(", ".join(solver_names()))
+
+
+@click.command("restore", cls=ListingMethods, short_help="Deblur files or folders, and write variance maps.")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
+@click.option("--psf", "psfs", type=options.Spec(), multiple=True, help="The blur. Repeat it for one per channel.")
+@click.option(
+    "-o", "--output", type=click.Path(readable=False), help="A file, or a folder/. Default: beside the input."
+)
+@click.option("--method", type=options.Method(), default="vb", show_default=True, help="One of those below.")
+@click.option(
+    "--weight",
+    type=options.Weight(),
+    default="evidence",
+    help="For tikhonov and smooth: a number, or evidence (default), gcv, lcurve or discrepancy.",
+)
+@click.option("--engine", type=click.Choice(ENGINES), default="auto", help="Factorise exactly, or iterate with FFTs.")
+@click.option("--noise", type=options.Noise(), help="The noise's standard deviation, in the input's units, if known.")
+@click.option("--strength", type=float, default=1.0, help="Below 1 is gentler, above 1 crisper.")
+@click.option("--region", type=options.Rectangle(), help="Restore only this part, to try a PSF quickly.")
+@click.option("--axes", metavar="LETTERS", help="The file's axes, such as ZYX, CYX or YXS (S is RGB).")
+@click.option("--hdu", metavar="N", help="Which image of a FITS or TIFF file.")
+@click.option("--mask", type=options.PATH, help="An image that is zero where pixels are missing.")
+@click.option("--keep-hot-pixels", is_flag=True, help="Do not treat spikes as missing.")
+@click.option("--linear-light", is_flag=True, help="Undo the sRGB curve before deblurring, and put it back after.")
+@click.option("--float", "as_float", is_flag=True, help="Write float32 in the input's units, unclipped.")
+@click.option("--preview", is_flag=True, help="Also write STEM.preview.png: before, after, uncertainty and PSF.")
+@click.option("--no-variance", is_flag=True, help="Skip the variance map.")
+@click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
+@click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
+@click.option("--skip-existing", is_flag=True, help="Pass over inputs whose output exists.")
+@click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use. Default: all.")
+@click.option("--memory", type=options.Bytes(), help="A budget, such as 1G. Default: 70% of what is free.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@click.option("--seed", type=int, default=0, help="For the methods that draw random numbers.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object per input.")
+@click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
+@click.option("-v", "--verbose", is_flag=True, help="Show the solver's figures, and tracebacks.")
+def command(
+    inputs: tuple[Path, ...],
+    jobs: int | None,
+    memory: int | None,
+    scheduler: str | None,
+    as_json: bool,
+    quiet: bool,
+    verbose: bool,
+    **choices: Any,
+) -> None:
+    """Deblur each INPUT, a file or a folder, into STEM.restored.png (or its own format) and STEM.variance.tif.
+
+    \b
+    SPEC, with lengths in pixels and angles in degrees counter-clockwise:
+      auto                       estimate it (or gauss:auto, disk:auto, motion:auto)
+      gauss:2, gauss:3,1,30      standard deviation; or long, short, angle
+      disk:4                     defocus of this radius
+      motion:15,30               length, angle
+      box:5, moffat:4,3, airy:3  width; FWHM, beta; radius of the first dark ring
+      widefield:na=1.4,wavelength=520,index=1.515
+      FILE                       an image, a stack, .npy, FITS or a table of numbers
+    """
+    request = _request(**choices)
+    request.check()
+
+    from vbdeblur.batch.outputs import plan_jobs
+    from vbdeblur.batch.request import Job, Outcome
+    from vbdeblur.batch.runner import run_jobs
+    from vbdeblur.files.staging import remove_drafts
+    from vbdeblur.workers import Threads
+
+    local, planned = Threads.within(jobs, memory), plan_jobs(inputs, request)
+    work = [item for item in planned if isinstance(item, Job)]
+    settled = [item for item in planned if isinstance(item, Outcome)]
+    folders = {path.parent for item in planned for path in item.outputs.values()}
+    outcomes = []
+    remove_drafts(folders)
+    with stopping_promptly(lambda: remove_drafts(folders)), messages.progress_bar(work, quiet) as bar:
+        if scheduler:
+            from vbdeblur.batch.cluster import run_on_cluster
+
+            running = run_on_cluster(scheduler, work, request, local, bar.advance)
+        else:
+            running = run_jobs(work, request, local, bar.advance)
+        with closing(running):
+            for outcome in chain(settled, running):
+                outcomes.append(outcome)
+                bar.advance(outcome, 1)
+                with bar.lifted():
+                    messages.describe(outcome, quiet, verbose)
+                    if as_json:
+                        click.echo(messages.as_json(outcome, request.settings.method, request.psfs))
+    remove_drafts(folders)  # those of a worker that died
+    messages.sum_up(outcomes, quiet)
+    if any(outcome.status == "failed" for outcome in outcomes):
+        raise click.exceptions.Exit(WRONG_CALL if all(outcome.wrong_call for outcome in outcomes) else FAILED)
+
+
+def _request(output: str | None, noise: float | Path | None, no_variance: bool, **choices: Any) -> Request:
+    if not choices["psfs"]:
+        raise UsageError("say what the blur is, such as --psf gauss:2, or have it estimated with --psf auto")
+    if choices["overwrite"] and choices["skip_existing"]:
+        raise UsageError("give --overwrite or --skip-existing, not both")
+    if output == "":
+        raise UsageError("-o is empty: name a file or a folder")
+    choices["axes"] = choices["axes"] and parse_axes(choices["axes"])
+    solving = {field.name: choices.pop(field.name) for field in fields(Settings) if field.name in choices}
+    settings = Settings(**solving, noise=None if isinstance(noise, Path) else noise, variance=not no_variance)
+
+    from vbdeblur.batch.request import Request
+
+    is_folder = not output or output.endswith(("/", os.sep)) or os.path.isdir(output) or not extension_of(Path(output))
+    return Request(
+        settings=settings,
+        output=Path(output) if output else None,
+        output_is_folder=is_folder,
+        noise=noise if isinstance(noise, Path) else None,
+        **choices,
+    )

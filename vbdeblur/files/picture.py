@@ -99,11 +99,19 @@ class Picture:
         ceiling = self.ceiling if np.dtype(dtype).kind == "u" else None
         return replace(self, pixels=Deferred(shape_of(region), dtype), corner=corner, ceiling=ceiling)
 
+    def without_looks(self) -> Picture:
+        """For numbers that are not brightnesses: the geometry stays, and alpha, profile and captions go."""
+        bare = replace(self, alpha=False, premultiplied=False, icc=None, exif=None, xmp=None)
+        if "S" not in self.axes or self.size("S") > 1 or "fits" in self.native:
+            return bare
+        shape = tuple(size for name, size in zip(self.axes, self.pixels.shape, strict=True) if name != "S")
+        return replace(bare, pixels=Deferred(shape, self.pixels.dtype), axes=self.axes.replace("S", ""))
+
 
 def flat_picture(height: int, width: int, samples: int, dtype: Any, load: Callable[[], Array], **rest: Any) -> Picture:
     """Grey or RGB, then perhaps alpha."""
     shape = (height, width, samples) if samples > 1 else (height, width)
-    kind = {"colour": "rgb" if samples > 2 else "grey", "alpha": samples in (2, 4)}
+    kind: dict[str, Any] = {"colour": "rgb" if samples > 2 else "grey", "alpha": samples in (2, 4)}
     return Picture(Deferred(shape, dtype, load), "YXS"[: len(shape)], **(kind | rest))
 
 

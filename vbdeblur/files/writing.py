@@ -19,9 +19,14 @@ from vbdeblur.parts import Raster
 
 def write_picture(path: Path, picture: Picture) -> None:
     """Write the file whole or not at all, in the format that its name gives."""
+    with staged(path) as drafts:
+        write_draft(path, drafts[path], picture)
+
+
+def write_draft(path: Path, draft: Path, picture: Picture) -> None:
     kind = check_holds(path, picture)
-    with staged(path) as drafts, naming(path):
-        kind.codec.write(drafts[path], picture, kind.name)
+    with naming(path):
+        kind.codec.write(draft, picture, kind.name)
 
 
 @contextmanager

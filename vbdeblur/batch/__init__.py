@@ -1,0 +1,1 @@
+"""Restoring files: which ones, under what names, and on which workers."""

@@ -1,0 +1,211 @@
+"""Restore one file into its outputs."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from vbdeblur import __version__
+from vbdeblur.arrays import Array, Region
+from vbdeblur.batch.request import Job, Outcome, Request
+from vbdeblur.errors import DeblurError
+from vbdeblur.files.formats import TIFF, output_format
+from vbdeblur.files.picture import Picture, Record
+from vbdeblur.files.reading import open_picture
+from vbdeblur.files.staging import naming, staged
+from vbdeblur.files.writing import filling, fit_values, write_draft
+from vbdeblur.parts import Image, Raster, relative, shape_of, split, whole
+from vbdeblur.pipeline import Blurs, Progress, Summary, estimate_blur, restore_image
+from vbdeblur.workers import Threads, Workers
+
+PREVIEW_SIDE = 3072  # the preview chooses its detail from this much of the middle
+ESTIMATE_SHARE = 0.5  # of the progress, for finding an unknown PSF
+
+
+def run_job(
+    job: Job, request: Request, local: Threads, cluster: Workers | None = None, progress: Progress | None = None
+) -> Outcome:
+    """Whatever goes wrong is this input's failure alone."""
+    start = time.perf_counter()
+    try:
+        with staged(*job.outputs.values()) as drafts:
+            summary, blurs = _restore(job, drafts, request, local, cluster, progress or (lambda share: None))
+    except Exception as error:
+        return Outcome.failure(job.input, error, time.perf_counter() - start)
+    found = (blurs.spec or str(job.outputs["psf"])) if request.is_blind else None
+    return Outcome(job.input, "ok", job.outputs, summary, found, time.perf_counter() - start)
+
+
+def _restore(
+    job: Job, drafts: dict[Path, Path], request: Request, local: Threads, cluster: Workers | None, progress: Progress
+) -> tuple[Summary, Blurs]:
+    picture = open_picture(job.input, axes=request.axes, hdu=request.hdu)
+    image = Image(picture.pixels, picture.axes, picture.alpha, _layer(request.mask), _layer(request.noise))
+    window = _window(request.region, picture)
+    extent = _within(window, picture.axes, picture.pixels.shape)
+    _check_disk(job, drafts, extent, 4 if request.as_float else picture.pixels.dtype.itemsize)
+    picture.pixels[tuple(slice(0, 1) for _ in extent)]  # decode now, once, before any threads ask
+
+    head = ESTIMATE_SHARE * request.is_blind
+    if request.is_blind:
+        blurs = estimate_blur(image, request.psfs[0], local.cores, lambda share: progress(head * share))
+        blurs = replace(blurs, spec=None) if picture.bottom_up and _has_angle(blurs.spec) else blurs
+    else:
+        blurs = request.blurs_for(picture)
+    record = _record(job, request, blurs)
+
+    with ExitStack() as stack:
+        canvas = _Canvas(picture, extent, request.as_float, record)
+        for kind, blank in canvas.blanks.items():
+            if path := job.outputs.get(kind):
+                canvas.rasters[kind] = stack.enter_context(filling(path, drafts[path], blank))
+        summary = restore_image(
+            image,
+            blurs,
+            request.settings,
+            canvas.paint,
+            local,
+            cluster=cluster,
+            window=window,
+            progress=lambda share: progress(head + (1 - head) * share),
+        )
+        summary.warn(*picture.notes, *job.notes, *canvas.warnings())
+        summary.counts["out_of_range"] = canvas.clipped
+        if path := job.outputs.get("psf"):
+            kernel = blurs.kernels[0].astype(np.float32)
+            write_draft(path, drafts[path], Picture(kernel, "YX", record=record | {"content": "estimated PSF"}))
+        if path := job.outputs.get("preview"):
+            write_draft(path, drafts[path], _preview(image, canvas, blurs, window))
+    return summary, blurs
+
+
+class _Canvas:
+    """The restored image and the variance map, which are filled in as tiles arrive."""
+
+    def __init__(self, picture: Picture, extent: Region, as_float: bool, record: Record) -> None:
+        self.picture, self.extent = picture, extent
+        restored = picture.blank(extent, np.float32 if as_float else _native(picture.pixels.dtype))
+        opaque = tuple(
+            slice(0, span.stop - picture.alpha) if name == "S" else span
+            for name, span in zip(picture.axes, extent, strict=True)
+        )
+        variance = picture.blank(opaque, np.float32).without_looks()
+        self.blanks = {
+            "variance": replace(variance, record=record | {"content": "variance"}),
+            "restored": replace(restored, record=record),
+        }
+        self.rasters: dict[str, Raster] = {}
+        self.clipped, self.variance_lost = 0, False
+
+    def paint(self, region: Region, mean: Array, variance: Array | None) -> None:
+        place, restored = relative(region, self.extent), self.rasters["restored"]
+        values, clipped = fit_values(mean, self.blanks["restored"])
+        restored[place] = values
+        self.clipped += clipped
+        if self.picture.alpha:
+            axis, size = self.picture.axes.index("S"), self.picture.size("S")
+            opacity = (*region[:axis], slice(size - 1, size), *region[axis + 1 :])
+            restored[relative(opacity, self.extent)] = self.picture.pixels[opacity]
+        if variance is not None:
+            largest, limits = float(variance.max()), np.finfo(np.float32)
+            self.variance_lost |= 0 < largest < float(limits.tiny) or float(limits.max) < largest < math.inf
+            place = self.in_variance(place)
+            with np.errstate(over="ignore"):
+                self.rasters["variance"][place] = variance.astype(np.float32).reshape(shape_of(place))
+
+    def in_variance(self, place: Region) -> Region:
+        """Grey with alpha has an axis of samples, which its variance map lacks."""
+        kept = self.blanks["variance"].axes
+        return tuple(span for name, span in zip(self.picture.axes, place, strict=True) if name in kept)
+
+    def warnings(self) -> list[str]:
+        clipped = f"{self.clipped:,} values were clipped to fit the output's type; --float keeps them."
+        lost = "The variances are outside the range of float32: rescale the image's values, and restore it again."
+        return [clipped] * bool(self.clipped) + [lost] * self.variance_lost
+
+
+def _native(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
+
+
+def _has_angle(spec: str | None) -> bool:
+    """Such a spec would be read back mirrored for an image that is displayed bottom up."""
+    return spec is not None and "," in spec
+
+
+def _layer(path: Path | None) -> Raster | None:
+    """A mask or a noise image. One saved in colour, as paint programs do, counts as grey if it is."""
+    if path is None:
+        return None
+    picture = open_picture(path)
+    if not (picture.is_flat and picture.size("S") > 1):
+        return picture.pixels
+    values = picture.flat()
+    if picture.alpha:
+        values = values[..., :-1] * (values[..., -1:] != 0)
+    return values[..., 0] if (values == values[..., :1]).all() else values
+
+
+def _window(region: tuple[int, int, int, int] | None, picture: Picture) -> Region:
+    """The rows and columns to restore."""
+    height, width = picture.size("Y"), picture.size("X")
+    x, y, columns, rows = region or (0, 0, width, height)
+    if x + columns > width or y + rows > height:
+        raise DeblurError(f"the region {x},{y},{columns},{rows} is outside the image, {width} wide and {height} high")
+    return slice(y, y + rows), slice(x, x + columns)
+
+
+def _within(window: Region, axes: str, shape: tuple[int, ...]) -> Region:
+    spans = dict(zip("YX", window, strict=True))
+    return tuple(spans.get(name, span) for name, span in zip(axes, whole(shape), strict=True))
+
+
+def _check_disk(job: Job, drafts: dict[Path, Path], extent: Region, restored_bytes: int) -> None:
+    """Fail now, not after an hour. Only TIFFs are counted: they are the large ones, and their size is known."""
+    restored = job.outputs["restored"]
+    each = 4 * ("variance" in job.outputs) + restored_bytes * (output_format(restored) is TIFF)
+    with naming(restored):
+        need, free = each * math.prod(shape_of(extent)), shutil.disk_usage(drafts[restored]).free
+    if need > free > 0:  # some network file systems always report none
+        raise DeblurError(f"the outputs need {need / 2**20:,.0f} MiB, and the disk has {free / 2**20:,.0f} MiB free")
+
+
+def _record(job: Job, request: Request, blurs: Blurs) -> Record:
+    """File names go without their folders, which a shared picture should not give away."""
+    psfs = [os.path.basename(spec) for spec in request.psfs]
+    record = {"source": job.input.name, "psf": " ".join(psfs), "method": request.settings.method}
+    return record | ({"estimate": blurs.spec} if blurs.spec else {}) | {"version": __version__}
+
+
+def _preview(image: Image, canvas: _Canvas, blurs: Blurs, window: Region) -> Picture:
+    """Of a stack, the middle plane."""
+    from vbdeblur.preview import render_preview
+
+    planes = split(image, [2])
+    plane = planes[len(planes) // 2]
+    middles = [(span, (span.start + span.stop - PREVIEW_SIDE) // 2) for span in window]
+    region = plane.locate(tuple(slice(max(s.start, at), min(s.stop, at + PREVIEW_SIDE)) for s, at in middles))
+    place = relative(region, canvas.extent)
+    rows = slice(None, None, -1 if canvas.picture.bottom_up else 1)
+
+    def shown(values: Array) -> Array:
+        values = np.moveaxis(plane.from_image(values), 0, -1)[rows]
+        return values if plane.channels == 3 else values[..., 0]
+
+    variance = canvas.rasters.get("variance")
+    channel = region[image.axes.find("C" if image.size("C") > 1 else "S")].start if len(blurs.kernels) > 1 else 0
+    kernel = blurs.kernels[channel]
+    pixels = render_preview(
+        shown(image.pixels[region]),
+        shown(canvas.rasters["restored"][place]),
+        None if variance is None else np.sqrt(shown(variance[canvas.in_variance(place)].reshape(shape_of(place)))),
+        (kernel[len(kernel) // 2] if kernel.ndim == 3 else kernel)[rows],
+    )
+    return Picture(pixels, "YXS", "rgb")

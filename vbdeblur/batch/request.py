@@ -1,0 +1,96 @@
+"""What the user asked to have done to every input, and what came of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vbdeblur.api import is_estimated, load_blurs
+from vbdeblur.errors import UsageError
+from vbdeblur.files.failures import explain
+from vbdeblur.files.picture import Picture
+from vbdeblur.files.reading import open_picture
+from vbdeblur.model.specs import needs_voxel
+from vbdeblur.pipeline import Blurs, Summary
+from vbdeblur.settings import Settings
+from vbdeblur.solvers import load_solver
+
+
+@dataclass(frozen=True)
+class Request:
+    psfs: tuple[str, ...]
+    settings: Settings = field(default_factory=Settings)
+    output: Path | None = None  # a file, or a folder
+    output_is_folder: bool = True
+    recursive: bool = False
+    overwrite: bool = False
+    skip_existing: bool = False
+    as_float: bool = False
+    preview: bool = False
+    axes: str | None = None
+    hdu: str | None = None
+    region: tuple[int, int, int, int] | None = None  # x, y, width, height
+    mask: Path | None = None
+    noise: Path | None = None
+    _blurs: dict[object, Blurs] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def is_blind(self) -> bool:
+        return is_estimated(self.psfs)
+
+    @property
+    def side_files(self) -> list[Path]:
+        """Files that are read besides the inputs."""
+        return [Path(name) for name in (*self.psfs, self.mask, self.noise) if name]
+
+    def check(self) -> None:
+        """Refuse a call that would fail on every input."""
+        load_solver(self.settings.method)
+        if not self.is_blind and not any(map(needs_voxel, self.psfs)):
+            self._load_blurs(None, False)
+        for name, path in (("mask", self.mask), ("noise image", self.noise)):
+            try:
+                if path:
+                    open_picture(path)
+            except (ValueError, OSError) as error:
+                raise UsageError(f"cannot read the {name} '{path}': {explain(error, path)}") from error
+
+    def blurs_for(self, picture: Picture) -> Blurs:
+        return self._load_blurs(picture.voxel, picture.bottom_up)
+
+    def _load_blurs(self, voxel: tuple[float, ...] | None, bottom_up: bool) -> Blurs:
+        if (voxel, bottom_up) not in self._blurs:
+            self._blurs[voxel, bottom_up] = load_blurs(self.psfs, voxel, bottom_up)
+        return self._blurs[voxel, bottom_up]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One input and its outputs."""
+
+    input: Path
+    outputs: dict[str, Path]  # "variance", "psf" and "preview" where they are wanted, and last "restored"
+    values: int = 0  # how many it has
+    bytes_needed: int = 0  # to restore it a tile at a time
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    input: Path
+    status: str  # "ok", "skipped" or "failed"
+    outputs: dict[str, Path] = field(default_factory=dict)
+    summary: Summary | None = None
+    found_psf: str | None = None  # what to give --psf for the one that was estimated
+    seconds: float = 0.0
+    error: str | None = None
+    wrong_call: bool = False
+    trace: str | None = None
+
+    @classmethod
+    def failure(cls, path: Path, error: BaseException, seconds: float = 0.0) -> Outcome:
+        import traceback
+
+        trace = "".join(traceback.format_exception(error))
+        wrong_call = isinstance(error, UsageError)
+        return cls(path, "failed", seconds=seconds, error=explain(error, path), wrong_call=wrong_call, trace=trace)

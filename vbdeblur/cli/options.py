@@ -1,0 +1,94 @@
+"""The kinds of value that options take."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from vbdeblur.settings import WEIGHT_RULES
+
+PATH = click.Path(path_type=Path, readable=False)
+LEAST_MEMORY = 2**20
+
+
+class Value(click.ParamType):
+    """Text that `parse` converts, or refuses with a ValueError."""
+
+    expected = ""
+
+    def parse(self, text: str) -> Any:
+        return text
+
+    def suggestions(self) -> list[str]:
+        return []
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self.parse(value) if isinstance(value, str) else value
+        except ValueError:
+            self.fail(f"'{value}' is not {self.expected}", param, ctx)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        matches = [CompletionItem(word) for word in self.suggestions() if word.startswith(incomplete)]
+        return matches or [CompletionItem(incomplete, type="file")]
+
+
+class Method(Value):
+    name = "method"
+
+    def suggestions(self) -> list[str]:
+        from vbdeblur.solvers import solver_names
+
+        return solver_names()
+
+
+class Spec(Value):
+    name = "spec"
+
+    def suggestions(self) -> list[str]:
+        from vbdeblur.model.specs import BLIND, FAMILIES
+
+        return [*BLIND, *(f"{family}:" for family in FAMILIES)]
+
+
+class Weight(Value):
+    name, expected = "weight", f"a number or one of {', '.join(WEIGHT_RULES)}"
+
+    def parse(self, text: str) -> float | str:
+        return text if text in WEIGHT_RULES else float(text)
+
+    def suggestions(self) -> list[str]:
+        return list(WEIGHT_RULES)
+
+
+class Noise(Value):
+    name, expected = "number|file", "a number or an image file"
+
+    def parse(self, text: str) -> float | Path:
+        return Path(text) if Path(text).is_file() else float(text)
+
+
+class Rectangle(Value):
+    name, expected = "x,y,w,h", "a corner and a size in pixels, such as 100,50,256,256"
+
+    def parse(self, text: str) -> tuple[int, int, int, int]:
+        x, y, width, height = map(int, text.split(","))
+        if min(x, y) < 0 or min(width, height) < 1:
+            raise ValueError(text)
+        return x, y, width, height
+
+
+class Bytes(Value):
+    name, expected = "size", "an amount of memory, such as 500M or 2G"
+
+    def parse(self, text: str) -> int:
+        match = re.fullmatch(r"([\d.]+) ?([KMGT]?)(?:I?B)?", text.strip().upper())
+        size = float(match[1]) * 1024 ** " KMGT".index(match[2] or " ") if match else 0
+        if not LEAST_MEMORY <= size < math.inf:
+            raise ValueError(text)
+        return int(size)
