@@ -31,7 +31,9 @@ class Medium:
         sides = tuple(min(part.stop - part.start, REFERENCE_FRAME) for part in grid.frame)
         self.reference = Grid(sides, kernel.shape, 8)
         self.transfer, self.penalty = self.reference.transfer(kernel), penalty_spectrum(self.reference, order)
-        gains, counts, prior_variances = pool_modes(self.reference, kernel, order, 1 / self.penalty)
+        gains, counts, prior_variances = pool_modes(
+            self.reference, power(self.transfer) / self.penalty, 1 / self.penalty
+        )
         signal = np.exp(_log_ratios(KNOTS_PER_E_FOLD))[:, None] * gains
         self.variance = self._table(1 / (1 + signal) @ prior_variances)  # Λ̄ diag Q⁻¹
         self.data_share = self._table(signal / (1 + signal) @ counts)  # W̄ diag A Q⁻¹ Aᵀ

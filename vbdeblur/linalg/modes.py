@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from vbdeblur.arrays import Array
-from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.grid import Grid
 
 BINS_PER_E_FOLD = 8
 FAINTEST_GAIN = 1e-14  # what float32 leaves of a zero in |H|²
@@ -16,12 +16,12 @@ def penalty_spectrum(grid: Grid, order: int) -> Array:
     return np.maximum(grid.laplacian, (2 * np.pi / (max(grid.shape) + 2)) ** 2 / 2) ** order
 
 
-def pool_modes(grid: Grid, kernel: Array, order: int, values: Array) -> tuple[Array, Array, Array]:
-    """Pool the grid's frequencies by their gain |H|² / |L|².
+def pool_modes(grid: Grid, gains: Array, values: Array) -> tuple[Array, Array, Array]:
+    """Pool the grid's frequencies by their `gains`, |H|² / |L|².
 
     Returns each pool's mean gain, its number of frequencies, and its sum of the spectrum `values`.
     """
-    gains = np.maximum(power(grid.transfer(kernel)) / penalty_spectrum(grid, order), FAINTEST_GAIN)
+    gains = np.maximum(gains, FAINTEST_GAIN)
     pools = (np.log(gains / FAINTEST_GAIN) * BINS_PER_E_FOLD).astype(np.intp).ravel()
     mirrored = np.where(grid.frequencies[-1] % 0.5 == 0, 1.0, 2.0)  # a half spectrum stands for the whole
     counts, gains, sums = (np.bincount(pools, (mirrored * v).ravel()) for v in (np.ones_like(gains), gains, values))

@@ -56,7 +56,7 @@ def load_solver(name: str) -> Solver:
 
 @cache
 def _plugins() -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for folder in reversed(_plugin_packages()):  # so that the first on the path wins
         from importlib.metadata import Distribution
 

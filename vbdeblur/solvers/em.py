@@ -18,7 +18,7 @@ from vbdeblur.solvers.frozen import Model, ModelFit
 from vbdeblur.solvers.hierarchy import findings
 
 MOST_ITERATIONS = 200
-STEPS = 15  # of conjugate gradients; any number of them lowers the objective
+STEPS = 60  # of conjugate gradients; any number of them lowers the objective
 TOLERANCE = 2e-5  # fall of the objective per unknown
 ROUNDING = 0.05  # of the prior's cusp, in units of 1 / θ. At the cusp itself, Λ is infinite.
 

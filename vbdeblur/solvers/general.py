@@ -14,7 +14,7 @@ from vbdeblur.errors import DeblurError, UsageError
 
 Form = Literal["auto", "normal", "svd", "data"]
 LONGEST_SIDE = 10_000  # of A: a covariance of that size takes 800 MB
-ROUNDING = np.finfo(float).eps
+ROUNDING = 10 * np.finfo(float).eps  # per row: the relative error of an eigenvalue
 
 
 @dataclass(frozen=True)

@@ -63,13 +63,11 @@ class Chain:
         return float(self.rng.gamma(distribution.shape, 1 / distribution.rate))
 
 
-def estimate(
-    method: str, prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings, draws: int = PARAMETER_DRAWS
-) -> ModelFit:
+def estimate(method: str, prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
     """Sample ν and θ along with the scene, and keep their posterior means."""
     start = learn(prior, sample, settings)
     chain = Chain(start, settings.seed)
-    for _ in range(BURN_IN + draws):
+    for _ in range(BURN_IN + PARAMETER_DRAWS):
         chain.sweep()
     kept = {name: np.array(trace[BURN_IN:]) for name, trace in chain.history.items()}
     posteriors = {
@@ -81,18 +79,18 @@ def estimate(
     return ModelFit(findings(method, model, posteriors, chain.history, chain.solved), model, settings, infer)
 
 
-def infer(model: Model, data: Likelihood, settings: Settings, draws: int = DRAWS) -> Posterior:
+def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
     """Sample the scene, with ν and θ fixed."""
     chain = Chain(MeanField(model, Hyperpriors(), [data], settings).run(), settings.seed)
-    moments, engine = RunningMoments(batch=round(draws**0.5)), chain.engines[0]
-    for sweep in range(BURN_IN + draws):
+    moments, engine = RunningMoments(batch=round(DRAWS**0.5)), chain.engines[0]
+    for sweep in range(BURN_IN + DRAWS):
         chain.sweep()
         if sweep >= BURN_IN:
             moments.add(chain.scenes[0])
-    low, median = np.quantile(moments.effective_size[engine.frame], [0.05, 0.5]).clip(max=draws).tolist()
+    low, median = np.quantile(moments.effective_size[engine.frame], [0.05, 0.5]).clip(max=DRAWS).tolist()
     converged = chain.solved and median >= FEWEST_EFFECTIVE_DRAWS
     posterior = model.posterior(engine, moments.mean, moments.variance, converged)
-    return replace(posterior, diagnostics={"draws": draws, "ess": median, "ess_5th_percentile": low})
+    return replace(posterior, diagnostics={"draws": DRAWS, "ess": median, "ess_5th_percentile": low})
 
 
 gaussian = partial(estimate, "gibbs:gaussian", SMOOTHNESS)

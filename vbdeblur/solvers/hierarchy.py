@@ -12,7 +12,7 @@ from vbdeblur.priors.gamma import Gamma
 from vbdeblur.solvers.base import Findings
 from vbdeblur.solvers.frozen import Model
 
-NOTABLE_PSF_ERROR = 1e-8
+MOSTLY_WHITE = 0.8  # as a share of the noise variance
 QUIETEST_SHARE = 0.5  # of the noise variance that the spectrum shows
 
 
@@ -28,8 +28,8 @@ class Hyperpriors:
     def vague(cls, model: Model, data: Likelihood) -> Hyperpriors:
         """Exponential, and so nearly flat: they matter only where the data would send ν or θ to infinity."""
         strength = Gamma(1, (1e-4 / model.precision) ** (model.prior.power / 2))
-        # A PSF's error leaves no residual, since the scene absorbs it; only the spectrum can tell its size.
-        if data.noise_known or data.spectra.psf_error > NOTABLE_PSF_ERROR:
+        # Coloured noise, such as a PSF's error, leaves no residual, since the scene absorbs it.
+        if data.noise_known or data.spectra.white * model.precision < MOSTLY_WHITE:
             return cls(None, strength)
         return cls(Gamma(1, 1 / model.precision), strength, model.precision / QUIETEST_SHARE)
 

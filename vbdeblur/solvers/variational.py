@@ -29,7 +29,7 @@ from vbdeblur.solvers.hierarchy import Hyperpriors, findings, pixels_seen
 from vbdeblur.threads import thread_map
 
 MOST_ITERATIONS = 100
-STEPS = 12  # of conjugate gradients in an iteration; what is left over, the next one takes up
+STEPS = 60  # of conjugate gradients in an iteration; what is left over, the next one takes up
 TOLERANCE = 1e-3  # mean squared error or movement of x, in posterior variances
 PARAMETER_TOLERANCE = 0.01  # relative
 LONGEST_LEAP = 4.0  # as a factor
@@ -158,7 +158,9 @@ class MeanField:
             return old
         if leap:
             penalty, fitted = sum(f.penalty for f in state.factors), sum(f.spread.fitted for f in state.factors)
-            return _bounded(prior.observe((fitted - self.free) / power, penalty / old / power).mean, old)
+            new = _bounded(prior.observe((fitted - self.free) / power, penalty / old / power).mean, old)
+            # Under a Laplace prior Λ grows as θ or θ², not as θ alone, so a whole leap would overshoot.
+            return new if power == 2 else old * (new / old) ** (2 / 3)
         energy = sum(self.prior.energy(f.squares + f.spread.penalty_variance) for f in state.factors)
         return prior.observe(self.rank / power, energy).mean
 

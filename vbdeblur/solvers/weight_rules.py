@@ -16,13 +16,15 @@ from scipy import fft
 from vbdeblur.arrays import Array
 from vbdeblur.linalg.differences import cosine_eigenvalues
 from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.linalg.modes import FAINTEST_GAIN, pool_modes
+from vbdeblur.linalg.modes import FAINTEST_GAIN, penalty_spectrum, pool_modes
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import taper
 from vbdeblur.solvers.engines import is_exact
 
 LOG_WEIGHT_RANGE = math.log(1e-9), math.log(1e5)
 CANDIDATES = 65  # in each of three ever finer searches
+NARROW_FRAME = 6  # in widths of the PSF
+LEAST_FREEDOM = 0.01  # of the residual, per pixel
 EXACT_LIMIT = 4_000_000  # entries in a dense A
 
 
@@ -57,9 +59,7 @@ def _evidence(left: Array, modes: Modes, noise: float) -> Array:
 
 
 def _cross_validation(left: Array, modes: Modes, noise: float) -> Array:
-    freedom = left @ modes.counts
-    # With next to nothing left in the residual, the ratio is a guess from a few modes.
-    return np.where(freedom > 0.01 * modes.counts.sum(), left**2 @ modes.energies / freedom**2, np.inf)
+    return _unless_interpolating(left**2 @ modes.energies / (left @ modes.counts) ** 2, left, modes)
 
 
 def _discrepancy(left: Array, modes: Modes, noise: float) -> Array:
@@ -71,7 +71,13 @@ def _l_curve(left: Array, modes: Modes, noise: float) -> Array:
     kept = np.maximum(1 - left, 1e-16)
     misfit, penalty = left**2 @ modes.energies, (left * kept) @ modes.energies
     slope = 2 * (left**2 * kept) @ modes.energies  # of the misfit against ln δ
-    return misfit * penalty * (misfit + penalty - misfit * penalty / slope) / (misfit**2 + penalty**2) ** 1.5
+    bend = misfit * penalty * (misfit + penalty - misfit * penalty / slope) / (misfit**2 + penalty**2) ** 1.5
+    return _unless_interpolating(bend, left, modes)
+
+
+def _unless_interpolating(cost: Array, left: Array, modes: Modes) -> Array:
+    """Rules that don't know the noise can run to δ = 0, where the residual has nothing left to judge by."""
+    return np.where(left @ modes.counts > LEAST_FREEDOM * modes.counts.sum(), cost, np.inf)
 
 
 RULES = {"evidence": _evidence, "gcv": _cross_validation, "discrepancy": _discrepancy, "lcurve": _l_curve}
@@ -101,11 +107,16 @@ def _exact_modes(data: Likelihood, scene: tuple[int, ...], order: int, centre: f
 
 
 def _fourier_modes(data: Likelihood, order: int, centre: float) -> Modes:
-    grid = Grid(data.values.shape, (1,) * data.values.ndim)
+    narrow = any(n < NARROW_FRAME * k for n, k in zip(data.values.shape, data.kernel.shape, strict=True))
+    grid = Grid(data.values.shape, data.kernel.shape if narrow else (1,) * data.kernel.ndim)
     window = taper(data.values.shape)
     level = np.float32(data.values.mean() if order else centre)
     periodogram = power(grid.forward(grid.embed((data.values - level) * window))) / (window**2).sum()
-    gains, counts, energies = pool_modes(grid, data.kernel, order, periodogram)
+    gains = power(grid.transfer(data.kernel)) / penalty_spectrum(grid, order)
+    if narrow:  # the window smears the spectrum enough to fill in the blur's zeros, so the gains must be smeared too
+        overlap = grid.inverse(power(grid.forward(grid.embed(window.astype(float)))))
+        gains = grid.forward(grid.inverse(gains.astype(float)) * overlap / overlap.flat[0]).real
+    gains, counts, energies = pool_modes(grid, gains, periodogram)
     # Unequal weights are taken as one weight that gives the same total noise.
     seen = data.weights[data.weights > 0]
     weight = 1 / float((1 / seen.clip(1e-3 * seen.mean())).mean())

@@ -72,7 +72,8 @@ class FftEngine:
         precondition = self._preconditioner(periodic_inverse, precision, weights, usual)
         tolerance *= self.allowance
         if start is not None:  # an outer iteration would take a scene that stood still for one that had settled
-            tolerance = min(tolerance, LEAST_PROGRESS * grid.dot(residual, periodic_inverse * residual))
+            wanted = LEAST_PROGRESS * grid.dot(residual, periodic_inverse * residual)
+            tolerance = min(tolerance, max(wanted, 1e-4 * tolerance))
         found = conjugate_gradients(apply, precondition, guess, residual, steps, tolerance, grid.dot)
         return found._replace(x=grid.inverse(found.x))
 
