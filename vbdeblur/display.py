@@ -53,7 +53,8 @@ def as_rgb(image: Array, levels: Levels) -> Array:
 
 def heat_map(values: Array, levels: Levels) -> Array:
     colours = np.array([list(bytes.fromhex(colour)) for colour in INFERNO.split()])
-    shown, stops = levels.fractions(values), np.linspace(0, 1, len(colours))
+    shown = (255 * levels.fractions(values)).round()  # so that an encoder can use a palette
+    stops = np.linspace(0, 255, len(colours))
     return np.dstack([np.interp(shown, stops, channel) for channel in colours.T]).round().astype(np.uint8)
 
 

@@ -41,7 +41,7 @@ def score(problem: Problem, mean: Array, variance: Array | None = None) -> Score
 
 
 def _psnr(error: Array, peak: float) -> float:
-    return float(-10 * np.log10(max(np.mean((error / peak) ** 2), 1 / CEILING)))
+    return float(-10 * np.log10(max(float(np.mean((error / peak) ** 2)), 1 / CEILING)))
 
 
 def _aligned(problem: Problem, mean: Array) -> tuple[Array, Region]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from vbdeblur.arrays import Array
 from vbdeblur.errors import DeblurError
+from vbdeblur.files.reading import open_picture
 from vbdeblur.model.simulate import margins, observe
 
 BUNDLED = ("camera", "coffee")  # CC0, inside scikit-image's wheel, and never trained on
@@ -49,9 +51,16 @@ def bundled_scene(name: str) -> Scene:
     return Scene(name, getattr(data, name)())
 
 
-def make_problem(
-    scene: Scene, psf: str, kernel: Array, noise: float | None, size: int, seed: int, blind: str | None = None
-) -> Problem:
+def read_scene(path: Path) -> Scene:
+    picture = open_picture(path)
+    if not picture.is_flat or picture.colour == "cmyk":
+        raise DeblurError("bench takes one grey or RGB plane, not a stack or CMYK")
+    pixels = np.atleast_3d(picture.flat())
+    pixels = pixels[..., :3] if picture.colour == "rgb" else pixels[..., 0]
+    return Scene(str(path), pixels[::-1] if picture.bottom_up else pixels)
+
+
+def make_problem(scene: Scene, psf: str, kernel: Array, noise: float | None, size: int, seed: int) -> Problem:
     """Blur the middle of `scene` into a frame of at most `size` pixels a side.
 
     The scene goes on past the frame, as it does in a camera, so nothing gains from assuming a periodic image.
@@ -68,4 +77,4 @@ def make_problem(
     rng = np.random.default_rng([seed, zlib.crc32(truth.tobytes())])  # so a row doesn't depend on the other rows
     planes = [observe(plane, kernel, noise, rng) for plane in np.moveaxis(np.atleast_3d(seen), -1, 0)]
     blurred = np.dstack(planes).reshape(truth.shape).astype(np.float32)
-    return Problem(scene.name, psf, noise, kernel, truth, blurred, scene.peak, blind)
+    return Problem(scene.name, psf, noise, kernel, truth, blurred, scene.peak)

@@ -63,18 +63,19 @@ def cells(row: Row) -> list[str]:
     return ["-" if row[key] is None else format(row[key], style) for key, (_, style) in MEASURES.items()]
 
 
-def heading_line(width: int) -> str:
-    return _line("method", width, [heading for heading, _ in MEASURES.values()])
+def heading_line(methods: Sequence[str]) -> str:
+    return _line("method", methods, [heading for heading, _ in MEASURES.values()])
 
 
-def text_line(row: Row, width: int) -> str:
+def text_line(row: Row, methods: Sequence[str]) -> str:
     if row["error"]:
-        return f"  {row['method']:{width}}  failed: {row['error']}"
-    return _line(row["method"], width, cells(row)) + "  not converged" * (row.get("converged") is False)
+        return _line(row["method"], methods, [f"  failed: {row['error']}"])
+    return _line(row["method"], methods, cells(row)) + "  not converged" * (row.get("converged") is False)
 
 
-def _line(name: str, width: int, values: Sequence[str]) -> str:
-    return f"  {name:{width}}" + "".join(f"{value:>11}" for value in values)
+def _line(name: str, methods: Sequence[str], values: Sequence[str]) -> str:
+    """With room for the longest of the methods' names."""
+    return f"  {name:{max(map(len, ['method', *methods]))}}" + "".join(f"{value:>11}" for value in values)
 
 
 def as_csv(rows: Sequence[Row]) -> str:

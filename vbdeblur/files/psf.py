@@ -9,13 +9,15 @@ import numpy as np
 
 from vbdeblur.arrays import Array
 from vbdeblur.errors import DeblurError, UsageError
-from vbdeblur.files.table import read_table
+from vbdeblur.files.failures import explain
 from vbdeblur.model import families
 from vbdeblur.model.limits import check_psf_values
-from vbdeblur.model.measured import as_kernel
+from vbdeblur.model.measured import as_kernel, resample
 from vbdeblur.model.specs import Formula, parse_spec
 
 Voxel = tuple[float, ...]  # nanometres: (z,) y, x
+SAME_PIXEL = 0.02  # sizes that differ by less than this share are taken to be equal
+MAX_ZOOM = 10  # beyond it, a wrong unit is likelier than another camera
 
 
 @dataclass(frozen=True)
@@ -31,20 +33,10 @@ def load_psf(spec: str | Path | Array, *, voxel: Voxel | None = None) -> PSF:
     try:
         if isinstance(source, Formula):
             return PSF(_evaluate(source, voxel), from_formula=True)
-        if isinstance(source, Path):
-            import imageio.v3 as iio
-
-            source = (
-                np.load(source)
-                if source.suffix == ".npy"
-                else read_table(source)
-                if source.suffix in (".csv", ".txt")
-                else iio.imread(source)
-            )
-        return _from_values(np.asarray(source))
-    except DeblurError as error:
+        return _from_file(source, voxel) if isinstance(source, Path) else _from_values(np.asarray(source))
+    except (DeblurError, OSError) as error:
         name = f"'{spec}'" if isinstance(spec, str | Path) else "array"
-        raise UsageError(f"PSF {name}: {error}") from error
+        raise UsageError(f"PSF {name}: {explain(error, source if isinstance(source, Path) else None)}") from error
 
 
 def psf(spec: str | Path | Array) -> Array:
@@ -67,6 +59,25 @@ def _evaluate(formula: Formula, voxel: Voxel | None) -> Array:
     return widefield(given["na"], given["wavelength"], given["index"], (z, y, x))
 
 
+def _from_file(path: Path, voxel: Voxel | None) -> PSF:
+    from vbdeblur.files.psf_file import read_psf_file
+
+    values, own_voxel, notes = read_psf_file(path)
+    found = _from_values(values)
+    kernel, notes = found.kernel, [*notes, *found.notes]
+    if own_voxel and voxel:
+        shared = min(len(own_voxel), len(voxel), kernel.ndim)
+        own, wanted = own_voxel[-shared:], voxel[-shared:]
+        zooms = np.divide(own, wanted)
+        own_text, wanted_text = (" x ".join(f"{size:.4g}" for size in sizes) + " nm" for sizes in (own, wanted))
+        if zooms.max() > MAX_ZOOM or zooms.min() < 1 / MAX_ZOOM:
+            raise UsageError(f"its pixels are {own_text} and the image's {wanted_text}: correct one file's pixel size")
+        if abs(zooms - 1).max() > SAME_PIXEL:
+            kernel = resample(kernel, [1.0] * (kernel.ndim - shared) + zooms.tolist())
+            notes.append(f"The PSF was resampled from pixels of {own_text} to the image's {wanted_text}.")
+    return PSF(kernel, tuple(notes))
+
+
 def _from_values(values: Array) -> PSF:
     if values.dtype.kind not in "buif":
         raise UsageError(f"its values must be real numbers, not {values.dtype}")
@@ -74,8 +85,9 @@ def _from_values(values: Array) -> PSF:
         raise UsageError("it is empty")
     check_psf_values(values.shape)
     notes = []
-    while values.ndim > 2 and 1 in (len(values), values.shape[-1]):
-        values = values[0] if len(values) == 1 else values[..., 0]
+    values = values.squeeze(tuple(axis for axis, n in enumerate(values.shape[:-2]) if n == 1))
+    if values.ndim == 3 and values.shape[2] == 1 < values.shape[1]:  # one channel, last
+        values = values[..., 0]
     if values.ndim == 3 and values.shape[2] == 3 and min(values.shape[:2]) > 6:
         values = values.mean(axis=2, dtype=float)
         notes.append("The PSF's last axis was taken for three colours, and they were averaged.")

@@ -54,11 +54,19 @@ def resample(kernel: Array, zooms: Sequence[float]) -> Array:
     return kernel / kernel.sum()
 
 
+def centre_and_spread(kernel: Array) -> tuple[list[float], list[float]]:
+    """The centroid, counted from the origin, and the standard deviation, on each axis."""
+    axes = [(profile, np.arange(len(profile)) - len(profile) // 2) for profile in _profiles(kernel)]
+    centre = [float(profile @ places) for profile, places in axes]
+    return centre, [math.sqrt(profile @ (places - at) ** 2) for (profile, places), at in zip(axes, centre, strict=True)]
+
+
 def _invert(kernel: Array) -> Repair:
     if min(kernel.shape[-2:]) < MIN_WIDTH or np.ptp(kernel) == 0:
         return None
     rim = np.ones(kernel.shape, bool)
-    rim[..., *(slice(n // 8, -(n // 8)) for n in kernel.shape[-2:])] = False
+    rows, columns = (n // 8 for n in kernel.shape[-2:])
+    rim[..., rows:-rows, columns:-columns] = False
     paper = np.median(kernel[rim])
     ink = paper - kernel.min()
     if kernel.max() - paper > 0.3 * ink or paper - np.quantile(kernel[rim], 0.05) > 0.2 * ink:
@@ -143,11 +151,8 @@ def _clip_negatives(kernel: Array) -> Repair:
 
 def _recentre(kernel: Array) -> Repair:
     """A trail of camera shake may lie anywhere around the origin. A spot that misses it was cropped carelessly."""
-    profiles = _profiles(_spot(kernel))
-    places = [np.arange(n) - n // 2 for n in kernel.shape]
-    offsets = [profile @ place for profile, place in zip(profiles, places, strict=True)]
-    radius = math.sqrt(sum(p @ (place - at) ** 2 for p, place, at in zip(profiles, places, offsets, strict=True)))
-    distance = math.hypot(*offsets)
+    offsets, spreads = centre_and_spread(_spot(kernel))
+    distance, radius = math.hypot(*offsets), math.hypot(*spreads)
     if distance < max(1.25 * radius, 1):
         return None
     where = f"The PSF's light is {distance:.1f} pixels from its middle"

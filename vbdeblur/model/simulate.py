@@ -29,6 +29,11 @@ def observe(scene: Array, kernel: Array, noise: float, rng: np.random.Generator)
     return frame + rng.normal(0, noise, frame.shape)
 
 
+def observe_mirrored(image: Array, kernel: Array, noise: float, rng: np.random.Generator) -> Array:
+    """The same for a frame of the image's own size, past which the scene is its mirror image."""
+    return observe(np.pad(image, margins(kernel), "symmetric"), kernel, noise, rng)
+
+
 def margins(kernel: Array) -> list[tuple[int, int]]:
     """How far the scene goes on before and after the frame, on each axis."""
     return [((k - 1) // 2, k // 2) for k in kernel.shape]

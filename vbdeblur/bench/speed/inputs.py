@@ -10,7 +10,7 @@ import tifffile
 from vbdeblur.arrays import Array, Shape
 from vbdeblur.bench.problems import bundled_scene
 from vbdeblur.files.psf import psf
-from vbdeblur.model.simulate import margins, observe
+from vbdeblur.model.simulate import observe_mirrored
 
 NOISE = 2.55
 TILE = 1024  # the grey picture and its mirror image, so that tiles join up
@@ -24,7 +24,7 @@ def scene(height: int, width: int, name: str = "camera") -> Array:
 
 
 def blurred(plane: Array, kernel: Array, noise: float = NOISE) -> Array:
-    return observe(np.pad(plane, margins(kernel), "symmetric"), kernel, noise, np.random.default_rng(0))
+    return observe_mirrored(plane, kernel, noise, np.random.default_rng(0))
 
 
 def eight_bit(values: Array) -> Array:

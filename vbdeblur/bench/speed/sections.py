@@ -13,14 +13,16 @@ from typing import Any
 
 import imageio.v3 as iio
 import numpy as np
-import tifffile
 from skimage import restoration
 
 from vbdeblur.api import restore
 from vbdeblur.arrays import Array
 from vbdeblur.bench.speed import inputs
 from vbdeblur.bench.speed.clock import Job, Timing, python, race, seconds, vbdeblur, watch_memory
+from vbdeblur.files.picture import Picture
 from vbdeblur.files.psf import psf
+from vbdeblur.files.reading import read_picture
+from vbdeblur.files.writing import write_picture
 from vbdeblur.parts import Image
 from vbdeblur.pipeline import estimate_blur
 from vbdeblur.solvers import solver_names
@@ -111,6 +113,25 @@ def blind(sizes: Sizes) -> Iterator[Timing]:
         yield race(f"{spec}, {len(image)}x{len(image)}", job)
 
 
+def files(sizes: Sizes) -> Iterator[Timing]:
+    """reading and writing a colour image"""
+    eight, side = inputs.colour(sizes.large), sizes.large
+    cases = {
+        "8.png": eight,
+        "16.png": eight * np.uint16(257),
+        "8.jpg": eight,
+        "8.tif": eight,
+        "32.tif": eight / np.float32(1),
+    }
+    for name, pixels in cases.items():
+        path, label = Path(name), f"{name.replace('.', '-bit ')}, {side}x{side}"
+        has_peer = name != "16.png"  # imageio can't write 16-bit colour PNG, and reads it as 8-bit
+        writing = ("imageio", partial(iio.imwrite, f"peer{name}", pixels)) if has_peer else None
+        yield race(f"write {label}", partial(write_picture, path, Picture(pixels, "YXS", "rgb")), side**2, writing)
+        reading = ("imageio", partial(iio.imread, path)) if has_peer else None
+        yield race(f"read {label}", partial(read_picture, path), side**2, reading)
+
+
 def command(sizes: Sizes) -> Iterator[Timing]:
     """whole processes, start-up included"""
     yield race("--help", vbdeblur("--help"), peer=("import numpy", python("-c", "import numpy")))
@@ -149,6 +170,6 @@ def gigapixel(sizes: Sizes) -> Iterator[Timing]:
 
 
 SECTIONS: dict[str, Callable[[Sizes], Iterator[Timing]]] = {
-    section.__name__: section for section in (call, methods, features, blind, command, folder, memory, gigapixel)
+    section.__name__: section for section in (call, methods, features, blind, files, command, folder, memory, gigapixel)
 }
 OPT_IN = ("gigapixel",)

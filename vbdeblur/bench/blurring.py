@@ -1,0 +1,28 @@
+"""Blur an image with any axes, keeping its size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.errors import DeblurError
+from vbdeblur.model.simulate import observe_mirrored
+from vbdeblur.parts import Image, split, whole
+from vbdeblur.workers import free_memory
+
+BYTES_PER_VALUE = 48  # a few float64 copies and their spectra
+
+
+def blur_image(image: Image, kernels: Sequence[Array], noise: float, seed: int) -> Array:
+    """Alpha and missing pixels stay as they are."""
+    if BYTES_PER_VALUE * math.prod(image.pixels.shape) > free_memory():
+        raise DeblurError("it is too large to blur in the memory that is free: crop it first")
+    blurred, rng = image.pixels[...].astype(float), np.random.default_rng(seed)
+    for part in split(image, [kernel.ndim for kernel in kernels]):
+        planes = part.read(whole(part.shape)).values
+        values = part.to_image(np.stack([observe_mirrored(plane, kernels[part.psf], noise, rng) for plane in planes]))
+        np.copyto(blurred[part.extent], values, where=np.isfinite(values))
+    return blurred

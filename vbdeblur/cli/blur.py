@@ -1,0 +1,75 @@
+"""vbdeblur blur"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from vbdeblur import __version__
+from vbdeblur.axes import parse_axes
+from vbdeblur.cli import options
+from vbdeblur.cli.messages import say
+from vbdeblur.cli.paths import about, check_outputs
+from vbdeblur.files.formats import output_format
+
+
+@click.command("blur")
+@click.argument("source", metavar="INPUT", type=options.PATH)
+@click.option("--psf", "psfs", type=options.Spec(), multiple=True, required=True, help="Repeat it for one per channel.")
+@click.option("-o", "--output", type=options.PATH, required=True, help="The file to write.")
+@click.option("--noise", type=float, default=0.0, help="Add Gaussian noise of this deviation, in the input's units.")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For the noise.")
+@click.option("--float", "as_float", is_flag=True, help="Write float32, neither rounded nor clipped.")
+@click.option("--axes", metavar="LETTERS", help="The file's axes, such as ZYX, CYX or YXS (S is RGB).")
+@click.option("--hdu", metavar="N", help="Which image of a FITS or TIFF file.")
+@click.option("--overwrite", is_flag=True, help="Replace an output that exists.")
+@click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
+@click.option("-v", "--verbose", is_flag=True, expose_value=False, help="Show tracebacks.")
+def command(
+    source: Path,
+    psfs: tuple[str, ...],
+    output: Path,
+    noise: float,
+    seed: int,
+    as_float: bool,
+    axes: str | None,
+    hdu: str | None,
+    overwrite: bool,
+    quiet: bool,
+) -> None:
+    """Blur a sharp image, to make a test case of the same size. Past its edges, the scene is its mirror image.
+
+    \b
+    vbdeblur blur sharp.png --psf motion:15,30 --noise 2 -o blurred.png
+    """
+    output_format(output)
+    check_outputs([output], [source, *psfs], overwrite)
+
+    import numpy as np
+
+    from vbdeblur.api import load_blurs
+    from vbdeblur.bench.blurring import blur_image
+    from vbdeblur.files.reading import open_picture
+    from vbdeblur.files.writing import check_holds, fit_values, write_picture
+    from vbdeblur.model.simulate import check_noise
+    from vbdeblur.parts import Image, whole
+
+    check_noise(noise)
+    with about(source):
+        picture = open_picture(source, axes=axes and parse_axes(axes), hdu=hdu)
+        blurs = load_blurs(psfs, picture.voxel, picture.bottom_up)
+        stored = np.dtype(np.uint8) if picture.pixels.dtype == bool else picture.pixels.dtype.newbyteorder("=")
+        blank = picture.blank(whole(picture.pixels.shape), np.float32 if as_float else stored)
+        check_holds(output, blank)
+        blurred = blur_image(Image(picture.pixels, picture.axes, picture.alpha), blurs.kernels, noise, seed)
+    pixels, clipped = fit_values(blurred, blank)
+    record = {"content": "blurred", "source": source.name, "psf": " ".join(map(os.path.basename, psfs))}
+    write_picture(output, replace(blank, pixels=pixels, record=record | {"noise": noise, "version": __version__}))
+    if not quiet:
+        lost = [f"{clipped:,} values were clipped to fit the output's type; --float keeps them."] * bool(clipped)
+        for note in (*blurs.notes, *picture.notes, *lost):
+            say(f"warning: {note}")
+        say(f"wrote {output}")

@@ -1,0 +1,153 @@
+"""vbdeblur psf"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from vbdeblur.axes import describe_shape, parse_axes
+from vbdeblur.cli import options
+from vbdeblur.cli.messages import say
+from vbdeblur.cli.paths import about, check_outputs
+from vbdeblur.errors import UsageError
+from vbdeblur.files.formats import FITS, extension_of
+from vbdeblur.model.specs import is_blind
+
+if TYPE_CHECKING:
+    from vbdeblur.arrays import Array
+    from vbdeblur.files.picture import Picture
+    from vbdeblur.pipeline import Blurs
+
+SHADES = " .:-=+*#%@"
+MOST_CELLS = 39  # on a side of the sketch
+
+
+class Frame(options.Value):
+    name, expected = "HxW", "a frame's size, such as 64x64, or 16x64x64 for a volume"
+
+    def parse(self, text: str) -> tuple[int, ...]:
+        return tuple(int(size) for size in text.lower().split("x"))
+
+
+@click.command("psf")
+@click.argument("spec", type=options.Spec())
+@click.option("-o", "--output", type=options.PATH, help="Save it as .tif, .npy, .fits, .png or .csv.")
+@click.option("--matrix", type=Frame(), help="Save the sparse blur matrix for a frame of this size, to -o FILE.npz.")
+@click.option("--from", "source", type=options.PATH, help="The image to estimate it from, or to take the voxel of.")
+@click.option("--axes", metavar="LETTERS", help="That image's axes, such as ZYX.")
+@click.option("--hdu", metavar="N", help="Which image of that FITS or TIFF file.")
+@click.option("--overwrite", is_flag=True, help="Replace an output that exists.")
+@click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
+@click.option("-v", "--verbose", is_flag=True, expose_value=False, help="Show tracebacks.")
+def command(
+    spec: str,
+    output: Path | None,
+    matrix: tuple[int, ...] | None,
+    source: Path | None,
+    axes: str | None,
+    hdu: str | None,
+    overwrite: bool,
+    quiet: bool,
+) -> None:
+    """Show the PSF that `restore --psf SPEC` would use, save it, or export its matrix.
+
+    \b
+    vbdeblur psf motion:15,30 -o motion.tif
+    vbdeblur psf auto --from shaken.jpg -o shake.tif
+    vbdeblur psf disk:4 --matrix 64x64 -o blur.npz
+    """
+    if is_blind(spec) and not source:
+        raise UsageError(f"'{spec}' needs an image to estimate the PSF from: add --from IMAGE")
+    if bool(matrix) != bool(output and output.suffix == ".npz"):
+        raise UsageError("--matrix and -o FILE.npz go together, as in --matrix 64x64 -o blur.npz")
+    check_outputs([output], [spec, source], overwrite)
+
+    from vbdeblur.api import load_blurs
+    from vbdeblur.files.reading import open_picture
+
+    if source:
+        with about(source):
+            picture = open_picture(source, axes=axes and parse_axes(axes), hdu=hdu)
+            bottom_up = picture.bottom_up
+            blurs = _estimate(picture, spec, quiet) if is_blind(spec) else load_blurs([spec], picture.voxel, bottom_up)
+    else:
+        bottom_up = any(extension_of(Path(name)) in FITS.extensions for name in (spec, output or ""))
+        blurs = load_blurs([spec], bottom_up=bottom_up)
+    kernel = blurs.kernels[0]
+    saved = output and _save(kernel, output, matrix)
+    if quiet:
+        return
+    click.echo("\n".join(_describe(kernel, bottom_up)))
+    if blurs.spec and not (bottom_up and "," in blurs.spec):  # an angle would be read back mirrored
+        click.echo(f"found --psf {blurs.spec}")
+    elif blurs.estimated and not output:
+        say("No formula gives this PSF: add -o FILE.tif to keep it.")
+    for note in blurs.notes:
+        say(f"warning: {note}")
+    if saved:
+        say(f"wrote {saved}")
+
+
+def _estimate(picture: Picture, spec: str, quiet: bool) -> Blurs:
+    from vbdeblur.parts import Image
+    from vbdeblur.pipeline import estimate_blur
+    from vbdeblur.threads import available_cores
+
+    image = Image(picture.pixels, picture.axes, picture.alpha)
+    with click.progressbar(
+        length=100, label="Estimating", file=sys.stderr, hidden=quiet or not sys.stderr.isatty()
+    ) as bar:
+        return estimate_blur(image, spec, available_cores(), lambda share: bar.update(round(100 * share) - bar.pos))
+
+
+def _save(kernel: Array, path: Path, frame: tuple[int, ...] | None) -> str:
+    """Returns what was written, in words."""
+    if frame is None:
+        from vbdeblur.files.psf_file import write_psf_file
+
+        write_psf_file(path, kernel)
+        return str(path)
+
+    from scipy import sparse
+
+    from vbdeblur.files.staging import naming, staged
+    from vbdeblur.model.blur import Blur
+
+    blur = Blur(kernel, frame)
+    matrix = blur.tosparse()
+    with staged(path) as drafts, naming(path), drafts[path].open("wb") as file:
+        sparse.save_npz(file, matrix)
+    return f"{path}: {matrix.nnz:,} entries, from a scene of {describe_shape(blur.scene_shape)} to the frame"
+
+
+def _describe(kernel: Array, bottom_up: bool) -> Iterator[str]:
+    import numpy as np
+
+    from vbdeblur.display import kernel_views
+    from vbdeblur.model.measured import centre_and_spread
+
+    views = kernel_views(np.flip(kernel, -2) if bottom_up else kernel)
+    for name, view in views.items():
+        yield from [name] * (len(views) > 1)
+        yield from _sketch(view)
+    centre, spread = (", ".join(f"{value:z.2f}" for value in values) for values in centre_and_spread(kernel))
+    order = ", ".join("zyx"[-kernel.ndim :])
+    yield f"{describe_shape(kernel.shape)} pixels ({order}), with {kernel.max():.2%} of the light in the brightest"
+    yield f"standard deviation {spread}; centroid {centre} from the origin"
+
+
+def _sketch(view: Array) -> Iterator[str]:
+    """Two characters to a cell, since they are twice as tall as wide."""
+    import numpy as np
+
+    step = math.ceil(max(view.shape) / MOST_CELLS)
+    for axis, size in enumerate(view.shape):
+        view = np.maximum.reduceat(view, np.arange(0, size, step), axis)
+    shades = (np.sqrt(view / view.max()) * (len(SHADES) - 1)).round().astype(int)
+    lines = ["".join(2 * SHADES[shade] for shade in row).rstrip() for row in shades]
+    yield from "\n".join(lines).strip("\n").split("\n")

@@ -1,0 +1,72 @@
+"""The values in a PSF's file, in and out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.errors import DeblurError
+from vbdeblur.files.formats import FITS, NPY, extension_of, identify, output_format
+from vbdeblur.files.picture import Picture
+from vbdeblur.files.reading import open_picture
+from vbdeblur.files.staging import naming, staged
+from vbdeblur.files.table import read_table
+from vbdeblur.files.writing import write_picture
+from vbdeblur.model.limits import check_psf_values
+
+DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
+
+
+def read_psf_file(path: Path) -> tuple[Array, tuple[float, ...] | None, list[str]]:
+    """The brightnesses, the voxel size if the file has one, and notes. Any file but an image is a table."""
+    if not extension_of(path):
+        return read_table(path), None, []
+    picture = open_picture(path)
+    check_psf_values(picture.pixels.shape)
+    notes = [
+        f"The PSF's file holds more than was read. {note.partition(':')[0]}."
+        for note in picture.notes
+        if "--hdu" in note
+    ]
+    values = picture.pixels[...]
+    if identify(path) in (NPY, FITS):  # they don't name their axes
+        return values, picture.voxel, notes
+    if picture.size("C") > 1 or picture.size("T") > 1:
+        raise DeblurError(f"it holds several channels or times ({picture.axes}): save each channel's PSF by itself")
+    if "S" in picture.axes:
+        values, differ = _brightness(np.moveaxis(values, picture.axes.index("S"), 0).astype(float), picture)
+        notes += ["The PSF's colours differ, and were averaged: repeat --psf to give one per channel."] * differ
+    return values, picture.voxel, notes
+
+
+def _brightness(samples: Array, picture: Picture) -> tuple[Array, bool]:
+    """The mean colour, and whether the colours differed."""
+    if picture.colour == "cmyk":
+        raise DeblurError("it is in CMYK inks: save it as grey or RGB")
+    colours = samples[:-1] if picture.alpha else samples
+    brightness = colours.mean(axis=0)
+    if picture.alpha and np.ptp(opacity := samples[-1]) > 0 and not picture.premultiplied:
+        # A stroke on a transparent layer is the PSF, even if it was drawn in black.
+        lit = brightness * opacity
+        brightness = lit if lit.any() else opacity
+    return brightness, bool(np.ptp(colours, axis=0).any())
+
+
+def write_psf_file(path: Path, kernel: Array) -> None:
+    """As a table or as floats; where the format has only integers, scaled so that the peak is white."""
+    if delimiter := DELIMITERS.get(path.suffix.lower()):
+        if kernel.ndim != 2:
+            raise DeblurError(f"a table cannot hold a 3-D PSF: name a .tif file in place of '{path}'")
+        with staged(path) as drafts, naming(path):
+            np.savetxt(drafts[path], kernel, "%.9e", delimiter)
+        return
+    kind, axes = output_format(path), "ZYX"[-kernel.ndim :]
+    if kind.floats:
+        write_picture(path, Picture(kernel.astype(np.float32), axes))
+        return
+    picture = Picture((65535 * kernel / kernel.max()).round().astype(np.uint16), axes)
+    if not kind.codec.holds(picture, kind.name):
+        raise DeblurError(f"{kind.name} would not keep this PSF's values: name a .tif file in place of '{path}'")
+    write_picture(path, picture)
