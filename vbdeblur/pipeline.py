@@ -17,6 +17,7 @@ from vbdeblur.model.source import Block, Source
 from vbdeblur.parts import Image, Part, relative, shape_of, split, whole
 from vbdeblur.plan import Plan, Report, Restored, make_plan
 from vbdeblur.settings import Settings
+from vbdeblur.threads import using_cores
 from vbdeblur.tiles import BLOCK_PIXELS, cut, memory_needed
 from vbdeblur.workers import Threads, Workers, free_memory
 
@@ -62,7 +63,6 @@ class Summary:
 def estimate_blur(image: Image, spec: str, cores: int, progress: Progress | None = None) -> Blurs:
     """Estimate one PSF for the image; for a stack, from its middle plane."""
     from vbdeblur.blind import estimate_psf
-    from vbdeblur.threads import using_cores
 
     parts = split(image, [2])
     with using_cores(cores):
@@ -95,6 +95,7 @@ def restore_image(
         for part, plan in zip(group, _plans(group, blurs, settings, local, cluster), strict=True):
             if plan is None:
                 _leave_missing(part, spatial, settings, sink, summary)
+                done += math.prod(shape_of(spatial))
                 continue
             summary.reports.append(plan.report)
             summary.warn(*plan.report.warnings)

@@ -23,7 +23,7 @@ from vbdeblur.files.formats import (
 )
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.reading import open_picture
-from vbdeblur.files.writing import default_format
+from vbdeblur.files.writing import check_holds, default_format
 from vbdeblur.tiles import BLOCK_PIXELS, memory_needed
 
 
@@ -97,6 +97,8 @@ def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | 
         return Outcome(path, "skipped", {kind: name for kind, name in outputs.items() if name.exists()})
     if not request.overwrite:
         _check_free(restored, variance if request.settings.variance else None, path)
+    if not request.as_float:
+        check_holds(restored, picture)
     stale = not request.settings.variance and variance.exists()
     notes = (f"'{variance}' is from an earlier run, and does not describe this result.",) * stale
     return Job(path, outputs, math.prod(picture.pixels.shape), _bytes_needed(picture), notes)

@@ -52,8 +52,15 @@ def remove_drafts(folders: Iterable[Path]) -> None:
     for folder in folders:
         with suppress(OSError):
             for draft in folder.glob(f"{PREFIX}*.part"):
-                import psutil
-
                 owner = draft.name.removeprefix(PREFIX).partition("-")[0]
-                if owner.isdigit() and (int(owner) == os.getpid() or not psutil.pid_exists(int(owner))):
+                if owner.isdigit() and (int(owner) == os.getpid() or _has_died(int(owner))):
                     draft.unlink(missing_ok=True)
+
+
+def _has_died(pid: int) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)

@@ -1,0 +1,165 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from click.shell_completion import ShellComplete
+from PIL import Image
+from restoring import QUICK, in_scratch, listing, rows, run, save, scene  # noqa: F401
+
+import vbdeblur
+from vbdeblur.batch import one_file
+from vbdeblur.cli import cli
+
+pytestmark = pytest.mark.usefixtures("in_scratch")
+PSF = ("--psf", "gauss:1", *QUICK)
+
+
+def test_the_command_gives_the_python_calls_pixels():
+    save("in.png", scene(24, 32, 3))
+    said = run("in.png", "--psf", "gauss:1", "--float")
+    result = vbdeblur.restore(scene(24, 32, 3), "gauss:1", channel_axis=-1)
+    assert np.array_equal(tifffile.imread("in.restored.tif"), result.mean)
+    assert np.array_equal(tifffile.imread("in.variance.tif"), result.variance)
+    assert said.stdout == "" and "noise" in said.stderr and "in.restored.tif" in said.stderr
+    assert "\r" not in said.stderr and "Restoring" not in said.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "written"),
+    [
+        ((), ["in.restored.png", "in.variance.tif"]),
+        (("--no-variance", "--preview"), ["in.preview.png", "in.restored.png"]),
+        (("-o", "new/x.TIF", "--preview"), ["new/x.TIF", "new/x.preview.png", "new/x.variance.tif"]),
+        (("-o", "v1.2"), ["v1.2/in.restored.png", "v1.2/in.variance.tif"]),
+        (("-o", "odd.png/"), ["odd.png/in.restored.png", "odd.png/in.variance.tif"]),
+    ],
+)
+def test_output_names(options, written):
+    save("in.png")
+    assert run("in.png", *PSF, *options, "--quiet").output == ""
+    assert listing() == ["in.png", *written]
+
+
+def test_json_has_the_same_keys_whatever_happens():
+    save("in.png")
+    done, skipped, failed = rows("in.png", *PSF) + rows("in.png", "gone.png", *PSF, "--skip-existing", status=1)
+    assert [row["status"] for row in (done, skipped, failed)] == ["ok", "skipped", "failed"]
+    assert done.keys() == skipped.keys() == failed.keys() >= {"input", "restored", "variance", "seconds", "warnings"}
+    assert (done["method"], done["psf"], done["converged"], done["error"]) == ("smooth", "gauss:1", True, None)
+    assert done["noise"] > 0 and "No such file" in failed["error"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ((), "--psf auto"),
+        (("--psf", "gaus:1"), "gaus:1"),
+        (("--psf", "auto", "--psf", "gauss:1"), "once"),
+        ((*PSF, "--method", "magic"), "magic"),
+        ((*PSF, "--weight", "heavy"), "heavy"),
+        ((*PSF, "--noise", "-1"), "noise"),
+        ((*PSF, "--noise", "gone.tif"), "gone.tif"),
+        ((*PSF, "--mask", "gone.png"), "gone.png"),
+        ((*PSF, "--strength", "nan"), "strength"),
+        ((*PSF, "--region", "1,2,3"), "1,2,3"),
+        ((*PSF, "--axes", "XYY"), "XYY"),
+        ((*PSF, "--memory", "2"), "500M"),
+        ((*PSF, "--overwrite", "--skip-existing"), "not both"),
+        ((*PSF, "--float", "-o", "out.png"), "--float"),
+        ((*PSF, "-o", "out.heic"), "out.heic"),
+        ((*PSF, "other.png", "-o", "out.png"), "name a folder"),
+    ],
+)
+def test_a_wrong_call_is_named_and_writes_nothing(options, cause):
+    save("in.png")
+    assert cause in run("in.png", *options, status=2).stderr
+    assert os.listdir() == ["in.png"]
+
+
+def test_nothing_that_is_read_is_ever_overwritten():
+    for name in ("in.png", "mask.png", "x.variance.tif"):
+        save(name)
+    os.link("in.png", "link.png")
+    before = {name: Path(name).read_bytes() for name in listing()}
+    for output in ("in.png", "link.png", "mask.png", "x.png"):
+        call = ("in.png", *PSF, "--mask", "mask.png", "--noise", "x.variance.tif", "--overwrite", "-o", output)
+        assert "is an input" in run(*call, status=1).stderr
+    assert {name: Path(name).read_bytes() for name in listing()} == before
+
+
+def test_an_output_is_replaced_only_when_asked_or_unfinished():
+    save("in.png")
+    Path("in.variance.tif").write_text("left by a run that was killed")
+    run("in.png", *PSF)
+    assert tifffile.imread("in.variance.tif").shape == (24, 32)
+    assert "--overwrite" in run("in.png", *PSF, status=1).stderr
+    assert "goes with 'in.restored.png'" in run("in.png", *PSF, "--float", status=1).stderr
+    assert "earlier run" in run("in.png", *PSF, "--overwrite", "--no-variance").stderr
+
+
+def test_clipping_is_counted_and_float_avoids_it():
+    save("in.png", (scene(24, 32) > 128).astype(np.uint8) * 200 + 1)
+    options = ("in.png", *PSF, "--weight", "0.001")
+    row, exact = rows(*options)[0], rows(*options, "--float", "--overwrite")[0]
+    values = tifffile.imread(exact["restored"]).round()
+    assert row["out_of_range"] == np.count_nonzero((values < 0) | (values > 255)) > 0
+    assert any("--float" in warning for warning in row["warnings"]) and exact["out_of_range"] == 0
+
+
+def test_variances_that_float32_cannot_hold_are_reported():
+    np.save("in.npy", scene(24, 32, top=1e-25, dtype=float))
+    assert any("float32" in warning for warning in rows("in.npy", *PSF)[0]["warnings"])
+
+
+def test_a_region_is_that_part_of_the_whole():
+    save("in.png", scene(40, 200))
+    run("in.png", *PSF, "--float", "-o", "whole.tif")
+    run("in.png", *PSF, "--float", "-o", "part.tif", "--region", "101,5,30,20", "--preview")
+    assert tifffile.imread("part.tif") == pytest.approx(tifffile.imread("whole.tif")[5:25, 101:131], abs=0.3)
+    assert "200 wide" in run("in.png", *PSF, "--region", "190,0,20,20", status=1).stderr
+
+
+def test_a_mask_painted_in_colour_serves_a_grey_image():
+    trusted = np.full((24, 32, 3), 255, np.uint8)
+    trusted[8:14, 8:14] = 0
+    save("in.png"), save("mask.png", trusted)
+    run("in.png", *PSF, "--mask", "mask.png")
+    variance = tifffile.imread("in.variance.tif")
+    assert variance[11, 11] > 1.2 * variance[11, 24]
+
+
+def test_an_estimated_psf_is_saved_and_can_be_given_back():
+    save("in.png", scene(64, 64))
+    row = rows("in.png", "--psf", "gauss:auto", *QUICK, "--preview")[0]
+    assert row["psf"].startswith("gauss:") and tifffile.imread(row["psf_file"]).sum() == pytest.approx(1)
+    run("in.png", "--psf", row["psf_file"], *QUICK, "-o", "again.png")
+    with Image.open("again.png") as again, Image.open(row["restored"]) as first:
+        assert np.asarray(again) == pytest.approx(np.asarray(first).astype(int), abs=1)
+
+
+def test_an_output_folder_that_cannot_be_made_is_named():
+    save("in.png")
+    assert "cannot write 'in.png/out/" in run("in.png", *PSF, "-o", "in.png/out/", status=1).stderr
+
+
+def test_a_bug_shows_its_traceback_only_when_verbose(monkeypatch):
+    from click.testing import CliRunner
+
+    monkeypatch.setattr(one_file, "restore_image", lambda *args, **options: 1 / 0)
+    save("in.png")
+    for extra in ([], ["--verbose"]):
+        result = CliRunner().invoke(cli, ["restore", "in.png", *PSF, *extra])
+        assert result.exit_code == 1 and ("Traceback" in result.stderr) == bool(extra)
+    assert os.listdir() == ["in.png"]
+
+
+def test_a_name_cannot_send_codes_to_the_terminal():
+    assert "a\\x1b[2J\\n.png" in run("a\x1b[2J\n.png", *PSF, status=1).stderr
+
+
+@pytest.mark.parametrize(("option", "start", "word"), [("--method", "tik", "tikhonov"), ("--psf", "mof", "moffat:")])
+def test_the_shell_completes_values(option, start, word):
+    found = ShellComplete(cli, {}, "vbdeblur", "_VBDEBLUR_COMPLETE").get_completions(["restore", option], start)
+    assert [item.value for item in found] == [word]
