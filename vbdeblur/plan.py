@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from vbdeblur.arrays import Array, Shape
+from vbdeblur.model.camera import Camera, Exposure, Observation
+from vbdeblur.model.clipping import find_limits
+from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.source import Block, Source
 from vbdeblur.model.spectrum import Spectra, fit_spectra
+from vbdeblur.model.units import Units
 from vbdeblur.settings import Settings
 from vbdeblur.solvers import load_solver
 from vbdeblur.solvers.base import Findings, Fit
 
 ALIGNMENT = 16  # regions that start on multiples of this give the same pixels as the whole image
+ON_LIGHT = ("emission", "lasso")  # priors about light above a background, which chroma is not
 
 
 @dataclass(frozen=True)
@@ -45,49 +52,109 @@ class Restored:
 class Plan:
     """Small, picklable and safe to share between threads."""
 
-    kernel: Array
-    offset: float
-    scale: float
-    spectra: tuple[Spectra, ...]
+    units: Units
+    cameras: tuple[Camera, ...]  # per stored channel
+    as_luma_chroma: bool
+    spectra: tuple[Spectra, ...]  # per solved channel
     fits: tuple[Fit, ...]
     settings: Settings
+    psf_is_estimate: bool
     report: Report
 
     @property
     def halo(self) -> Shape:
         """How far, on each axis, a block must reach past the pixels that are kept from it."""
-        return tuple(ALIGNMENT * (2 + k // ALIGNMENT) for k in self.kernel.shape)
+        return tuple(ALIGNMENT * (2 + k // 8) for k in self.cameras[0].kernel.shape)
 
     def restore(self, block: Block) -> Restored:
-        values = (block.values - np.float64(self.offset)) / self.scale
+        exposures = _exposures(block, self.units, self.settings)
+        views = [camera.observe(*exposure) for camera, exposure in zip(self.cameras, exposures, strict=True)]
+        kernel, known = self.cameras[0].kernel, exposures[0][1] is not None
+        channels = _channels(views, self.cameras, self.as_luma_chroma)
         solved = [
-            fit.solve(_observe(plane, self.kernel, spectra, self.settings, block.origin))
-            for plane, spectra, fit in zip(values, self.spectra, self.fits, strict=True)
+            fit.solve(Likelihood(*channel, kernel, spectra, known, block.origin))
+            for channel, spectra, fit in zip(channels, self.spectra, self.fits, strict=True)
         ]
-        mean = np.stack([part.mean for part in solved]) * self.scale + self.offset
-        variance = np.stack([p.variance for p in solved]) * self.scale**2 if self.settings.variance else None
-        return Restored(mean, variance, all(p.converged for p in solved), {}, solved[0].diagnostics)
-
-
-def _observe(plane: Array, kernel: Array, spectra: Spectra, settings: Settings, origin: Shape) -> Likelihood:
-    seen = np.isfinite(plane)
-    values = np.where(seen, plane, 0).astype(np.float32)
-    return Likelihood(values, seen.astype(np.float32), kernel, spectra, settings.noise is not None, origin)
+        mean = np.stack([part.mean for part in solved])
+        variance = np.stack([part.variance for part in solved]) if self.settings.variance else None
+        if self.as_luma_chroma:
+            back = np.linalg.inv(LUMA_CHROMA)
+            mean, variance = mix(back, mean), None if variance is None else mix(back**2, variance)
+        for channel, view in enumerate(views):
+            if view.lights:
+                mean[channel] += view.lights.scene
+                if variance is not None:
+                    variance[channel] += view.lights.variance
+        return Restored(
+            self.units.encode(mean),
+            None if variance is None else self.units.encode_variance(mean, variance),
+            all(part.converged for part in solved),
+            {name: np.stack([view.flags[name] for view in views]) for name in views[0].flags},
+            solved[0].diagnostics,
+        )
 
 
 def make_plan(source: Source, kernel: Array, settings: Settings, psf_is_estimate: bool = False) -> Plan:
     """Read a sample of `source`, and estimate its noise, its prior and how well `kernel` fits."""
-    solver = load_solver(settings.method)
-    block = source.read(tuple(slice(0, min(n, 512)) for n in source.shape))
-    finite = block.values[np.isfinite(block.values)].astype(float)
-    offset, scale = float(finite.mean()), float(np.ptp(finite)) or 1.0
-    values = np.nan_to_num((block.values - offset) / scale, nan=0, posinf=0, neginf=0).astype(np.float32)
-    known = settings.noise and (settings.noise / scale) ** 2
-    spectra = tuple(fit_spectra([plane], kernel, known) for plane in values)
-    fits = tuple(
-        solver([_observe((plane - offset) / scale, kernel, fitted, settings, block.origin)], settings)
-        for plane, fitted in zip(block.values, spectra, strict=True)
+    solver, blocks = load_solver(settings.method), choose_sample(source, kernel.shape)
+    finite = np.concatenate([block.values[np.isfinite(block.values)] for block in blocks])
+    units = Units.of(finite, source.dtype, settings.linear_light)
+    low, high = (float(np.float32(units.decode(limit))) for limit in find_limits(finite, source.dtype))
+    exposures = [_exposures(block, units, settings) for block in blocks]
+    known = exposures[0][0][1] is not None
+    cameras, views = zip(
+        *(Camera.fit(sample, kernel, (low, high), settings.keep_hot_pixels) for sample in zip(*exposures, strict=True)),
+        strict=True,
     )
+
+    def samples(as_luma_chroma: bool) -> list[list[Likelihood]]:
+        """Per solved channel."""
+        crops = [_channels(crop, cameras, as_luma_chroma) for crop in zip(*views, strict=True)]
+        spectra = [camera.spectra for camera in cameras]
+        if as_luma_chroma:
+            noises = LUMA_CHROMA**2 @ [each.white for each in spectra]
+            spectra = [
+                fit_spectra([values for values, _ in channel], kernel, float(noise) if known else None, np.mean([w > 0 for _, w in channel]))
+                for channel, noise in zip(zip(*crops, strict=True), noises, strict=True)
+            ]
+        return [
+            [Likelihood(*crop[channel], kernel, fitted, known, block.origin) for crop, block in zip(crops, blocks, strict=True)]
+            for channel, fitted in enumerate(spectra)
+        ]
+
+    as_luma_chroma = source.channels == 3 and not settings.method.endswith(ON_LIGHT)
+    channels = samples(as_luma_chroma)
+    first = solver(channels[0], settings)
+    if as_luma_chroma and first.findings.method.endswith(ON_LIGHT):
+        return make_plan(source, kernel, replace(settings, method=first.findings.method), psf_is_estimate)
+    if settings.method == "vb":
+        solver = load_solver(first.findings.method)
+    fits = (first, *(solver(sample, settings) for sample in channels[1:]))
+    spectra = tuple(sample[0].spectra for sample in channels)
+    report = _report(units, cameras, spectra[0], fits)
+    return Plan(units, cameras, as_luma_chroma, spectra, fits, settings, psf_is_estimate, report)
+
+
+def _exposures(block: Block, units: Units, settings: Settings) -> list[Exposure]:
+    values = units.decode(block.values).astype(np.float32)
+    deviation = settings.noise if block.noise is None else block.noise
+    if deviation is None:
+        return [(channel, None) for channel in values]
+    noise = (units.decode_deviation(np.nan_to_num(block.values), deviation) ** 2).astype(np.float32).clip(1e-20)
+    return list(zip(values, noise if noise.ndim else [np.asarray(noise)] * len(values), strict=True))
+
+
+def _channels(views: Sequence[Observation], cameras: Sequence[Camera], as_luma_chroma: bool) -> list[tuple[Array, Array]]:
+    return to_luma_chroma(views, cameras) if as_luma_chroma else [(view.values, view.weights) for view in views]
+
+
+def _report(units: Units, cameras: Sequence[Camera], spectra: Spectra, fits: Sequence[Fit]) -> Report:
     findings = tuple(fit.findings for fit in fits)
-    report = Report(findings[0].method, scale * findings[0].noise ** 0.5, findings)
-    return Plan(kernel, offset, scale, spectra, fits, settings, report)
+    typical = findings[0].noise if len(cameras) == 1 else np.mean([camera.spectra.variance for camera in cameras])
+    noise = float(units.encode_variance(np.zeros(()), np.array(typical))) ** 0.5
+    report = Report(findings[0].method, noise, findings, psf_error=spectra.psf_error**0.5)
+    shot = cameras[len(cameras) // 2].shot
+    if shot is None or units.white:
+        return report
+    gain = shot.gain * units.scale
+    return replace(report, gain=gain, floor=shot.floor * units.scale**2 - gain * units.offset)

@@ -12,7 +12,7 @@ from vbdeblur.model.spectrum import Spectra
 class Likelihood:
     """values = A x + noise, for one channel of one region, scaled so that the image spans about 1.
 
-    A is the valid convolution with `kernel`. Pixel i has noise variance `spectra.white / weights[i]`.
+    A is the valid convolution with `kernel`. Pixel i has noise variance `spectra.variance / weights[i]`.
     Shot noise, hot pixels and clipping are already expressed in these terms.
     """
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from vbdeblur.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
@@ -38,6 +38,11 @@ class Spectra:
     def scene(self, laplacian: Array) -> Array:
         log = np.log(np.maximum(laplacian, 1e-6))
         return np.clip(self.amplitude * np.exp(-self.slope * log - self.rolloff * laplacian), GRAIN, 10)
+
+    @property
+    def variance(self) -> float:
+        """Of the noise proper, in one pixel of a plane."""
+        return self.white + self.smeared * float(special.i0e(2 * self.smear)) ** 2
 
     def random(self, laplacian: Array) -> Array:
         """The noise proper."""
@@ -78,12 +83,15 @@ class Periodogram:
         return cls(*(np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed)), count[full])
 
 
-def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None) -> Spectra:
-    """Maximise Whittle's likelihood. `known` is the variance of the white noise, if the user gave it."""
+def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None, present: float = 1.0) -> Spectra:
+    """Maximise Whittle's likelihood.
+
+    `known` is the noise's variance, if the user gave it. Only the share `present` of the pixels holds any noise.
+    """
     cells = Periodogram.of(crops, kernel)
     if cells.count.sum() < 12:
         return Spectra(1e-3, 1.2, 0, 0, known or 1e-4)
-    share, laplacian = cells.count / cells.count.sum(), cells.laplacian
+    share, laplacian, data = cells.count / cells.count.sum(), cells.laplacian, cells.power / max(present, 0.05)
     log = np.log(laplacian)
 
     def cost(t: Array) -> tuple[float, Array]:
@@ -91,9 +99,9 @@ def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None) -> S
         error, white, smeared = scene * np.exp(t[3]), np.full_like(scene, np.exp(t[4])), np.exp(t[5] - t[6] * laplacian)
         signal = scene * cells.passed + error
         total = signal + white + smeared
-        pull = share * (1 - cells.power / total) / total
+        pull = share * (1 - data / total) / total
         slopes = np.array([signal, -signal * log, -signal * laplacian, error, white, smeared, -smeared * laplacian])
-        return share @ (np.log(total) + cells.power / total), slopes @ pull
+        return share @ (np.log(total) + data / total), slopes @ pull
 
     def best(start: list[float], inexact: bool, smeared: bool) -> optimize.OptimizeResult:
         white = (np.log(known),) * 2 if known else (np.log(QUIETEST), 0)
@@ -110,4 +118,4 @@ def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None) -> S
             if other.fun < fit.fun - worth:
                 fit = other
     t, sizes = fit.x.tolist(), np.exp(fit.x).tolist()
-    return Spectra(sizes[0], t[1], t[2], sizes[3], sizes[4], sizes[5] if t[5] > -30 else 0, t[6])
+    return Spectra(sizes[0], t[1], t[2], sizes[3], known or sizes[4], sizes[5] if t[5] > -30 else 0, t[6])

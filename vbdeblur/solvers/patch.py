@@ -116,7 +116,7 @@ class PatchFit:
             deviation=np.sqrt(variance),
             hints=np.sqrt(hints),
         )
-NET=False
+NET=True
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
     kernel, spectra = sample[0].kernel, sample[0].spectra
@@ -134,5 +134,5 @@ def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
         prior = np.minimum(scene, cap)
         return cap, PatchStep.prepare(grid, 1 / (seen + 1 / prior), prior, unit)
 
-    findings = Findings("vb:patch", grid.mean(spectra.random(grid.laplacian)), {"contrast": unit**0.5})
+    findings = Findings("vb:patch", spectra.variance, {"contrast": unit**0.5})
     return PatchFit(findings, settings.strength, linear_error, (prepare(np.inf), prepare(BOLD * linear_error)))

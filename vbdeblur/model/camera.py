@@ -1,0 +1,101 @@
+"""One stored channel's faults, estimated once and then expressed as values and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.arrays import Array
+from vbdeblur.model.clipping import beyond
+from vbdeblur.model.hot_pixels import find_spikes, sharpest
+from vbdeblur.model.lights import Lights, find_lights
+from vbdeblur.model.missing import fill_missing
+from vbdeblur.model.noise import ShotNoise, Smoother, fit_shot_noise
+from vbdeblur.model.spectrum import Spectra, fit_spectra
+
+Exposure = tuple[Array, Array | None]  # float32 values, not finite where missing; the user's noise variances
+
+
+@dataclass(frozen=True)
+class Observation:
+    values: Array
+    weights: Array  # relative to the camera's typical noise
+    flags: dict[str, Array]
+    lights: Lights | None = None  # taken out of `values`, and to be put back into the result
+
+
+@dataclass(frozen=True)
+class Camera:
+    kernel: Array
+    spectra: Spectra
+    limits: tuple[float, float]
+    spike_ratio: float | None  # None keeps hot pixels
+    shot: ShotNoise | None = None
+
+    @classmethod
+    def fit(
+        cls, sample: Sequence[Exposure], kernel: Array, limits: tuple[float, float], keep_hot_pixels: bool
+    ) -> tuple[Camera, list[Observation]]:
+        """The camera, and its view of the sample. Faults spoil the noise estimate that finds them, so this repeats."""
+        known = None if sample[0][1] is None else float(np.mean([np.mean(noise) for _, noise in sample]))
+        present = [np.isfinite(values) for values, _ in sample]
+        crops = [fill_missing(values, there) for (values, _), there in zip(sample, present, strict=True)]
+        spectra = fit_spectra(crops, kernel, known, float(np.mean(present)))
+        camera = cls(kernel, spectra, limits, None if keep_hot_pixels else sharpest(kernel))
+        seen = [camera.observe(*exposure) for exposure in sample]
+        repaired = any(view.lights or view.flags["hot"].any() for view in seen)
+        if repaired:
+            crops = [view.values for view in seen]
+            camera = replace(camera, spectra=fit_spectra(crops, kernel, known, float(np.mean(present))))
+        if known is None:
+            # Zeros may be counts rather than bounds, which only the noise can tell.
+            usable = [_clear_of((view.weights < 0.5) | (crop >= limits[1])) for view, crop in zip(seen, crops, strict=True)]
+            if shot := fit_shot_noise(crops, usable, Smoother(crops[0].shape, kernel, camera.spectra)):
+                camera = replace(camera, shot=shot, limits=(-np.inf, limits[1]))
+        if repaired or camera.shot:
+            seen = [camera.observe(*exposure) for exposure in sample]
+        return camera, seen
+
+    def observe(self, values: Array, noise: Array | None) -> Observation:
+        missing, typical = ~np.isfinite(values), self.spectra.variance
+        values = fill_missing(values, ~missing)
+        variance = self._variance(values, noise)
+        hot = np.zeros_like(missing)
+        if self.spike_ratio:
+            hot = find_spikes(values, np.sqrt(variance), self.spike_ratio) & ~missing
+        present = ~(missing | hot)
+        if hot.any():
+            values = fill_missing(values, present)
+            variance = self._variance(values, noise)
+        weights = (present * np.float32(typical) / variance).astype(np.float32)
+        low, high = (present & (values == limit) for limit in self.limits)
+        lights = find_lights(values, weights, high, self.kernel, self.spectra) if high.any() else None
+        if lights:
+            weights = weights / (1 + weights * lights.doubt / typical)
+            weights[weights < 1e-6] = 0
+            values = fill_missing(values - lights.glare, weights > 0.01)
+        if low.any() or high.any():
+            values = self._past_limits(values, low, high & (weights > 0.01), np.sqrt(variance))
+        return Observation(values, weights, {"missing": missing, "hot": hot, "clipped": low | high}, lights)
+
+    def _variance(self, values: Array, noise: Array | None) -> Array:
+        if noise is not None:
+            return noise
+        if self.shot:
+            return self.shot.variance(Smoother(values.shape, self.kernel, self.spectra).expected(values))
+        return np.array(self.spectra.variance, np.float32)
+
+    def _past_limits(self, values: Array, low: Array, high: Array, deviation: Array) -> Array:
+        """Give each clipped pixel the value that it would most likely have had."""
+        expected = Smoother(values.shape, self.kernel, self.spectra).expected(values)
+        values, deviation = values.copy(), np.broadcast_to(deviation, values.shape)
+        for sign, where in ((-1, low), (1, high)):
+            values[where] = sign * beyond(sign * values[where], sign * expected[where], deviation[where])
+        return values
+
+
+def _clear_of(faults: Array) -> Array:
+    return ~ndimage.maximum_filter(faults, 5) if faults.any() else ~faults

@@ -1,0 +1,81 @@
+"""Noise that grows with the signal: variance = gain × value + floor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.spectrum import Spectra
+
+POINTS = 40_000  # pixels in the fit
+NOTABLE = 0.012  # nats per pixel by which shot noise must beat constant noise, so that texture is not taken for it
+
+
+class Smoother:
+    """Splits data into the blurred scene and noise, as the Gaussian prior does."""
+
+    def __init__(self, shape: tuple[int, ...], kernel: Array, spectra: Spectra) -> None:
+        self.grid = grid = Grid(shape, (1,) * len(shape), 16)
+        self._noise = spectra.noise(grid.laplacian)
+        self._signal = spectra.scene(grid.laplacian) * power(grid.transfer(kernel))
+        self._random = spectra.random(grid.laplacian)
+
+    def expected(self, values: Array) -> Array:
+        """Each pixel's noise-free value, from the others alone: weights that knew its own noise would bias the flux."""
+        response = np.minimum(self._signal / (self._signal + self._noise), np.exp(-0.3 * self.grid.laplacian))
+        response[(0,) * response.ndim] = 1
+        own = self.grid.mean(response)
+        return self._filter(values, (response - own) / (1 - own))
+
+    def noise(self, values: Array) -> Array:
+        """The frequencies that hold the least of the scene, scaled to the noise's own variance."""
+        share = self._noise / (self._signal + self._noise)
+        response = (share / share.max()) ** 3
+        scale = self.grid.mean(self._random) / self.grid.mean(response**2 * self._random)
+        return self._filter(values, response * scale**0.5)
+
+    def _filter(self, values: Array, response: Array) -> Array:
+        return self.grid.filter(np.pad(values, self.grid.margins, "symmetric"), response)[self.grid.frame]
+
+
+@dataclass(frozen=True)
+class ShotNoise:
+    gain: float
+    floor: float
+    least: float  # the variance of the darkest pixels
+
+    def variance(self, expected: Array) -> Array:
+        return np.maximum(self.gain * expected + self.floor, self.least)
+
+
+def fit_shot_noise(crops: Sequence[Array], usable: Sequence[Array], smoother: Smoother) -> ShotNoise | None:
+    """By maximum likelihood, with outliers capped. None if constant noise explains the data as well."""
+    level, squares = (
+        np.concatenate([measure(crop)[use] for crop, use in zip(crops, usable, strict=True)])
+        for measure in (smoother.expected, lambda crop: smoother.noise(crop) ** 2)
+    )
+    if len(level) < 400 or not squares.any():
+        return None
+    every = len(level) // POINTS | 1
+    level, squares = level[::every].astype(float), squares[::every].astype(float)
+    darkest = float(np.quantile(level, 0.02))
+    design = np.stack([np.maximum(level - darkest, 0), np.ones_like(level)])
+    variance = np.full_like(level, squares.mean())
+    for _ in range(8):
+        weighted = design / variance**2
+        gain, least = np.linalg.lstsq(weighted @ design.T, weighted @ np.minimum(squares, 12 * variance))[0].tolist()
+        if gain <= 0:
+            return None
+        least = max(least, 0.02 * float(np.median(variance)))
+        variance = gain * design[0] + least
+
+    def surprise(model: Array | float) -> float:
+        return float(np.mean(np.log(model) / 2 + 15 * np.log1p(squares / model / 29)))
+
+    if surprise(float(np.minimum(squares, 12 * variance).mean())) - surprise(variance) < NOTABLE:
+        return None
+    return ShotNoise(gain, least - gain * darkest, least)
