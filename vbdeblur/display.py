@@ -25,7 +25,8 @@ class Levels:
         """An 8-bit image as it is; any other stretched, and brightened if it is mostly dark, as a sky is."""
         if image.dtype == np.uint8:
             return cls(0, 255)
-        low, median, high = _quantiles(image, [0.001, 0.5, 0.9995])
+        low, median, high, brightest = _quantiles(image, [0.001, 0.5, 0.9995, 1])
+        high = high if high > low else brightest
         return cls(low, high, 0.5 if median - low < 0.1 * (high - low) else 1.0)
 
     @classmethod

@@ -25,11 +25,8 @@ def read_psf_file(path: Path) -> tuple[Array, tuple[float, ...] | None, list[str
         return read_table(path), None, []
     picture = open_picture(path)
     check_psf_values(picture.pixels.shape)
-    notes = [
-        f"The PSF's file holds more than was read. {note.partition(':')[0]}."
-        for note in picture.notes
-        if "--hdu" in note
-    ]
+    has_more = any("--hdu" in note for note in picture.notes)  # that option is for the image, not for its PSF
+    notes = ["The PSF's file holds several images, and the first was used."] * has_more
     values = picture.pixels[...]
     if identify(path) in (NPY, FITS):  # they don't name their axes
         return values, picture.voxel, notes

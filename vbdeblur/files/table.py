@@ -14,6 +14,7 @@ from vbdeblur.errors import DeblurError
 
 MAX_BYTES = 64 * 2**20
 NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)(?:/([1-9]\d*))?(\s*%)?")
+CELL_ERROR = re.compile(r"#(?:N/A|NV\b|[A-Z/0]{3,}[!?]|#+(?=[,;\t][-\d]))")
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 Rows = dict[int, list[str]]  # the cells of each line, by its number
@@ -36,14 +37,17 @@ def read_table(path: Path) -> Array:
 
 
 def _split(text: str) -> Rows:
-    text = re.sub(r"#.*", "", text).replace("−", "-")
+    if error := CELL_ERROR.search(text):  # which would otherwise pass for a comment, and hide its row
+        line = text.count("\n", 0, error.start()) + 1
+        raise DeblurError(f"{error[0]} on line {line} is a spreadsheet's error, not a number")
+    text = re.sub(r'"?#.*', "", text).replace("−", "-")
     if re.search(r"\].*\[", text):
         raise DeblurError("each row of the table needs a line of its own")
     lines = re.sub(r"[][]", "", text).split("\n")
-    numeric = "\n".join(line for line in lines if not re.search(r"[^\W\deE]", line)) or "\n".join(lines)
+    numeric = "\n".join(line for line in lines if re.match(r'[\s",;]*[-+.\d]', line))
     if ";" in numeric:
         delimiter = ";"
-    elif "," in numeric and not re.search(r'[\d."%][^\S\n]+["\d.+-]', numeric):
+    elif "," in numeric and not re.search(r'[\d.%]"?[^\S\n]+"?[\d.+-]', numeric):
         delimiter = ","
     elif re.search(r"\S *\t", numeric) and not re.search(r"\d +[\d.]", numeric):
         delimiter = "\t"
@@ -77,7 +81,7 @@ def _grid(rows: Rows) -> Rows:
 
 def _number(cell: str, line: int) -> float:
     if not (match := NUMBER.fullmatch(cell)):
-        raise DeblurError(f"{cell[:30]!r} on line {line} is not a number: start a line of words with #")
+        raise DeblurError(f"{cell[:30]!r} on line {line} is not a plain number, such as 1200.5")
     number, divisor, percent = match.groups()
     return float(number.replace(",", ".")) / float(divisor or 1) / (100 if percent else 1)
 

@@ -29,7 +29,6 @@ class Blur(LinearOperator):
         self.kernel = kernel if kernel.dtype == np.float32 else kernel.astype(float)
         self.frame_shape = tuple(int(n) for n in frame_shape)
         self.scene_shape = tuple(n + k - 1 for n, k in zip(self.frame_shape, kernel.shape, strict=True))
-        self._grid = Grid(self.frame_shape, kernel.shape)
         super().__init__(self.kernel.dtype, (math.prod(self.frame_shape), math.prod(self.scene_shape)))
 
     @property
@@ -66,6 +65,10 @@ class Blur(LinearOperator):
 
     def _rmatvec(self, frame: Array) -> Array:
         return self.apply_adjoint(np.asarray(frame).reshape(self.frame_shape)).ravel()
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return Grid(self.frame_shape, self.kernel.shape)
 
     @cached_property
     def _transfer(self) -> Array:

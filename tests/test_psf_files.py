@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import tifffile
+from astropy.io import fits
+from PIL import Image
+
+from vbdeblur.errors import UsageError
+from vbdeblur.files.psf import load_psf, psf
+from vbdeblur.files.psf_file import write_psf_file
+
+ELL = np.array([[0, 200, 0, 0], [0, 250, 0, 0], [0, 150, 100, 50]], np.uint8)
+KERNEL = ELL / ELL.sum()
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def calibrated(name, values, micrometres, axes="YX"):
+    metadata = {"axes": axes, "unit": "um", "spacing": 0.2}
+    tifffile.imwrite(name, values.astype("f4"), imagej=True, resolution=[1 / micrometres] * 2, metadata=metadata)
+    return name
+
+
+@pytest.mark.parametrize("name", ["k.png", "k.tif", "k.npy", "k.fits", "k.pgm", "k.csv", "k.tsv", "k.TXT"])
+def test_a_saved_kernel_is_read_back(name, tmp_path):
+    write_psf_file(tmp_path / name, KERNEL)
+    loaded = load_psf(name)
+    assert loaded.kernel == pytest.approx(KERNEL, abs=1e-5) and not loaded.notes and not loaded.from_formula
+
+
+@pytest.mark.parametrize("name", ["k.tif", "k.npy", "k.fits"])
+@pytest.mark.parametrize("shape", [(3, 3, 3), (3, 8, 8), (5, 4, 4)])
+def test_a_small_volume_is_not_taken_for_colour(name, shape, tmp_path):
+    volume = np.random.default_rng(0).uniform(0.5, 1, shape)
+    write_psf_file(tmp_path / name, volume)
+    assert psf(name) == pytest.approx(volume / volume.sum(), rel=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "P"])
+def test_a_grey_point_saved_in_colour(mode):
+    Image.fromarray(ELL).convert(mode).save("k.png")
+    assert psf("k.png") == pytest.approx(KERNEL) and not load_psf("k.png").notes
+
+
+def test_colours_that_differ_are_averaged_with_a_note():
+    Image.fromarray(np.dstack([ELL, ELL // 2, 0 * ELL])).save("k.png")
+    assert psf("k.png") == pytest.approx(KERNEL) and "averaged" in load_psf("k.png").notes[0]
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_stroke_on_a_transparent_layer(ink):
+    Image.fromarray(np.dstack([np.full_like(ELL, ink), ELL])).save("k.png")
+    assert psf("k.png") == pytest.approx(KERNEL)
+
+
+def test_another_pixel_size_is_resampled_or_refused():
+    name = calibrated("k.tif", psf("gauss:4"), 0.05)
+    assert load_psf(name, voxel=(200, 50.2, 50.2)).notes == ()
+    coarser = load_psf(name, voxel=(100, 100))
+    assert "50 x 50 nm" in coarser.notes[0] and coarser.kernel == pytest.approx(psf("gauss:2"), abs=1e-3)
+    with pytest.raises(UsageError, match="pixel size"):
+        load_psf(name, voxel=(1e5, 1e5))
+
+
+def test_of_several_fits_images_the_first_is_used_and_named():
+    fits.HDUList([fits.PrimaryHDU(KERNEL), fits.ImageHDU(KERNEL.T)]).writeto("k.fits")
+    assert psf("k.fits") == pytest.approx(KERNEL) and "first" in load_psf("k.fits").notes[0]
+
+
+def test_files_that_are_no_psf_are_refused_by_name(tmp_path):
+    calibrated("channels.tif", np.stack([ELL, ELL]), 0.1, "CYX")
+    Image.fromarray(ELL).convert("CMYK").save("inks.tif")
+    tifffile.imwrite("huge.tif", shape=(9000, 9000), dtype="u1")
+    (tmp_path / "cut.png").write_bytes(b"\x89PNG\r\n")
+    for name, cause in {
+        "channels.tif": "channels",
+        "inks.tif": "CMYK",
+        "huge.tif": "limit",
+        "cut.png": "damaged",
+    }.items():
+        with pytest.raises(UsageError, match=f"'{name}'.*{cause}"):
+            psf(name)
+    with pytest.raises(UsageError, match=r"gone\.csv.*No such file"):
+        psf(tmp_path / "gone.csv")
