@@ -164,7 +164,9 @@ def test_noise_and_strength_are_recovered_from_a_draw_of_the_model(method, engin
 def test_each_prior_wins_on_its_own_scenes(inference, name, rival, share, monkeypatch):
     monkeypatch.setattr(gibbs, "DRAWS", 49)
     monkeypatch.setattr(gibbs, "PARAMETER_DRAWS", 10)
-    data, truth = problem(name, (40, 41), 0.005)
+    kernel = np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) / 256
+    frame, truth = observe(points((44, 44)) if name == "lasso" else blocks((44, 44)), kernel, 0.003)
+    data = likelihood(frame, kernel, 0.003, known=False)
     ours, theirs = (load_solver(m)([data], Settings(engine="fft")).solve(data) for m in (f"{inference}:{name}", rival))
     inside = np.s_[2:-2, 2:-2]  # no prior can place a point that only the rim sees
     assert ours.converged and rms((ours.mean - truth)[inside]) < share * rms((theirs.mean - truth)[inside])

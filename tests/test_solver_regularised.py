@@ -51,12 +51,13 @@ def dense_costs(dense, centre, weights):
     misfit, penalty, fitted, log_determinant = np.transpose(rows)
     across, up = np.gradient(np.log(misfit)), np.gradient(np.log(penalty))
     barred = np.where(fitted > 0.99 * count, np.inf, 0)
-    return {
+    costs = {
         "evidence": (misfit + weights * penalty) / NOISE**2 + log_determinant - rank * np.log(weights),
         "gcv": misfit / (count - fitted) ** 2 + barred,
         "discrepancy": abs(misfit - count * NOISE**2),
         "lcurve": (up * np.gradient(across) - across * np.gradient(up)) / np.hypot(across, up) ** 3 + barred,
     }
+    return costs if costs["lcurve"].min() < 0 else costs | {"lcurve": costs["evidence"]}
 
 
 @pytest.mark.parametrize("method", ORDERS)

@@ -54,7 +54,7 @@ def test_missing_pixels_are_less_certain(method):
     result = vbdeblur.restore(frame, SKEW, method=method, noise=NOISE)
     assert np.isfinite(result.mean).all()
     rise = (result.variance / restored(method).variance)[HOLE][1:-1, 1:-1]
-    assert np.median(rise) > (1 if method == "em:lasso" else 1.1)  # at its mode, the Lasso is sure of the background
+    assert np.median(rise) > 1.1
 
 
 def test_strength_above_one_follows_the_data_more_closely(method):
@@ -75,7 +75,7 @@ def test_a_volume(method):
     if method == "vb:patch":
         pytest.skip("its prior is of flat patches")
     kernel = np.multiply.outer([0.25, 0.5, 0.25], SKEW)
-    frame, truth = suited(method, (10, 12, 13), kernel)
+    frame, truth = suited(method, (12, 15, 16), kernel)
     result = vbdeblur.restore(frame, kernel, method=method, axes="ZYX", noise=NOISE, variance=False)
     assert result.variance is None and rms(result.mean, truth) < rms(frame, truth)
 

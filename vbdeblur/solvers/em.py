@@ -8,23 +8,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from vbdeblur.arrays import Array
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION, Laplace
 from vbdeblur.settings import Settings
 from vbdeblur.solvers import variational
 from vbdeblur.solvers.base import Posterior
-from vbdeblur.solvers.engines.base import Weights
+from vbdeblur.solvers.engines.base import Engine, Weights
 from vbdeblur.solvers.frozen import Model, ModelFit
 from vbdeblur.solvers.hierarchy import findings
 
 MOST_ITERATIONS = 200
 STEPS = 60  # of conjugate gradients; any number of them lowers the objective
 TOLERANCE = 2e-5  # fall of the objective per unknown
+VARIANCE_ITERATIONS = 3
 ROUNDING = 0.05  # of the prior's cusp, in units of 1 / θ. At the cusp itself, Λ is infinite.
 
 
 def find_mode(model: Model, data: Likelihood, settings: Settings) -> tuple[Posterior, list[float]]:
-    """The mode, with the variance of the last Gaussian, and minus the log posterior after each iteration."""
+    """The mode, with a Gaussian's variance around it, and minus the log posterior after each iteration."""
     engine, precision, strength = model.engine(data, settings), model.precision, model.strength
     weights: Weights = model.first_weight
     x, converged = None, False
@@ -36,8 +38,18 @@ def find_mode(model: Model, data: Likelihood, settings: Settings) -> tuple[Poste
         objective.append(precision * engine.misfit(x) / 2 + strength * model.prior.energy(squares))
         converged = solved and len(objective) > 1 and objective[-2] - objective[-1] < TOLERANCE * engine.size
     assert x is not None
-    variance = engine.spread(precision, weights).variance if settings.variance else None
+    variance = _variance_around(x, model, engine) if settings.variance else None
     return model.posterior(engine, x, variance, converged), objective
+
+
+def _variance_around(mode: Array, model: Model, engine: Engine) -> Array:
+    """Of the Gaussian centred there that best fits the posterior. The curvature at a cusp would give zero."""
+    squares = engine.squares(mode)
+    weights = model.prior.weights(model.strength, squares + model.strength**-2)
+    for _ in range(VARIANCE_ITERATIONS):
+        shares = weights * engine.spread(model.precision, weights).penalty_variance
+        weights = model.prior.settled_weights(model.strength, squares, shares)
+    return engine.spread(model.precision, weights).variance
 
 
 def estimate(method: str, prior: Laplace, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:

@@ -72,7 +72,8 @@ def _l_curve(left: Array, modes: Modes, noise: float) -> Array:
     misfit, penalty = left**2 @ modes.energies, (left * kept) @ modes.energies
     slope = 2 * (left**2 * kept) @ modes.energies  # of the misfit against ln δ
     bend = misfit * penalty * (misfit + penalty - misfit * penalty / slope) / (misfit**2 + penalty**2) ** 1.5
-    return _unless_interpolating(bend, left, modes)
+    bend = _unless_interpolating(bend, left, modes)
+    return bend if bend.min() < 0 else _evidence(left, modes, noise)  # a mild blur's curve has no corner
 
 
 def _unless_interpolating(cost: Array, left: Array, modes: Modes) -> Array:
