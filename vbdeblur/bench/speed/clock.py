@@ -16,7 +16,7 @@ import psutil
 Job = Callable[[], object]
 
 MOST_RUNS = 5
-ENOUGH_SECONDS = 1.5
+ENOUGH_ALONE, ENOUGH_WITH_PEER = 0.7, 2.5  # seconds; a ratio needs more runs than a figure does
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ def seconds(job: Job) -> float:
 
 def race(label: str, job: Job, pixels: int = 0, peer: tuple[str, Job] | None = None) -> Timing:
     """Medians of interleaved runs. The first warms caches and is dropped, unless it was too long for that to matter."""
-    jobs = [job, peer[1]] if peer else [job]
+    jobs, enough = ([job, peer[1]], ENOUGH_WITH_PEER) if peer else ([job], ENOUGH_ALONE)
     rounds = [[seconds(one) for one in jobs]]
-    if sum(rounds[0]) < 2 * ENOUGH_SECONDS:
+    if sum(rounds[0]) < 2 * enough:
         rounds.clear()
-        while len(rounds) < MOST_RUNS and sum(map(sum, rounds)) < ENOUGH_SECONDS:
+        while len(rounds) < MOST_RUNS and sum(map(sum, rounds)) < enough:
             rounds.append([seconds(one) for one in jobs])
     medians = [median(times) for times in zip(*rounds, strict=True)]
     return Timing(label, medians[0], pixels, peer[0], medians[1]) if peer else Timing(label, medians[0], pixels)

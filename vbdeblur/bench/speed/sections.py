@@ -79,8 +79,10 @@ def call(sizes: Sizes) -> Iterator[Timing]:
 def methods(sizes: Sizes) -> Iterator[Timing]:
     """every method, through the Python call"""
     thumbnail, small = inputs.grey(sizes.thumbnail), inputs.grey(sizes.small)
+    crop = thumbnail[: sizes.thumbnail // 3, : sizes.thumbnail // 3]
+    sampled = {"gibbs:tv": thumbnail, "gibbs:gaussian": crop, "gibbs:lasso": crop}
     for method in solver_names():
-        yield _call(method, thumbnail if method.startswith("gibbs") else small, method=method)
+        yield _call(method, sampled.get(method, small), method=method)
     for method in ("vb:tv", "vb:lasso"):
         yield _call(method, inputs.grey(2 * sizes.small), method=method)
     for rule in ("gcv", "lcurve", "discrepancy"):
