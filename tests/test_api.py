@@ -10,6 +10,8 @@ from restoring import scene
 import vbdeblur
 from vbdeblur import tiles
 from vbdeblur.api import load_blurs
+from vbdeblur.pipeline import Summary
+from vbdeblur.plan import Report
 
 QUICK = {"method": "smooth", "engine": "fft"}
 
@@ -121,3 +123,10 @@ def test_help_needs_no_numpy():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.count("vb:patch") == 2
+
+
+def test_a_stack_gives_each_kind_of_warning_once():
+    summary = Summary()
+    for warnings in (("The PSF is 12% off.",), ("The PSF is 9.5% off.", "It is dark.")):
+        summary.add(Report("smooth", 1.0, (), warnings=warnings))
+    assert summary.warnings == ["The PSF is 12% off.", "It is dark."]

@@ -108,6 +108,11 @@ def test_unusable_images_are_named_and_stop_nothing():
     assert re.findall(r"Error: (\S+):", result.stderr) == bad and json.loads(result.stdout)["status"] == "ok"
 
 
+def test_a_folder_stands_for_its_images():
+    Path("notes.txt").write_text("not an image")
+    assert json.loads(bench(".", *SMALL, "--method", "smooth", "--json").stdout)["image"] == "in.png"
+
+
 def test_the_report_is_self_contained_and_names_stay_text():
     name = "=1+<img src=x onerror=alert(1)>$x.png"
     Path("in.png").rename(name)

@@ -289,3 +289,27 @@ def test_what_cannot_be_done_faithfully_is_refused_by_name():
     for name, cause in (causes | {"phone.jpg": "HEIC", "deep.png": "JPEG cannot hold"}).items():
         assert cause in run(name, *UNCHANGED, "-o", "out.jpg", status=1).stderr
     assert listing() == before
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [(np.int16, "-9999"), (np.float32, "-3.4028234663852886e+38")])
+def test_a_geotiffs_nodata_pixels_are_missing(dtype, nodata):
+    pixels = scene(24, 32, dtype=dtype)
+    pixels[8:11, 8:12] = float(nodata)
+    tifffile.imwrite("in.tif", pixels, extratags=[(42113, 2, 0, nodata, True)])
+    assert rows("in.tif", "--psf", "gauss:1", "--method", "smooth", "--engine", "fft")[0]["missing"] == 12
+    assert tifffile.imread("in.restored.tif").min() > 0
+
+
+def test_four_planes_that_are_labelled_rgba_get_a_warning():
+    tifffile.imwrite("in.tif", scene(4, 24, 32), photometric="rgb", planarconfig="separate")
+    assert "--axes" in rows("in.tif", *UNCHANGED)[0]["warnings"][0]
+    assert not rows("in.tif", *UNCHANGED, "--axes", "CYX", "--overwrite")[0]["warnings"]
+    assert tifffile.imread("in.variance.tif").shape == (4, 24, 32)
+
+
+def test_rare_layouts_are_refused_with_their_true_reason():
+    Image.fromarray(scene(24, 32)).convert("PA").save("a.tif")
+    Path("b.pgm").write_bytes(2 * (b"P5 32 24 255\n" + scene(24, 32).tobytes()))
+    Path("c.nii.gz").write_bytes(b"\x1f\x8b" + bytes(30))
+    errors = [row["error"] for row in rows(".", *UNCHANGED, status=1)]
+    assert all(cause in error for cause, error in zip(("palette", "2 images", "Fiji"), errors, strict=True))

@@ -6,7 +6,7 @@ from PIL import Image
 
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf, psf
-from vbdeblur.files.psf_file import write_psf_file
+from vbdeblur.files.psf_file import ESTIMATE, write_psf_file
 
 ELL = np.array([[0, 200, 0, 0], [0, 250, 0, 0], [0, 150, 100, 50]], np.uint8)
 KERNEL = ELL / ELL.sum()
@@ -84,3 +84,12 @@ def test_files_that_are_no_psf_are_refused_by_name(tmp_path):
             psf(name)
     with pytest.raises(UsageError, match=r"gone\.csv.*No such file"):
         psf(tmp_path / "gone.csv")
+
+
+def test_a_saved_estimate_comes_back_unrepaired(tmp_path):
+    speckled = psf("disk:3").repeat(2, 0).repeat(2, 1)
+    speckled = np.pad(speckled, 8) + np.random.default_rng(0).uniform(0, 2e-3, (30, 30))
+    write_psf_file(tmp_path / "estimate.tif", speckled, ESTIMATE)
+    loaded = load_psf(tmp_path / "estimate.tif")
+    assert loaded.estimated and loaded.kernel == pytest.approx(speckled / speckled.sum())
+    assert load_psf(speckled).notes

@@ -10,7 +10,7 @@ from scipy import special
 
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf, psf
-from vbdeblur.model.specs import BLIND, FAMILIES, is_blind, needs_voxel, parse_spec
+from vbdeblur.model.specs import BLIND, FAMILIES, is_blind, mirror_spec, needs_voxel, parse_spec
 from vbdeblur.model.widefield import intensity
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -149,3 +149,8 @@ def test_formulas_and_arrays_import_only_numpy():
         "sys.exit(' '.join({'scipy', 'skimage', 'astropy', 'PIL', 'tifffile'} & set(sys.modules)) or 0)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == ""
+
+
+@pytest.mark.parametrize("spec", ["motion:9,30", "gauss:3,1,100", "moffat:4,3", "disk:2"])
+def test_a_mirrored_spec_gives_the_kernel_upside_down(spec):
+    assert psf(mirror_spec(spec)) == pytest.approx(psf(spec)[::-1], abs=1e-4)

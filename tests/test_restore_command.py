@@ -9,6 +9,7 @@ from PIL import Image
 from restoring import QUICK, in_scratch, listing, rows, run, save, scene  # noqa: F401
 
 import vbdeblur
+from vbdeblur.api import load_blurs
 from vbdeblur.batch import one_file
 from vbdeblur.cli import cli
 
@@ -121,19 +122,44 @@ def test_a_region_is_that_part_of_the_whole():
     assert "200 wide" in run("in.png", *PSF, "--region", "190,0,20,20", status=1).stderr
 
 
-def test_a_mask_painted_in_colour_serves_a_grey_image():
-    trusted = np.full((24, 32, 3), 255, np.uint8)
+@pytest.mark.parametrize("paint", [(255, 255, 255), (255, 0, 0), (255, 128, 7)])
+@pytest.mark.parametrize("shape", [(24, 32), (24, 32, 3)])
+def test_a_mask_may_be_painted_in_any_colour(paint, shape):
+    trusted = np.full((24, 32, 3), paint, np.uint8)
     trusted[8:14, 8:14] = 0
-    save("in.png"), save("mask.png", trusted)
-    run("in.png", *PSF, "--mask", "mask.png")
+    save("in.png", scene(*shape)), save("mask.png", trusted)
+    assert rows("in.png", *PSF, "--mask", "mask.png")[0]["missing"] == 36 * np.prod(shape[2:])
     variance = tifffile.imread("in.variance.tif")
-    assert variance[11, 11] > 1.2 * variance[11, 24]
+    assert (variance[11, 11] > 1.2 * variance[11, 24]).all()
+
+
+def test_a_noise_image_widens_the_variance_where_it_is_high():
+    save("in.png")
+    tifffile.imwrite("noise.tif", np.tile(np.repeat(np.float32([1, 20]), 16), (24, 1)))
+    run("in.png", *PSF, "--noise", "noise.tif")
+    variance = tifffile.imread("in.variance.tif")
+    assert variance[12, 24] > 2 * variance[12, 7]
+
+
+def test_a_weight_that_is_not_used_is_reported():
+    save("in.png")
+    for method, ignored in (("smooth", False), ("vb:gaussian", True)):
+        row = rows("in.png", *PSF, "--weight", "0.1", "--method", method, "--overwrite")[0]
+        assert any("weight was not used" in warning for warning in row["warnings"]) == ignored
+
+
+def test_an_estimate_does_not_replace_a_measured_psf_of_the_same_name():
+    save("in.png", scene(64, 64))
+    Path("in.psf.tif").write_text("mine")
+    assert "'in.psf.tif' exists" in run("in.png", "--psf", "auto", status=1).stderr
+    assert Path("in.psf.tif").read_text() == "mine"
 
 
 def test_an_estimated_psf_is_saved_and_can_be_given_back():
     save("in.png", scene(64, 64))
     row = rows("in.png", "--psf", "gauss:auto", *QUICK, "--preview")[0]
     assert row["psf"].startswith("gauss:") and tifffile.imread(row["psf_file"]).sum() == pytest.approx(1)
+    assert load_blurs([row["psf_file"]]).estimated
     run("in.png", "--psf", row["psf_file"], *QUICK, "-o", "again.png")
     with Image.open("again.png") as again, Image.open(row["restored"]) as first:
         assert np.asarray(again) == pytest.approx(np.asarray(first).astype(int), abs=1)

@@ -135,7 +135,8 @@ def load_blurs(specs: Sequence[Spec], voxel: tuple[float, ...] | None = None, bo
     """Make or read the PSFs. A formula's angle is as displayed, so it is mirrored where the first row is shown last."""
     loaded = [load_psf(spec, voxel=voxel) for spec in specs]
     kernels = (_mirror(psf.kernel) if bottom_up and psf.from_formula else psf.kernel for psf in loaded)
-    return Blurs(tuple(kernels), tuple(note for psf in loaded for note in psf.notes))
+    notes = (note for psf in loaded for note in psf.notes)
+    return Blurs(tuple(kernels), tuple(notes), any(psf.estimated for psf in loaded))
 
 
 def _mirror(kernel: Array) -> Array:

@@ -41,6 +41,11 @@ def relative(region: Region, outer: Region) -> Region:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, outer, strict=True))
 
 
+def native(dtype: np.dtype) -> np.dtype:
+    """The type in which stored values are worked on and written back."""
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
+
+
 @dataclass(frozen=True)
 class Layer:
     """Values that go with an image's pixels, such as a mask. They are repeated along the axes that they lack."""
@@ -60,6 +65,7 @@ class Image:
     alpha: bool = False  # whether the last sample is opacity, which is not restored
     mask: Raster | None = None  # non-zero where pixels are trusted
     noise: Raster | None = None  # standard deviations
+    nodata: float | None = None  # the value that the file gives to missing pixels
 
     def __post_init__(self) -> None:
         if self.pixels.dtype.kind not in "buif":
@@ -93,8 +99,10 @@ class Image:
     def read(self, region: Region) -> tuple[Array, Array | None]:
         """The values, NaN where they are missing, and their standard deviations if those were given."""
         values, deviations = self.pixels[region], None
-        values = values.astype(values.dtype.newbyteorder("=") if values.dtype != bool else np.uint8, copy=False)
+        values = values.astype(native(values.dtype), copy=False)
         trusted = np.ones((), bool)
+        if self.nodata is not None:
+            trusted = values != self.nodata
         if self.alpha:
             axis = self.axes.index("S")
             opacity = slice(self.shape[axis], self.shape[axis] + 1)
@@ -132,8 +140,7 @@ class Part:
 
     @property
     def dtype(self) -> np.dtype:
-        stored = self.image.pixels.dtype
-        return np.dtype(np.uint8) if stored.kind == "b" else stored.newbyteorder("=")
+        return native(self.image.pixels.dtype)
 
     def locate(self, region: Region) -> Region:
         """Where a region of this part is in the image."""

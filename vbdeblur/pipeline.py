@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ import numpy as np
 from vbdeblur.arrays import Array, Region, Shape
 from vbdeblur.errors import DeblurError
 from vbdeblur.model.source import Block, Source
+from vbdeblur.model.specs import mirror_spec
 from vbdeblur.parts import Image, Part, relative, shape_of, split, whole
 from vbdeblur.plan import Plan, Report, Restored, make_plan
 from vbdeblur.settings import Settings
@@ -25,6 +27,7 @@ Progress = Callable[[float], None]  # is told the share that is done
 # Takes a region of the image, with the mean and the variance there.
 Sink = Callable[[Region, Array, Array | None], None]
 PARTS_AT_ONCE = 64  # so that a long stack's plans are not all held together
+FIGURES = re.compile(r"\d[\d.,]*")
 
 
 @dataclass(frozen=True)
@@ -56,18 +59,27 @@ class Summary:
         """A typical pixel's standard deviation, in the input's units."""
         return float(median(report.noise for report in self.reports))
 
+    def add(self, report: Report) -> None:
+        """The planes of a stack give the same warning with other figures, and the first stands for them all."""
+        given = {FIGURES.sub("", sentence) for sentence in self.warnings} if self.reports else set()
+        self.warn(*(sentence for sentence in report.warnings if FIGURES.sub("", sentence) not in given))
+        self.reports.append(report)
+
     def warn(self, *sentences: str) -> None:
         self.warnings += [sentence for sentence in dict.fromkeys(sentences) if sentence not in self.warnings]
 
 
-def estimate_blur(image: Image, spec: str, cores: int, progress: Progress | None = None) -> Blurs:
-    """Estimate one PSF for the image; for a stack, from its middle plane."""
+def estimate_blur(
+    image: Image, spec: str, cores: int, progress: Progress | None = None, bottom_up: bool = False
+) -> Blurs:
+    """Estimate one PSF for the image; for a stack, from its middle plane. A formula's angle is as displayed."""
     from vbdeblur.blind import estimate_psf
 
     parts = split(image, [2])
     with using_cores(cores):
         found = estimate_psf(parts[len(parts) // 2], spec, progress)
-    return Blurs((found.kernel,), tuple(found.warnings), estimated=True, spec=found.spec)
+    formula = mirror_spec(found.spec) if bottom_up and found.spec else found.spec
+    return Blurs((found.kernel,), tuple(found.warnings), estimated=True, spec=formula)
 
 
 def restore_image(
@@ -88,6 +100,8 @@ def restore_image(
         spatial = (*spatial[:-2], *window)
     summary, workers = Summary(), cluster or local
     summary.warn(*blurs.notes)
+    if settings.weight != Settings.weight and settings.method.partition(":")[0] in ("vb", "em", "gibbs"):
+        summary.warn(f"The weight was not used: it is for tikhonov and smooth, and {settings.method} infers its own.")
     done, total = 0, len(parts) * math.prod(shape_of(spatial))
     for start in range(0, len(parts), PARTS_AT_ONCE):
         group = parts[start : start + PARTS_AT_ONCE]
@@ -97,8 +111,7 @@ def restore_image(
                 _leave_missing(part, spatial, settings, sink, summary)
                 done += math.prod(shape_of(spatial))
                 continue
-            summary.reports.append(plan.report)
-            summary.warn(*plan.report.warnings)
+            summary.add(plan.report)
             work += [(part, plan, tile) for tile in cut(spatial, part.shape, plan.halo)]
         need = max((memory_needed(shape_of(tile.block), part.channels) for part, _, tile in work), default=1)
         if cluster is None:

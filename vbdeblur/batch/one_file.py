@@ -17,10 +17,12 @@ from vbdeblur.arrays import Array, Region
 from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import TIFF, output_format
+from vbdeblur.files.layers import read_layer, read_mask
 from vbdeblur.files.picture import Picture, Record
+from vbdeblur.files.psf_file import ESTIMATE
 from vbdeblur.files.reading import open_picture
 from vbdeblur.files.staging import naming, staged
-from vbdeblur.files.writing import filling, fit_values, write_draft
+from vbdeblur.files.writing import clipping_warnings, filling, fit_values, write_draft
 from vbdeblur.parts import Image, Raster, relative, shape_of, split, whole
 from vbdeblur.pipeline import Blurs, Progress, Summary, estimate_blur, restore_image
 from vbdeblur.workers import Threads, Workers
@@ -47,7 +49,8 @@ def _restore(
     job: Job, drafts: dict[Path, Path], request: Request, local: Threads, cluster: Workers | None, progress: Progress
 ) -> tuple[Summary, Blurs]:
     picture = open_picture(job.input, axes=request.axes, hdu=request.hdu)
-    image = Image(picture.pixels, picture.axes, picture.alpha, _layer(request.mask), _layer(request.noise))
+    mask = read_mask(request.mask, picture) if request.mask else None
+    image = picture.image(mask, read_layer(request.noise) if request.noise else None)
     window = _window(request.region, picture)
     extent = _within(window, picture.axes, picture.pixels.shape)
     _check_disk(job, drafts, extent, 4 if request.as_float else picture.pixels.dtype.itemsize)
@@ -55,8 +58,9 @@ def _restore(
 
     head = ESTIMATE_SHARE * request.is_blind
     if request.is_blind:
-        blurs = estimate_blur(image, request.psfs[0], local.cores, lambda share: progress(head * share))
-        blurs = replace(blurs, spec=None) if picture.bottom_up and _has_angle(blurs.spec) else blurs
+        blurs = estimate_blur(
+            image, request.psfs[0], local.cores, lambda share: progress(head * share), picture.bottom_up
+        )
     else:
         blurs = request.blurs_for(picture)
     record = _record(job, request, blurs)
@@ -80,7 +84,7 @@ def _restore(
         summary.counts["out_of_range"] = canvas.clipped
         if path := job.outputs.get("psf"):
             kernel = blurs.kernels[0].astype(np.float32)
-            write_draft(path, drafts[path], Picture(kernel, "YX", record=record | {"content": "estimated PSF"}))
+            write_draft(path, drafts[path], Picture(kernel, "YX", record=record | ESTIMATE))
         if path := job.outputs.get("preview"):
             write_draft(path, drafts[path], _preview(image, canvas, blurs, window))
     return summary, blurs
@@ -91,12 +95,12 @@ class _Canvas:
 
     def __init__(self, picture: Picture, extent: Region, as_float: bool, record: Record) -> None:
         self.picture, self.extent = picture, extent
-        restored = picture.blank(extent, np.float32 if as_float else _native(picture.pixels.dtype))
+        restored = picture.blank(extent, as_float)
         opaque = tuple(
             slice(0, span.stop - picture.alpha) if name == "S" else span
             for name, span in zip(picture.axes, extent, strict=True)
         )
-        variance = picture.blank(opaque, np.float32).without_looks()
+        variance = picture.blank(opaque, as_float=True).without_looks()
         self.blanks = {
             "variance": replace(variance, record=record | {"content": "variance"}),
             "restored": replace(restored, record=record),
@@ -126,31 +130,8 @@ class _Canvas:
         return tuple(span for name, span in zip(self.picture.axes, place, strict=True) if name in kept)
 
     def warnings(self) -> list[str]:
-        clipped = f"{self.clipped:,} values were clipped to fit the output's type; --float keeps them."
         lost = "The variances are outside the range of float32: rescale the image's values, and restore it again."
-        return [clipped] * bool(self.clipped) + [lost] * self.variance_lost
-
-
-def _native(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
-
-
-def _has_angle(spec: str | None) -> bool:
-    """Such a spec would be read back mirrored for an image that is displayed bottom up."""
-    return spec is not None and "," in spec
-
-
-def _layer(path: Path | None) -> Raster | None:
-    """A mask or a noise image. One saved in colour, as paint programs do, counts as grey if it is."""
-    if path is None:
-        return None
-    picture = open_picture(path)
-    if not (picture.is_flat and picture.size("S") > 1):
-        return picture.pixels
-    values = picture.flat()
-    if picture.alpha:
-        values = values[..., :-1] * (values[..., -1:] != 0)
-    return values[..., 0] if (values == values[..., :1]).all() else values
+        return clipping_warnings(self.clipped) + [lost] * self.variance_lost
 
 
 def _window(region: tuple[int, int, int, int] | None, picture: Picture) -> Region:
@@ -206,6 +187,6 @@ def _preview(image: Image, canvas: _Canvas, blurs: Blurs, window: Region) -> Pic
         shown(image.pixels[region]),
         shown(canvas.rasters["restored"][place]),
         None if variance is None else np.sqrt(shown(variance[canvas.in_variance(place)].reshape(shape_of(place)))),
-        (kernel[len(kernel) // 2] if kernel.ndim == 3 else kernel)[rows],
+        kernel[..., rows, :],
     )
     return Picture(pixels, "YXS", "rgb")

@@ -96,7 +96,7 @@ def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | 
     if os.path.lexists(restored) and request.skip_existing:
         return Outcome(path, "skipped", {kind: name for kind, name in outputs.items() if name.exists()})
     if not request.overwrite:
-        _check_free(restored, variance if request.settings.variance else None, path)
+        _check_free(outputs, path)
     if not request.as_float:
         check_holds(restored, picture)
     stale = not request.settings.variance and variance.exists()
@@ -111,8 +111,9 @@ def _extension(path: Path, picture: Picture, as_float: bool) -> str:
     return own if own in kind.extensions and own not in READ_ONLY else kind.extensions[0]
 
 
-def _check_free(restored: Path, variance: Path | None, source: Path) -> None:
-    """A variance map alone is unfinished work. Beside an image in another format, it belongs to that."""
+def _check_free(outputs: dict[str, Path], source: Path) -> None:
+    """A variance map with no image marks unfinished work. Beside an image in another format, it belongs to that."""
+    restored, variance = outputs["restored"], outputs.get("variance")
     if os.path.lexists(restored):
         raise DeblurError(f"'{restored}' exists: add --overwrite to replace it, or --skip-existing")
     if variance and variance.exists():
@@ -120,6 +121,8 @@ def _check_free(restored: Path, variance: Path | None, source: Path) -> None:
             other = restored.with_name(stem_of(restored) + extension)
             if _identity(other) not in (None, _identity(source)):
                 raise DeblurError(f"'{variance}' exists, and goes with '{other}': add --overwrite, or use -o")
+    elif taken := next(filter(os.path.lexists, outputs.values()), None):  # such as a measured STEM.psf.tif
+        raise DeblurError(f"'{taken}' exists: add --overwrite to replace it, or use -o")
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

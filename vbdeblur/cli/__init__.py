@@ -23,7 +23,15 @@ COMMANDS = {
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
 
 
-class Commands(click.Group):
+class ListingMethods(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from vbdeblur.solvers import solver_names
+
+        with formatter.section("Methods"):
+            formatter.write_text(", ".join(solver_names()))
+
+
+class Commands(ListingMethods, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -31,12 +39,8 @@ class Commands(click.Group):
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from vbdeblur.solvers import solver_names
-
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
-        with formatter.section("Methods"):
-            formatter.write_text(", ".join(solver_names()))
 
     def invoke(self, ctx: click.Context) -> object:
         """Turn whatever goes wrong in any command into one sentence and an exit status."""

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vbdeblur.cli import FAILED, options
+from vbdeblur.cli import FAILED, ListingMethods, options
 from vbdeblur.cli.messages import printable, say
 from vbdeblur.cli.paths import about, check_outputs
-from vbdeblur.cli.restore import ListingMethods
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.specs import is_blind
 
@@ -65,8 +64,9 @@ def command(
     report: Path | None,
     overwrite: bool,
 ) -> None:
-    """Blur sharp images (by default, two bundled ones), restore them with each method, and score the results.
+    """Blur sharp images, restore them with each method, and score the results.
 
+    IMAGE is a file or a folder; by default, two bundled pictures are used.
     Repeat --psf, --noise and --method to try every combination.
     """
     check_outputs([csv_path, report], [*images, *psfs], overwrite)
@@ -122,13 +122,16 @@ def _problems(
     images: Sequence[Path], kernels: dict[str, Array], noises: Sequence[float | None], size: int, seed: int
 ) -> tuple[list[Problem], bool]:
     """The problems, and whether every image could be used."""
+    from vbdeblur.batch.inputs import Input, find_inputs
     from vbdeblur.bench.problems import BUNDLED, bundled_scene, make_problem, read_scene
 
     problems, complete = [], True
-    for path in images or map(Path, BUNDLED):
+    for item in find_inputs(images, False, []) or [Input(Path(name)) for name in BUNDLED]:
         try:
-            with about(path):
-                scene = read_scene(path) if images else bundled_scene(path.name)
+            with about(item.path):
+                if item.error:
+                    raise item.error
+                scene = read_scene(item.path) if images else bundled_scene(item.path.name)
                 for spec, noise in product(kernels, noises or [None]):
                     problems.append(make_problem(scene, spec, kernels[spec], noise, size, seed))
         except DeblurError as error:

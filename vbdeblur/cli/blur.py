@@ -48,28 +48,24 @@ def command(
     output_format(output)
     check_outputs([output], [source, *psfs], overwrite)
 
-    import numpy as np
-
     from vbdeblur.api import load_blurs
     from vbdeblur.bench.blurring import blur_image
     from vbdeblur.files.reading import open_picture
-    from vbdeblur.files.writing import check_holds, fit_values, write_picture
+    from vbdeblur.files.writing import check_holds, clipping_warnings, fit_values, write_picture
     from vbdeblur.model.simulate import check_noise
-    from vbdeblur.parts import Image, whole
+    from vbdeblur.parts import whole
 
     check_noise(noise)
     with about(source):
         picture = open_picture(source, axes=axes and parse_axes(axes), hdu=hdu)
         blurs = load_blurs(psfs, picture.voxel, picture.bottom_up)
-        stored = np.dtype(np.uint8) if picture.pixels.dtype == bool else picture.pixels.dtype.newbyteorder("=")
-        blank = picture.blank(whole(picture.pixels.shape), np.float32 if as_float else stored)
+        blank = picture.blank(whole(picture.pixels.shape), as_float)
         check_holds(output, blank)
-        blurred = blur_image(Image(picture.pixels, picture.axes, picture.alpha), blurs.kernels, noise, seed)
+        blurred = blur_image(picture.image(), blurs.kernels, noise, seed)
     pixels, clipped = fit_values(blurred, blank)
     record = {"content": "blurred", "source": source.name, "psf": " ".join(map(os.path.basename, psfs))}
     write_picture(output, replace(blank, pixels=pixels, record=record | {"noise": noise, "version": __version__}))
     if not quiet:
-        lost = [f"{clipped:,} values were clipped to fit the output's type; --float keeps them."] * bool(clipped)
-        for note in (*blurs.notes, *picture.notes, *lost):
+        for note in (*blurs.notes, *picture.notes, *clipping_warnings(clipped)):
             say(f"warning: {note}")
         say(f"wrote {output}")

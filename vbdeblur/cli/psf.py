@@ -79,13 +79,13 @@ def command(
         bottom_up = any(extension_of(Path(name)) in FITS.extensions for name in (spec, output or ""))
         blurs = load_blurs([spec], bottom_up=bottom_up)
     kernel = blurs.kernels[0]
-    saved = output and _save(kernel, output, matrix)
+    saved = output and _save(kernel, blurs.estimated, output, matrix)
     if quiet:
         return
     click.echo("\n".join(_describe(kernel, bottom_up)))
-    if blurs.spec and not (bottom_up and "," in blurs.spec):  # an angle would be read back mirrored
+    if blurs.spec:
         click.echo(f"found --psf {blurs.spec}")
-    elif blurs.estimated and not output:
+    elif is_blind(spec) and not output:
         say("No formula gives this PSF: add -o FILE.tif to keep it.")
     for note in blurs.notes:
         say(f"warning: {note}")
@@ -94,23 +94,24 @@ def command(
 
 
 def _estimate(picture: Picture, spec: str, quiet: bool) -> Blurs:
-    from vbdeblur.parts import Image
     from vbdeblur.pipeline import estimate_blur
     from vbdeblur.threads import available_cores
 
-    image = Image(picture.pixels, picture.axes, picture.alpha)
-    with click.progressbar(
-        length=100, label="Estimating", file=sys.stderr, hidden=quiet or not sys.stderr.isatty()
-    ) as bar:
-        return estimate_blur(image, spec, available_cores(), lambda share: bar.update(round(100 * share) - bar.pos))
+    hidden = quiet or not sys.stderr.isatty()
+    with click.progressbar(length=100, label="Estimating", file=sys.stderr, hidden=hidden) as bar:
+
+        def advance(share: float) -> None:
+            bar.update(round(100 * share) - bar.pos)
+
+        return estimate_blur(picture.image(), spec, available_cores(), advance, picture.bottom_up)
 
 
-def _save(kernel: Array, path: Path, frame: tuple[int, ...] | None) -> str:
+def _save(kernel: Array, estimated: bool, path: Path, frame: tuple[int, ...] | None) -> str:
     """Returns what was written, in words."""
     if frame is None:
-        from vbdeblur.files.psf_file import write_psf_file
+        from vbdeblur.files.psf_file import ESTIMATE, write_psf_file
 
-        write_psf_file(path, kernel)
+        write_psf_file(path, kernel, ESTIMATE if estimated else None)
         return str(path)
 
     from scipy import sparse

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vbdeblur.axes import parse_axes
-from vbdeblur.cli import FAILED, WRONG_CALL, messages, options
+from vbdeblur.cli import COMMANDS, FAILED, WRONG_CALL, ListingMethods, messages, options
 from vbdeblur.cli.signals import stopping_promptly
 from vbdeblur.errors import UsageError
 from vbdeblur.files.formats import extension_of
@@ -22,15 +22,7 @@ if TYPE_CHECKING:
     from vbdeblur.batch.request import Request
 
 
-class ListingMethods(click.Command):
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from vbdeblur.solvers import solver_names
-
-        with formatter.section("Methods"):
-            formatter.write_text(", ".join(solver_names()))
-
-
-@click.command("restore", cls=ListingMethods, short_help="Deblur files or folders, and write variance maps.")
+@click.command("restore", cls=ListingMethods, short_help=COMMANDS["restore"])
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
 @click.option("--psf", "psfs", type=options.Spec(), multiple=True, help="The blur. Repeat it for one per channel.")
 @click.option(

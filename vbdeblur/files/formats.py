@@ -24,7 +24,9 @@ class Format:
 
 
 PNG = Format("PNG", "png", (".png",), (b"\x89PNG",))
-TIFF = Format("TIFF", "tiff", (".tif", ".tiff", ".btf"), (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), floats=True)
+TIFF = Format(
+    "TIFF", "tiff", (".tif", ".tiff", ".btf", ".lsm", ".stk"), (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), floats=True
+)
 FITS = Format("FITS", "fits", (".fits", ".fit", ".fts", ".fits.fz", ".fits.gz"), (b"SIMPLE", b"\x1f\x8b"), floats=True)
 NPY = Format("NumPy", "npy", (".npy",), (b"\x93NUMPY",), floats=True)
 PNM = Format("PNM", "pnm", (".pnm", ".pgm", ".ppm", ".pbm", ".pam"), tuple(b"P%d" % kind for kind in range(1, 8)))
@@ -33,15 +35,20 @@ WEBP = Format("WebP", "pillow", (".webp",), (b"RIFF",))
 BMP = Format("BMP", "pillow", (".bmp",), (b"BM",))
 GIF = Format("GIF", "pillow", (".gif",), (b"GIF8",))
 FORMATS = (PNG, TIFF, FITS, NPY, PNM, JPEG, WEBP, BMP, GIF)
-READ_ONLY = (".gif", ".pbm", ".fits.fz", ".fits.gz")
+READ_ONLY = (".gif", ".pbm", ".lsm", ".stk", ".fits.fz", ".fits.gz")
 
 RAW_ADVICE = "it is a camera RAW file: develop it to a 16-bit TIFF first, with darktable, RawTherapee or dcraw"
 HEIC_ADVICE = "HEIC and AVIF are not read: convert it to PNG first, with heif-convert or ImageMagick"
 _ADVICE = {
     RAW_ADVICE: ".3fr .arw .cr2 .cr3 .crw .dng .iiq .nef .nrw .orf .pef .raf .raw .rw2 .rwl .sr2 .srw .x3f",
     HEIC_ADVICE: ".heic .heif .hif .avif",
-    "this format is not read: convert it to TIFF first, with ImageMagick": ".exr .hdr .j2k .jp2 .jxl .psd .tga .xcf",
-    "this format is not read: export it as OME-TIFF first, with Fiji or bfconvert": ".czi .dcm .ims .lif .nd2 .oib",
+    "this format is not read: convert it to TIFF first, with ImageMagick": (
+        ".exr .hdr .j2k .jp2 .jxl .jxr .pcx .pfm .psb .psd .tga .xcf"
+    ),
+    "this format is not read: export it as OME-TIFF first, with Fiji or bfconvert": (
+        ".czi .dcm .dm3 .dm4 .dv .ims .lif .mrc .nd2 .nii .nii.gz .oib .oir .vsi .zvi"
+    ),
+    "this format is not read: export it as FITS or TIFF first, with Siril": ".ser .xisf",
 }
 UNREADABLE = {extension: advice for advice, extensions in _ADVICE.items() for extension in extensions.split()}
 BY_EXTENSION = {extension: kind for kind in FORMATS for extension in kind.extensions}
@@ -65,7 +72,7 @@ def identify(path: Path) -> Format:
         start = file.read(16)
     extension = extension_of(path)
     kind = next((kind for kind in FORMATS if start.startswith(kind.signatures)), None)
-    if extension in UNREADABLE and kind in (None, TIFF):  # most RAW files are TIFFs that show only a thumbnail
+    if extension in UNREADABLE and kind in (None, TIFF, FITS):  # RAW files start as TIFF does, and .nii.gz as .fits.gz
         raise DeblurError(UNREADABLE[extension])
     if start[4:11] in (b"ftyphei", b"ftypmif", b"ftypavi"):
         raise DeblurError(HEIC_ADVICE)

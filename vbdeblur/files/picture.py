@@ -13,7 +13,7 @@ from vbdeblur import __version__
 from vbdeblur.arrays import Array, Region, Shape
 from vbdeblur.axes import LIST_AXES, check_axes, looks_like_colour
 from vbdeblur.errors import DeblurError
-from vbdeblur.parts import Raster, shape_of
+from vbdeblur.parts import Image, Raster, native, shape_of
 
 SOFTWARE = f"vbdeblur {__version__}"
 Record = dict[str, Any]  # how an output was made: its source, PSF, method and version
@@ -49,6 +49,7 @@ class Picture:
     alpha: bool = False  # whether the last sample is opacity
     premultiplied: bool = False
     ceiling: int | None = None  # the largest value, where the file's is below its type's: 4095 for 12 bits
+    nodata: float | None = None  # the value that marks a missing pixel
     lossy: bool = False  # or a palette: the restored pixels would not survive in the same format
     orientation: int = 1  # as in EXIF, while it is still to be applied
     bottom_up: bool = False  # displayed with the first row at the bottom
@@ -71,6 +72,10 @@ class Picture:
         samples = {"grey": 1, "rgb": 3, "cmyk": 4}[self.colour] + self.alpha
         return self.size("S") == samples and all(self.size(axis) == 1 for axis in self.axes if axis not in "YXS")
 
+    def image(self, mask: Raster | None = None, noise: Raster | None = None) -> Image:
+        """What there is to restore."""
+        return Image(self.pixels, self.axes, self.alpha, mask, noise, self.nodata)
+
     def flat(self) -> Array:
         """The pixels of a flat picture as rows, columns and, if there are several, samples."""
         order = sorted(range(len(self.axes)), key=lambda axis: "YXS".find(self.axes[axis]))
@@ -91,17 +96,20 @@ class Picture:
         renamed = replace(self, axes=axes, native={key: value for key, value in self.native.items() if key != "ome"})
         if axes.find("S") == self.axes.find("S"):
             return renamed
-        return replace(renamed, colour="rgb" if renamed.size("S") == 3 else "grey", alpha=False, icc=None)
+        colour = "rgb" if renamed.size("S") == 3 else "grey"
+        notes = tuple(note for note in self.notes if "--axes" not in note)
+        return replace(renamed, colour=colour, alpha=False, icc=None, notes=notes)
 
-    def blank(self, region: Region, dtype: Any) -> Picture:
-        """An empty picture like `region` of this one."""
+    def blank(self, region: Region, as_float: bool = False) -> Picture:
+        """An empty picture like `region` of this one, in its own type or in float32."""
+        dtype = np.dtype(np.float32) if as_float else native(self.pixels.dtype)
         corner = (region[self.axes.index("Y")].start, region[self.axes.index("X")].start)
-        ceiling = self.ceiling if np.dtype(dtype).kind == "u" else None
+        ceiling = self.ceiling if dtype.kind == "u" else None
         return replace(self, pixels=Deferred(shape_of(region), dtype), corner=corner, ceiling=ceiling)
 
     def without_looks(self) -> Picture:
         """For numbers that are not brightnesses: the geometry stays, and alpha, profile and captions go."""
-        bare = replace(self, alpha=False, premultiplied=False, icc=None, exif=None, xmp=None)
+        bare = replace(self, alpha=False, premultiplied=False, icc=None, exif=None, xmp=None, nodata=None)
         if "S" not in self.axes or self.size("S") > 1 or "fits" in self.native:
             return bare
         shape = tuple(size for name, size in zip(self.axes, self.pixels.shape, strict=True) if name != "S")

@@ -9,6 +9,7 @@ import netpbmfile
 import numpy as np
 
 from vbdeblur.arrays import Array
+from vbdeblur.errors import DeblurError
 from vbdeblur.files import png
 from vbdeblur.files.picture import Picture, flat_picture
 
@@ -20,6 +21,8 @@ holds = png.holds
 def read(path: Path) -> Picture:
     with netpbmfile.NetpbmFile(path) as file:
         height, width, samples, ceiling = file.height, file.width, file.depth, int(file.maxval)
+        if file.frames > 1:
+            raise DeblurError(f"it holds {file.frames} images: split it, or save the stack as TIFF")
         ink = file.magicnumber in ("P1", "P4")  # in a bitmap, 1 is black
     dtype = np.uint8 if ceiling < 256 else np.uint16
 

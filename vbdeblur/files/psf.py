@@ -25,6 +25,7 @@ class PSF:
     kernel: Array  # 2-D or 3-D; sums to 1; its origin is index n // 2
     notes: tuple[str, ...] = ()  # a sentence for each repair that it needed
     from_formula: bool = False  # then its angle is as displayed, with the first row at the top
+    estimated: bool = False  # saved by --psf auto
 
 
 def load_psf(spec: str | Path | Array, *, voxel: Voxel | None = None) -> PSF:
@@ -62,7 +63,9 @@ def _evaluate(formula: Formula, voxel: Voxel | None) -> Array:
 def _from_file(path: Path, voxel: Voxel | None) -> PSF:
     from vbdeblur.files.psf_file import read_psf_file
 
-    values, own_voxel, notes = read_psf_file(path)
+    values, own_voxel, notes, estimated = read_psf_file(path)
+    if estimated:  # a repair could take its faint parts for noise
+        return PSF(as_kernel(values, repair=False)[0], estimated=True)
     found = _from_values(values)
     kernel, notes = found.kernel, [*notes, *found.notes]
     if own_voxel and voxel:

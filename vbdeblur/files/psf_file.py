@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from vbdeblur.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import FITS, NPY, extension_of, identify, output_format
-from vbdeblur.files.picture import Picture
+from vbdeblur.files.picture import Picture, Record
 from vbdeblur.files.reading import open_picture
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.table import read_table
@@ -17,25 +18,33 @@ from vbdeblur.files.writing import write_picture
 from vbdeblur.model.limits import check_psf_values
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
+ESTIMATE = {"content": "estimated PSF"}  # in the record of a file
 
 
-def read_psf_file(path: Path) -> tuple[Array, tuple[float, ...] | None, list[str]]:
-    """The brightnesses, the voxel size if the file has one, and notes. Any file but an image is a table."""
+class StoredPSF(NamedTuple):
+    values: Array  # brightnesses
+    voxel: tuple[float, ...] | None
+    notes: list[str]
+    estimated: bool = False  # by us
+
+
+def read_psf_file(path: Path) -> StoredPSF:
+    """Any file but an image is a table."""
     if not extension_of(path):
-        return read_table(path), None, []
+        return StoredPSF(read_table(path), None, [])
     picture = open_picture(path)
     check_psf_values(picture.pixels.shape)
     has_more = any("--hdu" in note for note in picture.notes)  # that option is for the image, not for its PSF
     notes = ["The PSF's file holds several images, and the first was used."] * has_more
     values = picture.pixels[...]
     if identify(path) in (NPY, FITS):  # they don't name their axes
-        return values, picture.voxel, notes
+        return StoredPSF(values, picture.voxel, notes)
     if picture.size("C") > 1 or picture.size("T") > 1:
         raise DeblurError(f"it holds several channels or times ({picture.axes}): save each channel's PSF by itself")
     if "S" in picture.axes:
         values, differ = _brightness(np.moveaxis(values, picture.axes.index("S"), 0).astype(float), picture)
         notes += ["The PSF's colours differ, and were averaged: repeat --psf to give one per channel."] * differ
-    return values, picture.voxel, notes
+    return StoredPSF(values, picture.voxel, notes, ESTIMATE.items() <= picture.record.items())
 
 
 def _brightness(samples: Array, picture: Picture) -> tuple[Array, bool]:
@@ -51,7 +60,7 @@ def _brightness(samples: Array, picture: Picture) -> tuple[Array, bool]:
     return brightness, bool(np.ptp(colours, axis=0).any())
 
 
-def write_psf_file(path: Path, kernel: Array) -> None:
+def write_psf_file(path: Path, kernel: Array, record: Record | None = None) -> None:
     """As a table or as floats; where the format has only integers, scaled so that the peak is white."""
     if delimiter := DELIMITERS.get(path.suffix.lower()):
         if kernel.ndim != 2:
@@ -61,7 +70,7 @@ def write_psf_file(path: Path, kernel: Array) -> None:
         return
     kind, axes = output_format(path), "ZYX"[-kernel.ndim :]
     if kind.floats:
-        write_picture(path, Picture(kernel.astype(np.float32), axes))
+        write_picture(path, Picture(kernel.astype(np.float32), axes, record=record or {}))
         return
     picture = Picture((65535 * kernel / kernel.max()).round().astype(np.uint16), axes)
     if not kind.codec.holds(picture, kind.name):

@@ -25,9 +25,7 @@ def read_table(path: Path) -> Array:
     if path.stat().st_size > MAX_BYTES:
         raise DeblurError(f"a table may take at most {MAX_BYTES >> 20} MB: save it as TIFF or .npy")
     try:
-        rows = _split(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise DeblurError("it is neither a known kind of image nor UTF-8 text: save a table as 'CSV UTF-8'") from None
+        rows = _split(path.read_text(encoding="utf-8-sig", errors="replace"))  # headings may be in any code page
     except csv.Error as error:
         raise DeblurError(f"it is not a table of numbers ({error})") from None
     rows = _grid(rows)
@@ -37,13 +35,12 @@ def read_table(path: Path) -> Array:
 
 
 def _split(text: str) -> Rows:
+    if "\0" in text:
+        raise DeblurError("it is neither a known kind of image nor UTF-8 text: save a table as 'CSV UTF-8'")
     if error := CELL_ERROR.search(text):  # which would otherwise pass for a comment, and hide its row
         line = text.count("\n", 0, error.start()) + 1
         raise DeblurError(f"{error[0]} on line {line} is a spreadsheet's error, not a number")
-    text = re.sub(r'"?#.*', "", text).replace("−", "-")
-    if re.search(r"\].*\[", text):
-        raise DeblurError("each row of the table needs a line of its own")
-    lines = re.sub(r"[][]", "", text).split("\n")
+    lines = _without_brackets(re.sub(r'("?#|```).*', "", text).replace("−", "-")).split("\n")
     numeric = "\n".join(line for line in lines if re.match(r'[\s",;]*[-+.\d]', line))
     if ";" in numeric:
         delimiter = ";"
@@ -56,6 +53,19 @@ def _split(text: str) -> Rows:
     cells = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines)
     rows = {number: [cell.strip() for cell in row] for number, row in enumerate(cells, 1)}
     return {number: row for number, row in rows.items() if any(row)}
+
+
+def _without_brackets(text: str) -> str:
+    """A row to a line, for an array as Python prints it, which wraps long rows, or as MATLAB takes it."""
+    if re.search(r"\[\s*\[\s*\[", text):
+        raise DeblurError("its brackets hold a stack: save a 3-D PSF as TIFF or .npy")
+    if re.search(r"\[\s*\[|\][\s,]*\[", text):
+        if text.count("[") != text.count("]"):
+            raise DeblurError("its brackets do not pair up")
+        return "\n".join(" ".join(row.split()) for row in re.findall(r"\[([^][]*)\]", text))
+    if matrix := re.fullmatch(r"\s*\[([^][]*)\];?\s*", text):
+        return re.sub(r";[^\S\n]*\n?", "\n", matrix[1])
+    return re.sub(r"[][]", "", text)
 
 
 def _grid(rows: Rows) -> Rows:

@@ -71,3 +71,7 @@ def fit_values(values: Array, picture: Picture) -> tuple[Array, int]:
         values = np.rint(values.astype(np.result_type(values, dtype), copy=False))
     clipped = np.count_nonzero((values < low) | (values > high))
     return values.clip(low, high).astype(dtype), int(clipped)
+
+
+def clipping_warnings(count: int) -> list[str]:
+    return [f"{count:,} values were clipped to fit the output's type; --float keeps them."] * bool(count)

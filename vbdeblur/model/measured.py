@@ -20,7 +20,7 @@ NEGLIGIBLE = 0.005  # of the light
 MAX_NEGATIVE = 0.1  # of the light
 
 
-def as_kernel(values: Array) -> tuple[Array, list[str]]:
+def as_kernel(values: Array, repair: bool = True) -> tuple[Array, list[str]]:
     """A 2-D or 3-D kernel that sums to 1, and a sentence for each repair. A clean one is only scaled."""
     kernel = values.astype(float)
     if bad := np.count_nonzero(~np.isfinite(kernel)):
@@ -30,8 +30,9 @@ def as_kernel(values: Array) -> tuple[Array, list[str]]:
     if not 1e-100 < abs(kernel).max() < 1e100:  # squares must neither overflow nor vanish
         kernel /= abs(kernel).max()
     notes = []
-    for repair in (_invert, _unwrap, _remove_background, _remove_flat_floor, _clip_negatives, _recentre, _doubt):
-        if repaired := repair(kernel):
+    steps = (_invert, _unwrap, _remove_background, _remove_flat_floor, _clip_negatives, _recentre, _doubt)
+    for step in steps if repair else (_clip_negatives,):
+        if repaired := step(kernel):
             kernel = repaired[0]
             notes.append(repaired[1])
     kernel = _trim(np.maximum(kernel, 0))
@@ -162,9 +163,8 @@ def _recentre(kernel: Array) -> Repair:
     origins = [n // 2 + round(at) for n, at in zip(kernel.shape, offsets, strict=True)]
     ends = [(at - part.start, part.stop - 1 - at) for part, at in zip(lit, origins, strict=True)]
     check_psf_shape([2 * max(pair) + 1 for pair in ends])
-    return np.pad(
-        kernel[lit], [(max(pair) - pair[0], max(pair) - pair[1]) for pair in ends]
-    ), f"{where}, so it was centred."
+    padding = [(max(pair) - pair[0], max(pair) - pair[1]) for pair in ends]
+    return np.pad(kernel[lit], padding), f"{where}, so it was centred."
 
 
 def _doubt(kernel: Array) -> Repair:

@@ -71,6 +71,15 @@ def parse_spec(spec: str) -> Formula | Path:
         raise UsageError(f"PSF '{spec}': {error}; write it like {FAMILIES[name].example}") from None
 
 
+def mirror_spec(spec: str) -> str:
+    """The formula for the same blur, upside down."""
+    formula = parse_spec(spec)
+    if not isinstance(formula, Formula) or "angle" not in formula.parameters:
+        return spec
+    values = formula.parameters | {"angle": -formula.parameters["angle"] % 180}
+    return f"{formula.family}:{','.join(f'{values[name]:g}' for name in FAMILIES[formula.family].parameters)}"
+
+
 def _why_unknown(spec: str, name: str) -> str:
     if os.path.isdir(spec):
         return "is a folder: name the PSF's file"

@@ -24,9 +24,12 @@ from vbdeblur.files.tiff import ome, pixels
 
 RECORD_TAG = 37395  # ImageHistory
 XMP_TAG = 700
+NODATA_TAG = 42113  # GDAL's
 EXIF_TAGS = (271, 272, 306, 315, 33432, 34665, 34853)
 MAP_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)  # GeoTIFF's
 JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+# tifffile labels any array of four planes or channels as RGBA.
+DOUBTFUL_ALPHA = "The file calls its last channel alpha, so that was left as it is: --axes CYX or YXC restores it too."
 COLOURS = {
     PHOTOMETRIC.MINISWHITE: "grey",
     PHOTOMETRIC.MINISBLACK: "grey",
@@ -53,6 +56,8 @@ def read(path: Path, choice: int | str | None) -> Picture:
         picture = Picture(stored, axes, notes=notes, **_samples(page))
         if series.kind == "shaped" and axes[-3:-2] in LIST_AXES and "S" not in axes and looks_like_colour(shape):
             picture = bare_picture(stored, notes=notes)  # an array of channels, saved as if it were thin pages
+        elif series.kind == "shaped" and picture.alpha and (axes[-1] != "S" or series.dtype.kind == "f"):
+            picture = replace(picture, notes=(*notes, DOUBTFUL_ALPHA))
         picture = _with_metadata(convert(picture) if convert else picture, path, tiff, page, indices[0])
     return picture
 
@@ -102,6 +107,8 @@ def _samples(page: Any) -> dict[str, Any]:
     if page.photometric not in COLOURS and not decoded_as_rgb:
         name = getattr(page.photometric, "name", page.photometric)
         raise DeblurError(f"its colours are stored as {name}, which is not read: convert it to RGB first")
+    if page.photometric == PHOTOMETRIC.PALETTE and page.samplesperpixel > 1:
+        raise DeblurError("it has both a palette and alpha, which is not read: convert it to RGBA first")
     opacities = [kind != EXTRASAMPLE.UNSPECIFIED for kind in page.extrasamples]
     if any(opacities[:-1]):
         opacities = []  # tifffile labels any extra channels so; true alpha comes last, and alone
@@ -118,7 +125,7 @@ def _samples(page: Any) -> dict[str, Any]:
 
 def _conversion(tiff: Any, page: Any, axes: str) -> Callable[[Picture], Picture] | None:
     """What turns the stored values into brightnesses, if they are not that already."""
-    if page.photometric == PHOTOMETRIC.PALETTE and not tiff.is_imagej and "S" not in axes:  # ImageJ's is a display LUT
+    if page.photometric == PHOTOMETRIC.PALETTE and not tiff.is_imagej:  # ImageJ's is a display LUT
         table = page.colormap.T
         table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
         return lambda p: replace(
@@ -182,6 +189,7 @@ def _with_metadata(picture: Picture, path: Path, tiff: Any, page: Any, index: in
         orientation=int(tags.valueof("Orientation", 1)),
         resolution=resolution,
         voxel=voxel,
+        nodata=float(tags.valueof(NODATA_TAG).replace(",", ".")) if NODATA_TAG in tags else None,
         icc=page.iccprofile,
         exif=found.get("exif"),
         xmp=xmp if isinstance(xmp, bytes) else None,
