@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark prior samples
+.PHONY: demo test lint wheel benchmark prior samples
 
 demo: .venv/installed  ## Restore a sample, and draw a preview of it.
 	$(BIN)/vbdeblur restore sample_images/coffee_motion.png --psf motion:15,30 --preview --overwrite -o demo/
@@ -14,6 +14,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+wheel:  ## Build the wheel, and try it outside the checkout.
+	PYTHON="$(PYTHON)" .ci/wheel
 
 benchmark: .venv/installed  ## Time everything, or some of it: make benchmark SECTIONS="methods blind"
 	$(BIN)/python -m vbdeblur.bench.speed $(SECTIONS)

@@ -43,6 +43,13 @@ def test_inputs_never_share_an_output():
     assert Path("out/b.restored.png") in [job.outputs["restored"] for job in jobs]
 
 
+def test_a_raw_file_is_named_and_leaves_its_jpeg_the_usual_name():
+    save("in/a.JPG")
+    Path("in/a.CR2").write_bytes(b"II*\0")
+    raw, jpeg = rows("in", *PSF, status=1)
+    assert "RAW" in raw["error"] and Path(jpeg["restored"]).name == "a.restored.png"
+
+
 def test_an_empty_folder_suggests_recursive():
     save("in/sub/a.png")
     assert "--recursive" in run("in", *PSF, status=1).stderr

@@ -313,3 +313,12 @@ def test_rare_layouts_are_refused_with_their_true_reason():
     Path("c.nii.gz").write_bytes(b"\x1f\x8b" + bytes(30))
     errors = [row["error"] for row in rows(".", *UNCHANGED, status=1)]
     assert all(cause in error for cause, error in zip(("palette", "2 images", "Fiji"), errors, strict=True))
+
+
+def test_the_noise_and_the_mask_may_be_other_hdus_of_the_input():
+    sky, good = scene(24, 32, dtype=np.float32), np.ones((24, 32), np.uint8)
+    good[3, 4:9] = 0
+    layers = {"SCI": sky, "ERR": np.full_like(sky, 7), "GOOD": good}
+    fits.HDUList([fits.PrimaryHDU(), *(fits.ImageHDU(v, name=name) for name, v in layers.items())]).writeto("in.fits")
+    row = rows("in.fits", *UNCHANGED, "--noise", "in.fits[ERR]", "--mask", "in.fits[3]")[0]
+    assert row["missing"] == 5 and row["noise"] == pytest.approx(7, rel=0.01)

@@ -133,6 +133,16 @@ def test_a_mask_may_be_painted_in_any_colour(paint, shape):
     assert (variance[11, 11] > 1.2 * variance[11, 24]).all()
 
 
+def test_each_channel_of_a_stack_gets_its_own_widefield_psf_from_the_files_voxel():
+    stack = scene(6, 2, 24, 24, dtype=np.float32)
+    described = {"axes": "ZCYX", "spacing": 0.6, "unit": "um"}
+    tifffile.imwrite("in.tif", stack, imagej=True, resolution=(4, 4), metadata=described)
+    specs = [f"widefield:na=1.4,wavelength={wavelength},index=1.515" for wavelength in (450, 650)]
+    run("in.tif", "--psf", specs[0], "--psf", specs[1], *QUICK, "--preview")
+    red = vbdeblur.restore(stack[:, 1], f"{specs[1]},pixel=250,step=600", method="smooth", engine="fft")
+    assert tifffile.imread("in.restored.tif")[:, 1] == pytest.approx(red.mean, abs=1e-3)
+
+
 def test_a_noise_image_widens_the_variance_where_it_is_high():
     save("in.png")
     tifffile.imwrite("noise.tif", np.tile(np.repeat(np.float32([1, 20]), 16), (24, 1)))

@@ -16,6 +16,7 @@ from vbdeblur.files.formats import (
     FITS,
     READ_ONLY,
     TIFF,
+    UNREADABLE,
     extension_of,
     identify,
     output_format,
@@ -61,6 +62,8 @@ def _distinct_bases(inputs: Sequence[Input], output: Path | None) -> list[Path]:
         folder = output / item.subfolder if output else item.path.parent
         name, parent = item.path.name, Path(os.path.abspath(item.path)).parent.name
         stems = (stem_of(item.path), name, f"{parent}-{name}", f"{parent}-{name}-{number + 1}")
+        if extension_of(item.path) in UNREADABLE:  # a RAW file must not take the stem from the JPEG beside it
+            return [folder / stem for stem in stems[1:]]
         return [folder / (stem or "_") for stem in stems]
 
     def key(base: Path) -> tuple[str, str]:

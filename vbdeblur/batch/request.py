@@ -8,8 +8,9 @@ from pathlib import Path
 from vbdeblur.api import is_estimated, load_blurs
 from vbdeblur.errors import UsageError
 from vbdeblur.files.failures import explain
+from vbdeblur.files.formats import split_hdu
+from vbdeblur.files.layers import open_layer
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.reading import open_picture
 from vbdeblur.model.specs import needs_voxel
 from vbdeblur.pipeline import Blurs, Summary
 from vbdeblur.settings import Settings
@@ -41,7 +42,7 @@ class Request:
     @property
     def side_files(self) -> list[Path]:
         """Files that are read besides the inputs."""
-        return [Path(name) for name in (*self.psfs, self.mask, self.noise) if name]
+        return [split_hdu(Path(name))[0] for name in (*self.psfs, self.mask, self.noise) if name]
 
     def check(self) -> None:
         """Refuse a call that would fail on every input."""
@@ -51,7 +52,7 @@ class Request:
         for name, path in (("mask", self.mask), ("noise image", self.noise)):
             try:
                 if path:
-                    open_picture(path)
+                    open_layer(path)
             except (ValueError, OSError) as error:
                 raise UsageError(f"cannot read the {name} '{path}': {explain(error, path)}") from error
 

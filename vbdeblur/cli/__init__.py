@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -91,4 +93,5 @@ def main() -> None:
     # The work is spread over our own threads, so BLAS's would only slow the start.
     if "numpy" not in sys.modules:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # or Python would search all of SciPy's objects for garbage, on its way out
     cli(prog_name="vbdeblur")

@@ -49,8 +49,8 @@ USUAL_PSFS = ("gauss:2", "disk:4", "motion:15,30")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object per row, in place of the table.")
 @click.option("--csv", "csv_path", type=options.PATH, metavar="FILE", help="Also write the rows as CSV.")
 @click.option("--report", type=options.PATH, metavar="FILE.html", help="Also write a page of pictures and charts.")
-@click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
-@click.option("-v", "--verbose", is_flag=True, expose_value=False, help="Show tracebacks.")
+@options.overwrite
+@options.tracebacks
 def command(
     images: tuple[Path, ...],
     psfs: tuple[str, ...],

@@ -23,11 +23,11 @@ from vbdeblur.files.formats import output_format
 @click.option("--noise", type=float, default=0.0, help="Add Gaussian noise of this deviation, in the input's units.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For the noise.")
 @click.option("--float", "as_float", is_flag=True, help="Write float32, neither rounded nor clipped.")
-@click.option("--axes", metavar="LETTERS", help="The file's axes, such as ZYX, CYX or YXS (S is RGB).")
-@click.option("--hdu", metavar="N", help="Which image of a FITS or TIFF file.")
-@click.option("--overwrite", is_flag=True, help="Replace an output that exists.")
-@click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
-@click.option("-v", "--verbose", is_flag=True, expose_value=False, help="Show tracebacks.")
+@options.axes
+@options.hdu
+@options.overwrite
+@options.quiet
+@options.tracebacks
 def command(
     source: Path,
     psfs: tuple[str, ...],

@@ -1,8 +1,9 @@
-"""The kinds of value that options take."""
+"""The options that commands share, and the kinds of value that options take."""
 
 from __future__ import annotations
 
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,17 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from vbdeblur.files.formats import split_hdu
 from vbdeblur.settings import WEIGHT_RULES
 
 PATH = click.Path(path_type=Path, readable=False)
 LEAST_MEMORY = 2**20
+
+axes = click.option("--axes", metavar="LETTERS", help="The image's axes, such as ZYX, CYX or YXS (S is RGB).")
+hdu = click.option("--hdu", metavar="N", help="Which image of a FITS or TIFF file.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
+tracebacks = click.option("-v", "--verbose", is_flag=True, expose_value=False, help="Show tracebacks.")
 
 
 class Value(click.ParamType):
@@ -70,7 +78,7 @@ class Noise(Value):
     name, expected = "number|file", "a number or an image file"
 
     def parse(self, text: str) -> float | Path:
-        return Path(text) if Path(text).is_file() else float(text)
+        return Path(text) if os.path.isfile(split_hdu(Path(text))[0]) else float(text)
 
 
 class Rectangle(Value):

@@ -39,11 +39,11 @@ class Frame(options.Value):
 @click.option("-o", "--output", type=options.PATH, help="Save it as .tif, .npy, .fits, .png or .csv.")
 @click.option("--matrix", type=Frame(), help="Save the sparse blur matrix for a frame of this size, to -o FILE.npz.")
 @click.option("--from", "source", type=options.PATH, help="The image to estimate it from, or to take the voxel of.")
-@click.option("--axes", metavar="LETTERS", help="That image's axes, such as ZYX.")
-@click.option("--hdu", metavar="N", help="Which image of that FITS or TIFF file.")
-@click.option("--overwrite", is_flag=True, help="Replace an output that exists.")
-@click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
-@click.option("-v", "--verbose", is_flag=True, expose_value=False, help="Show tracebacks.")
+@options.axes
+@options.hdu
+@options.overwrite
+@options.quiet
+@options.tracebacks
 def command(
     spec: str,
     output: Path | None,

@@ -36,11 +36,13 @@ if TYPE_CHECKING:
     help="For tikhonov and smooth: a number, or evidence (default), gcv, lcurve or discrepancy.",
 )
 @click.option("--engine", type=click.Choice(ENGINES), default="auto", help="Factorise exactly, or iterate with FFTs.")
-@click.option("--noise", type=options.Noise(), help="The noise's standard deviation, in the input's units, if known.")
+@click.option(
+    "--noise", type=options.Noise(), help="The noise's standard deviation, if known: a number, or an image of them."
+)
 @click.option("--strength", type=float, default=1.0, help="Below 1 is gentler, above 1 crisper.")
 @click.option("--region", type=options.Rectangle(), help="Restore only this part, to try a PSF quickly.")
-@click.option("--axes", metavar="LETTERS", help="The file's axes, such as ZYX, CYX or YXS (S is RGB).")
-@click.option("--hdu", metavar="N", help="Which image of a FITS or TIFF file.")
+@options.axes
+@options.hdu
 @click.option("--mask", type=options.PATH, help="An image that is zero where pixels are missing.")
 @click.option("--keep-hot-pixels", is_flag=True, help="Do not treat spikes as missing.")
 @click.option("--linear-light", is_flag=True, help="Undo the sRGB curve before deblurring, and put it back after.")
@@ -48,14 +50,14 @@ if TYPE_CHECKING:
 @click.option("--preview", is_flag=True, help="Also write STEM.preview.png: before, after, uncertainty and PSF.")
 @click.option("--no-variance", is_flag=True, help="Skip the variance map.")
 @click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
-@click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
+@options.overwrite
 @click.option("--skip-existing", is_flag=True, help="Pass over inputs whose output exists.")
 @click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use. Default: all.")
 @click.option("--memory", type=options.Bytes(), help="A budget, such as 1G. Default: 70% of what is free.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--seed", type=int, default=0, help="For the methods that draw random numbers.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object per input.")
-@click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
+@options.quiet
 @click.option("-v", "--verbose", is_flag=True, help="Show the solver's figures, and tracebacks.")
 def command(
     inputs: tuple[Path, ...],

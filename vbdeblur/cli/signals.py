@@ -1,4 +1,4 @@
-"""Stop at once on Ctrl-C or SIGTERM. Unwinding would wait for every tile that is being solved."""
+"""Stop at once on Ctrl-C, SIGTERM or a closed terminal. Unwinding would wait for every tile that is being solved."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 SHOW_CURSOR = b"\x1b[?25h"  # which the progress bar hides
+SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @contextmanager
@@ -32,7 +33,7 @@ def stopping_promptly(clean_up: Callable[[], None]) -> Iterator[None]:
         finally:
             os._exit(128 + number)
 
-    wanted = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    wanted = SIGNALS if threading.current_thread() is threading.main_thread() else []
     previous = {number: signal.signal(number, stop) for number in wanted if signal.getsignal(number) != signal.SIG_IGN}
     try:
         yield

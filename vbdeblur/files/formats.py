@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -62,6 +63,12 @@ def extension_of(path: Path) -> str:
 
 def stem_of(path: Path) -> str:
     return path.name[: len(path.name) - len(extension_of(path))]
+
+
+def split_hdu(path: Path) -> tuple[Path, str | None]:
+    """The file and the image in it, for a name such as `galaxy.fits[ERR]`."""
+    match = re.fullmatch(r"(.+)\[(\w+)\]", path.name)
+    return (path.with_name(match[1]), match[2]) if match and extension_of(Path(match[1])) else (path, None)
 
 
 def identify(path: Path) -> Format:

@@ -6,19 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
+from vbdeblur.files.formats import split_hdu
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.reading import open_picture
 from vbdeblur.parts import Raster
 
 
+def open_layer(path: Path) -> Picture:
+    file, hdu = split_hdu(path)
+    return open_picture(file, hdu=hdu)
+
+
 def read_layer(path: Path) -> Raster:
     """One that was saved in colour, as paint programs do, counts as grey if it is."""
-    return _values(open_picture(path))
+    return _values(open_layer(path))
 
 
 def read_mask(path: Path, subject: Picture) -> Raster:
     """Paint of any colour is trusted, unless the colours can be a mask for each of the subject's."""
-    picture = open_picture(path)
+    picture = open_layer(path)
     values = _values(picture)
     if not (picture.is_flat and picture.colour == "rgb" and len(values.shape) == 3):
         return values

@@ -5,13 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_magic
 
 from vbdeblur.files.picture import Deferred, Picture, bare_picture
 
 
 def read(path: Path) -> Picture:
-    mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-    return bare_picture(Deferred(mapped.shape, mapped.dtype, lambda: np.load(path, allow_pickle=False)))
+    with path.open("rb") as file:
+        shape, _, dtype = (read_array_header_1_0 if read_magic(file) == (1, 0) else read_array_header_2_0)(file)
+    return bare_picture(Deferred(shape, dtype, lambda: np.load(path, allow_pickle=False)))
 
 
 def holds(picture: Picture, name: str) -> bool:
