@@ -94,6 +94,16 @@ def test_the_unseen_margin_costs_few_steps(shape):
     assert solution.converged and solution.steps <= 6
 
 
+@pytest.mark.parametrize("order", [0, 1])
+def test_scattered_missing_pixels_cost_few_steps(order):
+    seen = np.ones((26, 30))
+    seen[3::7, 2::5] = 0
+    fast, exact = (make_engine(blocky(weights=seen), order, 0, name) for name in ("fft", "sparse"))
+    found, mean = fast.solve(PRECISION, 50.0), exact.solve(PRECISION, 50.0).x[exact.frame]
+    assert found.converged and found.steps <= 8
+    assert rms((found.x[fast.frame] - mean) / exact.spread(PRECISION, 50.0).variance[exact.frame] ** 0.5) < 0.1
+
+
 def test_a_solve_that_is_cut_short_says_so():
     seen = np.ones((26, 30))
     seen[5:20, 5:20] = 0

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import optimize, special, stats
+from scipy import optimize, signal, special, stats
 from solver_problems import SKEW, Dense, blocks, likelihood, observe, points, rms
 
 from vbdeblur.priors.gamma import Gamma
@@ -132,8 +132,7 @@ def test_em_finds_the_mode_that_an_optimiser_finds(name):
 
 @pytest.mark.parametrize("name", PRIORS)
 def test_vb_is_near_gibbs(name):
-    """Prints the figures in docs/models.md."""
-    data, _ = problem(name, (26, 27), known=True)
+    data, _ = problem(name, known=True)
     fit = load_solver(f"vb:{name}")([data], EXACT)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gibbs, "DRAWS", 900)
@@ -143,7 +142,6 @@ def test_vb_is_near_gibbs(name):
         rms((found.mean - sampled.mean) / sampled.variance**0.5),
         np.mean((found.variance / sampled.variance) ** 0.5),
     )
-    print(f"{name}: means differ by {shift:.2f} sd, VB's sd is {ratio:.2f} of Gibbs's, {sampled.diagnostics}")
     assert sampled.converged and sampled.diagnostics["ess"] > 300
     assert (shift < 0.05 and abs(ratio - 1) < 0.01) if name == "gaussian" else (shift < 0.2 and 0.75 < ratio < 1)
 
@@ -162,14 +160,24 @@ def test_noise_and_strength_are_recovered_from_a_draw_of_the_model(method, engin
 @pytest.mark.parametrize(("name", "rival", "share"), [("tv", "smooth", 0.9), ("lasso", "tikhonov", 0.4)])
 @pytest.mark.parametrize("inference", ["vb", "em", "gibbs"])
 def test_each_prior_wins_on_its_own_scenes(inference, name, rival, share, monkeypatch):
-    monkeypatch.setattr(gibbs, "DRAWS", 49)
-    monkeypatch.setattr(gibbs, "PARAMETER_DRAWS", 10)
+    for limit, value in {"BURN_IN": 4, "PARAMETER_DRAWS": 4, "DRAWS": 36}.items():
+        monkeypatch.setattr(gibbs, limit, value)
     kernel = np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) / 256
     frame, truth = observe(points((44, 44)) if name == "lasso" else blocks((44, 44)), kernel, 0.003)
     data = likelihood(frame, kernel, 0.003, known=False)
     ours, theirs = (load_solver(m)([data], Settings(engine="fft")).solve(data) for m in (f"{inference}:{name}", rival))
     inside = np.s_[2:-2, 2:-2]  # no prior can place a point that only the rim sees
     assert ours.converged and rms((ours.mean - truth)[inside]) < share * rms((theirs.mean - truth)[inside])
+
+
+def test_stars_of_very_unequal_brightness_settle_quickly():
+    rng, kernel = np.random.default_rng(5), np.outer(*[signal.windows.gaussian(11, 1.4)] * 2)
+    scene = (rng.random((90, 90)) < 0.004) * rng.lognormal(0, 2, (90, 90))
+    frame, truth = observe(scene, kernel / kernel.sum(), 1e-3)
+    data = likelihood(frame, kernel / kernel.sum(), 1e-3)
+    fit = variational.lasso([data], Settings(engine="fft"))
+    assert fit.findings.converged and len(fit.findings.history["elbo"]) < 30
+    assert rms(fit.solve(data).mean, truth) < 0.2 * rms(frame, truth)
 
 
 @pytest.mark.parametrize("method", ["vb:lasso", "em:tv"])

@@ -57,8 +57,9 @@ def test_the_example_is_listed_and_restores(command, problem, tmp_path):
     assert rms(tifffile.imread(tmp_path / "in.restored.tif"), problem[1]) < 0.8 * rms(*problem)
 
 
-def test_the_example_can_be_benchmarked(command):
-    done = command("bench", "--method", "wiener", "--psf", "gauss:2", "--json")
+def test_the_example_can_be_benchmarked(command, tmp_path):
+    tifffile.imwrite(tmp_path / "sharp.tif", (128 + 200 * blocks((96, 96), 12)).astype(np.uint8))
+    done = command("bench", "sharp.tif", "--method", "wiener", "--psf", "gauss:2", "--json")
     gains = [row["isnr"] for row in map(json.loads, done.stdout.splitlines()) if row["method"] == "wiener"]
     assert gains and np.mean(gains) > 0
 

@@ -84,9 +84,11 @@ def test_the_evidence_recovers_the_priors_variance_from_several_crops():
     assert weight == pytest.approx((NOISE / 0.2) ** 2, rel=0.06)
 
 
-def test_error_in_the_psf_counts_as_noise():
-    exact, inexact = (fit("smooth", problem((24, 26), known=False, psf_error=error)) for error in (0, 0.1))
-    assert inexact.findings.noise > 1.3 * exact.findings.noise
+@pytest.mark.parametrize("method", ["smooth", "vb:tv"])
+def test_error_in_the_psf_is_weighed_as_noise_but_not_reported_as_noise(method):
+    findings = fit(method, problem((24, 26), known=False, psf_error=0.1)).findings
+    assert 1 / findings.parameters["noise_precision"] > 1.3 * NOISE**2
+    assert findings.noise == pytest.approx(NOISE**2)
 
 
 @pytest.mark.parametrize("method", ["smooth", "smooth:laplacian", "vb:tv"])

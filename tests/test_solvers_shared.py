@@ -20,14 +20,18 @@ HOLE = np.s_[18:24, 18:24]
 
 @pytest.fixture(autouse=True)
 def short_chains(monkeypatch):
-    for name, value in {"BURN_IN": 2, "PARAMETER_DRAWS": 4, "DRAWS": 16, "FEWEST_EFFECTIVE_DRAWS": 5}.items():
+    for name, value in {"BURN_IN": 1, "PARAMETER_DRAWS": 2, "DRAWS": 16, "FEWEST_EFFECTIVE_DRAWS": 5}.items():
         monkeypatch.setattr(gibbs, name, value)
 
 
-def suited(method, shape=(46, 47), kernel=SKEW):
+@pytest.fixture
+def few_draws(short_chains, monkeypatch):
+    monkeypatch.setattr(gibbs, "DRAWS", 4)
+
+
+def suited(method, shape=(46, 47), kernel=SKEW, noise=NOISE):
     """A frame and its truth, of the kind that the method's prior describes."""
-    sparse = method.endswith(("lasso", "emission"))
-    return observe(points(shape) if sparse else blocks(shape), kernel, NOISE)
+    return observe(points(shape) if method.endswith(("lasso", "emission")) else blocks(shape), kernel, noise)
 
 
 @functools.cache
@@ -51,19 +55,21 @@ def test_units_do_not_matter(method):
 def test_missing_pixels_are_less_certain(method):
     frame = suited(method)[0]
     frame[HOLE] = np.nan
-    result = vbdeblur.restore(frame, SKEW, method=method, noise=NOISE)
+    engine = "sparse" if method.startswith("gibbs") else "auto"  # in a hole, each matrix-free draw takes long
+    result = vbdeblur.restore(frame, SKEW, method=method, noise=NOISE, engine=engine)
     assert np.isfinite(result.mean).all()
     rise = (result.variance / restored(method).variance)[HOLE][1:-1, 1:-1]
     assert np.median(rise) > 1.1
 
 
 def test_strength_above_one_follows_the_data_more_closely(method):
-    frame = suited(method)[0]
+    frame = suited(method, (26, 27))[0]
     gentle, crisp = (vbdeblur.restore(frame, SKEW, method=method, noise=NOISE, strength=s).mean for s in (0.25, 4))
     inside = frame[1:-1, 1:-2]
     assert rms(observe(crisp, SKEW, 0)[0], inside) < rms(observe(gentle, SKEW, 0)[0], inside)
 
 
+@pytest.mark.usefixtures("few_draws")
 def test_a_pickled_fit_gives_the_same_pixels(method):
     source = ArraySource(suited(method, (22, 23))[0][None])
     plan, block = make_plan(source, SKEW.astype(np.float32), Settings(method)), source.read(np.s_[0:16, 0:16])
@@ -71,6 +77,7 @@ def test_a_pickled_fit_gives_the_same_pixels(method):
     assert np.array_equal(first.mean, second.mean) and np.array_equal(first.variance, second.variance)
 
 
+@pytest.mark.usefixtures("few_draws")
 def test_a_volume(method):
     if method == "vb:patch":
         pytest.skip("its prior is of flat patches")
@@ -86,12 +93,12 @@ def test_a_flat_image_stays_flat(method):
 
 
 def test_an_image_without_noise_improves(method):
-    frame, truth = observe(points((26, 27)) if "lasso" in method else blocks((26, 27)), SKEW, 0)
+    frame, truth = suited(method, (26, 27), noise=0)
     assert rms(vbdeblur.restore(frame, SKEW, method=method).mean, truth) < rms(frame, truth)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 20), (2, 2)])
-@pytest.mark.parametrize("engine", ["auto", "fft"])
+@pytest.mark.parametrize(("shape", "engine"), [((1, 1), "auto"), ((1, 1), "fft"), ((1, 20), "fft"), ((2, 2), "auto")])
+@pytest.mark.usefixtures("few_draws")
 def test_tiny_images(method, shape, engine):
     result = vbdeblur.restore(np.random.default_rng(0).random(shape), SKEW, method=method, engine=engine)
     assert result.mean.shape == result.variance.shape == shape

@@ -54,9 +54,10 @@ def _variance_around(mode: Array, model: Model, engine: Engine) -> Array:
 
 def estimate(method: str, prior: Laplace, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
     run = variational.learn(prior, sample, settings)
-    posterior, objective = find_mode(run.state.model.for_restoring(settings), run.sample[0], settings)
-    found = findings(method, run.state.model, run.posteriors(), run.history | {"objective": objective}, run.converged)
-    fit = ModelFit(found, run.state.model, settings, infer)
+    model, data = run.state.model, run.sample[0]
+    posterior, objective = find_mode(model.for_restoring(settings), data, settings)
+    found = findings(method, model, data, run.posteriors(), run.history | {"objective": objective}, run.converged)
+    fit = ModelFit(found, model, settings, infer)
     return fit.remembering(sample[0], posterior) if len(sample) == 1 else fit
 
 

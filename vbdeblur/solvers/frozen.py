@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -89,15 +90,17 @@ def first_model(sample: Sequence[Likelihood], prior: ScaleMixture, weight: float
 def flat_noise(data: Likelihood) -> float:
     """The white noise that does the same harm as the real noise together with the PSF's error.
 
-    Each frequency counts by how much its restoration depends on the noise level.
+    Each frequency counts by how much its restoration depends on the noise level. The PSF's error is averaged as a
+    logarithm: it is huge at coarse scales, and would otherwise smooth away more than the blur did.
     """
     if data.noise_known:
-        return float(data.spectra.white)
+        return data.spectra.variance
     grid = Grid(tuple(min(n, 32) for n in data.values.shape), data.kernel.shape, 8)
-    noise = data.spectra.noise(grid.laplacian)
+    noise, random = data.spectra.noise(grid.laplacian), data.spectra.random(grid.laplacian)
     signal = power(grid.transfer(data.kernel)) * data.spectra.scene(grid.laplacian)
     sensitivity = signal * noise / (signal + noise) ** 2
-    return grid.mean(sensitivity * noise) / grid.mean(sensitivity)
+    sensitivity /= grid.mean(sensitivity)
+    return grid.mean(sensitivity * random) * math.exp(grid.mean(sensitivity * np.log(noise / random)))
 
 
 def _fingerprint(data: Likelihood) -> bytes:

@@ -76,7 +76,8 @@ def estimate(method: str, prior: ScaleMixture, sample: Sequence[Likelihood], set
     }
     precision = posteriors["noise_precision"].mean if "noise_precision" in posteriors else chain.model.precision
     model = replace(chain.model, precision=precision, strength=posteriors["strength"].mean)
-    return ModelFit(findings(method, model, posteriors, chain.history, chain.solved), model, settings, infer)
+    found = findings(method, model, sample[0], posteriors, chain.history, chain.solved)
+    return ModelFit(found, model, settings, infer)
 
 
 def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:

@@ -39,7 +39,14 @@ def pixels_seen(sample: Sequence[Likelihood]) -> int:
 
 
 def findings(
-    method: str, model: Model, posteriors: dict[str, Gamma], history: dict[str, list[float]], converged: bool
+    method: str,
+    model: Model,
+    data: Likelihood,
+    posteriors: dict[str, Gamma],
+    history: dict[str, list[float]],
+    converged: bool,
 ) -> Findings:
+    """A fixed ν may also stand for smeared noise and the PSF's error, so it is not the noise to report."""
+    noise = 1 / model.precision if "noise_precision" in posteriors else data.spectra.variance
     parameters = {"noise_precision": model.precision, "strength": model.strength, "centre": model.centre}
-    return Findings(method, 1 / model.precision, parameters | posteriors, history, converged)
+    return Findings(method, noise, parameters | posteriors, history, converged)

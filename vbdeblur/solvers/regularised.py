@@ -14,8 +14,8 @@ from vbdeblur.solvers.frozen import Model, ModelFit, first_model, informative
 
 def estimate(method: str, prior: Gaussian, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
     model = first_model(informative(sample, prior.order), prior, settings.weight, settings.engine)
-    findings = Findings(method, 1 / model.precision, {"weight": model.strength / model.precision})
-    return ModelFit(findings, model, settings, infer)
+    parameters = {"weight": model.strength / model.precision, "noise_precision": model.precision}
+    return ModelFit(Findings(method, sample[0].spectra.variance, parameters), model, settings, infer)
 
 
 def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:

@@ -30,8 +30,9 @@ from vbdeblur.threads import thread_map
 
 MOST_ITERATIONS = 100
 STEPS = 60  # of conjugate gradients in an iteration; what is left over, the next one takes up
-TOLERANCE = 1e-3  # mean squared error or movement of x, in posterior variances
+TOLERANCE = 5e-3  # mean squared error or movement of x, in posterior variances
 PARAMETER_TOLERANCE = 0.01  # relative
+MOST_MOMENTUM = 0.7
 LONGEST_LEAP = 4.0  # as a factor
 
 
@@ -43,11 +44,17 @@ class Factor:
     weights: Weights
     solution: Solution
     spread: Spread
+    velocity: Array | float = 0.0  # how far the mean moved in this update
 
     @classmethod
-    def solved(cls, engine: Engine, precision: float, weights: Weights, start: Array | None = None) -> Factor:
-        solution = engine.solve(precision, weights, start, STEPS, TOLERANCE)
-        return cls(engine, weights, solution, engine.spread(precision, weights))
+    def first(cls, engine: Engine, precision: float, weight: float) -> Factor:
+        solution = engine.solve(precision, weight, None, STEPS, TOLERANCE)
+        return cls(engine, weight, solution, engine.spread(precision, weight))
+
+    def updated(self, precision: float, weights: Weights, start: Array) -> Factor:
+        solution = self.engine.solve(precision, weights, start, STEPS, TOLERANCE)
+        spread = self.engine.spread(precision, weights)
+        return Factor(self.engine, weights, solution, spread, solution.x - self.solution.x)
 
     @cached_property
     def squares(self) -> Array:
@@ -61,9 +68,10 @@ class Factor:
     def penalty(self) -> float:
         return float((self.weights * self.squares).sum(dtype=float))
 
-    def has_settled(self, before: Factor) -> bool:
-        moved = ((self.solution.x - before.solution.x) ** 2 / self.spread.variance)[self.engine.frame]
-        return self.solution.converged and float(moved.mean()) < TOLERANCE
+    def has_settled(self) -> bool:
+        """Judged by the fourth power of the movement, so that a few stars on an empty sky still count."""
+        moved = (self.velocity**2 / self.spread.variance)[self.engine.frame]
+        return self.solution.converged and float(np.square(moved, dtype=float).mean()) ** 0.5 < TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -83,14 +91,14 @@ class MeanField:
         self.exact = all(engine.exact for engine in engines)
         self.seen, self.free = pixels_seen(sample), len(sample) * (model.prior.order > 0)
         self.rank = sum(engine.size for engine in engines) - self.free
-        self.state = State(model, thread_map(lambda e: Factor.solved(e, model.precision, model.first_weight), engines))
+        self.state = State(model, thread_map(lambda e: Factor.first(e, model.precision, model.first_weight), engines))
         self.history: dict[str, list[float]] = {"elbo": [], "noise_precision": [], "strength": []}
         self.converged = False
 
     def run(self) -> MeanField:
         learning = self.hyperpriors != Hyperpriors()
-        for _ in range(MOST_ITERATIONS):
-            before, self.state = self.state, self.step(self.state, leap=True)
+        for iteration in range(MOST_ITERATIONS):
+            before, self.state = self.state, self.step(self.state, leap=True, momentum=_momentum(iteration))
             if self.exact and self.elbo(self.state) < self.elbo(before):
                 self.state = self.step(before, leap=False)
             if learning:
@@ -102,17 +110,18 @@ class MeanField:
                 break
         return self
 
-    def step(self, state: State, leap: bool) -> State:
+    def step(self, state: State, leap: bool, momentum: float = 0.0) -> State:
         """Update q(ν), q(θ) and q(Λ), then q(x)."""
         model = replace(state.model, precision=self._precision(state, leap), strength=self._strength(state, leap))
 
         def update(old: Factor) -> Factor:
+            ahead = old.solution.x + momentum * old.velocity
             if leap:
                 shares = old.weights * old.spread.penalty_variance
-                weights = self.prior.settled_weights(model.strength, old.squares, shares)
+                weights = self.prior.settled_weights(model.strength, old.engine.squares(ahead), shares)
             else:
                 weights = self.prior.weights(model.strength, old.squares + old.spread.penalty_variance)
-            return Factor.solved(old.engine, model.precision, weights, old.solution.x)
+            return old.updated(model.precision, weights, ahead)
 
         return State(model, thread_map(update, state.factors))
 
@@ -167,7 +176,13 @@ class MeanField:
     def _has_settled(self, before: State) -> bool:
         old, new = before.model, self.state.model
         change = max(abs(new.precision / old.precision - 1), abs(new.strength / old.strength - 1))
-        return change < PARAMETER_TOLERANCE and all(map(Factor.has_settled, self.state.factors, before.factors))
+        only_parameters = len(self.sample) > 1  # crops of a larger image are solved again, as part of its tiles
+        return change < PARAMETER_TOLERANCE and (only_parameters or self.state.factors[0].has_settled())
+
+
+def _momentum(iteration: int) -> float:
+    """None at first, since a photograph settles at once; then Nesterov's, for points that sharpen slowly."""
+    return min(max(iteration - 1, 0) / (iteration + 1), MOST_MOMENTUM)
 
 
 def _bounded(new: float, old: float) -> float:
@@ -196,7 +211,8 @@ def learn(prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings)
 def estimate(method: str, prior: ScaleMixture, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:
     run = learn(prior, sample, settings)
     model = run.state.model
-    fit = ModelFit(findings(method, model, run.posteriors(), run.history, run.converged), model, settings, infer)
+    found = findings(method, model, sample[0], run.posteriors(), run.history, run.converged)
+    fit = ModelFit(found, model, settings, infer)
     restored = len(sample) == 1 and model.for_restoring(settings) == model
     return fit.remembering(sample[0], run.posterior()) if restored else fit
 

@@ -19,6 +19,7 @@ SPARE = 8  # pixels between opposite edges of the scene, which the periodic prio
 MOST_STEPS = 500
 TOLERANCE = 1e-3
 LEAST_PROGRESS = 0.2  # the most of its squared error that a warm start may keep
+CROWDING = 0.3  # the data hold a loose pixel less firmly than if it were alone, since its neighbours are loose too
 HOLE_CAUTION = 1e-3  # the preconditioner knows nothing of holes, so it underrates the error in them
 
 
@@ -35,7 +36,7 @@ class FftEngine:
         self.gain, self.penalty = power(self.transfer), grid.laplacian**order
         count = int(np.count_nonzero(data.weights))
         self.typical_weight = float(data.weights.sum(dtype=float)) / count
-        self.allowance = count * (1 if count == data.weights.size else HOLE_CAUTION)
+        self.allowance = count * (HOLE_CAUTION if _has_holes(data.weights) else 1)
 
     def solve(
         self,
@@ -100,9 +101,9 @@ class FftEngine:
         )
 
     def _preconditioner(self, periodic_inverse: Array, precision: float, weights: Weights, usual: float) -> Operator:
-        """The inverse of Q with constant W and Λ; scaled to Q's diagonal, if Λ varies and acts on single pixels.
+        """The inverse of Q with constant W and Λ.
 
-        On differences, that scaling spoils the slow waves, and costs more steps than it saves.
+        Where Λ varies and acts on single pixels, the fine detail that the blur hides gets Λ⁻¹ instead.
         """
         grid, from_data = self.grid, precision * self.typical_weight
         margin = MarginInverse(grid, self.penalty * usual * periodic_inverse)
@@ -117,10 +118,21 @@ class FftEngine:
 
         if self.order or not isinstance(weights, np.ndarray):
             return stationary
-        diagonal = from_data * grid.mean(self.gain)
-        scale = np.sqrt((diagonal + usual) / (diagonal + weights))
+        fitted = 1 - usual * grid.mean(periodic_inverse)  # however small a pixel's Λ, the data still hold it
+        slack = (usual - weights) / (weights / usual + CROWDING * fitted)
 
-        def scaled(spectrum: Array) -> Array:
-            return grid.forward(scale * grid.inverse(spectrum))
+        def corrected(spectrum: Array) -> Array:
+            result = grid.forward(slack * grid.inverse(periodic_inverse * spectrum))
+            result *= periodic_inverse
+            result += stationary(spectrum)
+            return result
 
-        return lambda spectrum: scaled(stationary(scaled(spectrum)))
+        return corrected
+
+
+def _has_holes(weights: Array) -> bool:
+    """Whether missing pixels fill a block, two on a side. The neighbours of a lone one make up for it."""
+    missing = weights == 0
+    for axis in range(missing.ndim):
+        missing = missing & np.roll(missing, 1, axis)
+    return bool(missing.any())
