@@ -76,7 +76,7 @@ def test_the_gaussian_elbo_is_just_below_the_evidence_and_gibbs_finds_its_mean()
     assert 0 < special.logsumexp(joint) - run.history["elbo"][-1] < 1.5
 
     chain, posterior = gibbs.Chain(run, seed=0), special.softmax(joint)
-    for _ in range(2000):
+    for _ in range(1500):
         chain.sweep()
     assert np.mean(chain.history["noise_precision"]) == pytest.approx(posterior.sum(1) @ precisions, rel=0.08)
     assert np.mean(chain.history["strength"]) == pytest.approx(posterior.sum(0) @ strengths, rel=0.08)

@@ -1,7 +1,6 @@
 """Solvers from other packages, starting with the example in the manual."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -10,7 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+from click.testing import CliRunner
 from solver_problems import SKEW, blocks, observe, rms
+
+from vbdeblur import solvers
+from vbdeblur.cli import cli
 
 MANUAL = Path(__file__).parents[1] / "docs" / "plugins.md"
 BROKEN = "[vbdeblur.solvers]\nbroken = no_such_module:estimate\nsmooth = no_such_module:estimate\n"
@@ -32,14 +35,12 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture
-def command(site, tmp_path):
-    def run(*words):
-        call = [sys.executable, "-c", "from vbdeblur.cli import main; main()", *words]
-        return subprocess.run(
-            call, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True
-        )
-
-    return run
+def command(site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(site)
+    solvers._plugins.cache_clear()
+    yield lambda *words: CliRunner().invoke(cli, words, catch_exceptions=False)
+    solvers._plugins.cache_clear()
 
 
 @pytest.fixture
@@ -66,8 +67,8 @@ def test_the_example_can_be_benchmarked(command, tmp_path):
 
 def test_a_broken_plugin_fails_alone(command, problem):
     failed = command("restore", "in.tif", "--psf", "psf.npy", "--method", "broken")
-    assert failed.returncode == 2 and "no_such_module" in failed.stderr and "Traceback" not in failed.stderr
-    assert command("restore", "in.tif", "--psf", "psf.npy", "--method", "smooth").returncode == 0
+    assert failed.exit_code == 2 and "no_such_module" in failed.stderr and "Traceback" not in failed.stderr
+    assert command("restore", "in.tif", "--psf", "psf.npy", "--method", "smooth").exit_code == 0
 
 
 def test_listing_the_solvers_imports_none():
