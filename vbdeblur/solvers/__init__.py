@@ -17,6 +17,7 @@ PLUGIN_GROUP = "vbdeblur.solvers"
 BUILT_IN = {
     "vb": "vbdeblur.solvers.automatic:estimate",
     "vb:patch": "vbdeblur.solvers.patch:estimate",
+    "vb:emission": "vbdeblur.solvers.emission:estimate",
     "vb:gaussian": "vbdeblur.solvers.variational:gaussian",
     "vb:tv": "vbdeblur.solvers.variational:tv",
     "vb:lasso": "vbdeblur.solvers.variational:lasso",

@@ -1,0 +1,150 @@
+"""`vb:emission`: stars, beads and fluorescence, by the Laplace approximation under `priors.emission`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.arrays import Array
+from vbdeblur.errors import UsageError
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.priors import emission
+from vbdeblur.settings import Settings
+from vbdeblur.solvers.base import Findings, Posterior
+from vbdeblur.threads import thread_map
+
+STEPS = 5  # between updates of the step sizes and of the prior's local precision
+LEARNING_ROUNDS, SOLVING_ROUNDS, MOST_ROUNDS = 12, 16, 60
+SETTLED = 0.01  # mean squared movement in a round, in posterior variances, weighted by the light
+FIRST_STRENGTH = 0.6
+BACKGROUND_WAVE = 96  # pixels: the background holds no shorter wave
+CONTRASTS = np.geomspace(1e-3, 1e8, 48)  # of the data's precision over the prior's
+SHAPE_ERROR = 0.03  # variance, over the light's square: the prior is too smooth for the sharpest structure
+COMPANIONS = 0.05  # variance, over the light nearby: fainter structure goes unseen beside bright
+
+
+class Descent:
+    """Accelerated descent to the posterior's mode, scaled as in Richardson-Lucy. Values are in units of the noise."""
+
+    def __init__(self, data: Likelihood, floor: float) -> None:
+        # Opposite edges share one margin: so wide a PSF as a microscope's would otherwise fill the grid.
+        self.grid = grid = Grid(data.values.shape, tuple(k // 2 + 1 for k in data.kernel.shape), spare=4)
+        self.deviation = data.spectra.variance**0.5
+        self.blur = grid.transfer(data.kernel)
+        self.back = self.blur.conj()
+        self.values, self.weights = (grid.extend(data.values) - floor) / self.deviation, grid.embed(data.weights)
+        self._missing = _average((data.weights == 0).astype(np.float32), 3) ** 2
+        slow = np.maximum(1 - grid.laplacian * (BACKGROUND_WAVE / (2 * math.pi)) ** 2, 0) ** 2
+        self._slow = np.nonzero(slow)
+        self._slow_step = 0.3 * slow[self._slow] / max(float(grid.filter(self.weights, slow).max()), 1e-3)
+        roots = np.sqrt(np.maximum(grid.filter(self.values, self.back), 1 / 3))
+        self._now = self._before = roots, np.zeros(len(self._slow_step), np.complex64)
+        self._count = 0
+        some = np.s_[:: grid.laplacian.size // 2000 | 1]
+        prior = emission.response(grid.laplacian.ravel()[some])
+        inverse = 1 / (CONTRASTS[:, None] * power(self.blur).ravel()[some] + prior)
+        self._spreads, self._shares = inverse.mean(1), ((1 / prior - inverse) * (prior - emission.SPARSITY)).mean(1)
+
+    def advance(self, strength: float) -> None:
+        grid, roots = self.grid, self._now[0]
+        self._prior = emission.Precision.around(roots, strength)
+        self._data = 4 * grid.filter(self.weights * grid.filter(roots**2, self.blur), self.back).clip(0)
+        curvature = self._data + emission.response(4.0 * roots.ndim) * self._prior.smoothness
+        for _ in range(STEPS):
+            momentum = self._count / (self._count + 3)
+            roots, background = (a + momentum * (a - b) for a, b in zip(self._now, self._before, strict=True))
+            seen = self.blur * grid.forward(roots**2)
+            seen[self._slow] += background
+            self._misfit = self.values - grid.inverse(seen)
+            residual = grid.forward(self.weights * self._misfit)
+            excess = grid.inverse(-2 * self.back * residual)
+            roots -= (excess * roots + self._prior.times(roots)) / (curvature + excess.clip(0))
+            self._before, self._now = self._now, (abs(roots), background + self._slow_step * residual[self._slow])
+            self._count += 1
+
+    @property
+    def light(self) -> Array:
+        return self._now[0][self.grid.frame] ** 2
+
+    def background(self) -> Array:
+        spectrum = np.zeros_like(self.blur)
+        spectrum[self._slow] = self._now[1]
+        return self.grid.inverse(spectrum)[self.grid.frame]
+
+    def evidence(self) -> tuple[float, float]:
+        """How many parameters the data determine, and the prior's energy: equal at the evidence's best strength."""
+        roots = self._now[0]
+        energy = roots * (self._prior.times(roots) - self._prior.sparsity * roots)
+        return float(self._locally(self._shares).sum()), float(energy[self.grid.frame].sum())
+
+    def variance(self) -> Array:
+        """Laplace's, narrowed since the prior tightens round the light that is found, plus what the mode misses.
+
+        The sizes of the terms were fitted to simulated stars, fibres and volumes.
+        """
+        frame, light = self.grid.frame, self.light
+        spread = self._locally(self._spreads) / self._prior.smoothness[frame]
+        near = (light + _average(light, 3)) / 2  # a pixel may hold some of its neighbour's light
+        laplace = near**2 * spread / (near + 3 * spread)
+        unexplained = ndimage.uniform_filter((self._misfit * (self.weights > 0))[frame], 5) ** 2
+        unseen = self._missing * (1 + _average(light**2, 15))
+        return (
+            laplace
+            + SHAPE_ERROR * light**2
+            + COMPANIONS * _average(light, 15)
+            + _average(unexplained, 9)
+            + unseen
+            + 1e-6
+        )
+
+    def _locally(self, table: Array) -> Array:
+        """Look up what would hold if the precisions were everywhere as they are at each pixel."""
+        contrast = np.log((self._data / self._prior.smoothness)[self.grid.frame] + 1e-9)
+        return np.interp(contrast, np.log(CONTRASTS), table).astype(np.float32)
+
+
+def _average(sizes: Array, side: int) -> Array:
+    """Running sums can leave a value just under zero."""
+    return ndimage.uniform_filter(sizes, side).clip(0)
+
+
+@dataclass(frozen=True)
+class EmissionFit:
+    findings: Findings
+    floor: float  # where the background starts from
+    strength: float
+
+    def solve(self, data: Likelihood) -> Posterior:
+        descent = Descent(data, self.floor)
+        for turn in range(1, MOST_ROUNDS + 1):
+            before = descent.light
+            descent.advance(self.strength)
+            if turn >= SOLVING_ROUNDS and turn % 4 == 0:
+                light, variance = descent.light, descent.variance()
+                if settled := float((light * (light - before) ** 2 / variance).sum()) <= SETTLED * float(light.sum()):
+                    break
+        mean = self.floor + descent.deviation * (light + descent.background())
+        return Posterior(mean, descent.deviation**2 * variance, settled, {"steps": STEPS * turn})
+
+
+def estimate(sample: Sequence[Likelihood], settings: Settings) -> EmissionFit:
+    if settings.engine == "sparse":
+        raise UsageError("vb:emission is matrix-free only: for --engine sparse, use vb:lasso or vb:tv")
+    floor = float(np.quantile([ndimage.uniform_filter(data.values, 5) for data in sample], 0.02))
+    descents, history = [Descent(data, floor) for data in sample], [FIRST_STRENGTH]
+
+    def advance(descent: Descent) -> tuple[float, float]:
+        descent.advance(history[-1])
+        return descent.evidence()
+
+    for turn in range(LEARNING_ROUNDS):
+        determined, energy = np.sum(thread_map(advance, descents), 0)
+        change = float(np.clip(determined / (energy + 1e-9), 0.5, 2)) if turn > 1 else 1
+        history.append(history[-1] * change)
+    findings = Findings("vb:emission", sample[0].spectra.variance, {"strength": history[-1]}, {"strength": history})
+    return EmissionFit(findings, floor, history[-1] / settings.strength)
