@@ -1,23 +1,35 @@
-"""Choose among no blur, the families and a free-form kernel."""
+"""Choose among no blur, the families, a free-form kernel and the image's own stars."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from vbdeblur.arrays import Array
-from vbdeblur.blind.evidence import Periodogram
-from vbdeblur.blind.parametric import FAMILIES, fit_family
-from vbdeblur.blind.regions import crop_count, survey
+from vbdeblur.blind import kernels, shake, stars, uniformity
+from vbdeblur.blind.evidence import NO_BLUR, Periodogram
+from vbdeblur.blind.parametric import FAMILIES, Candidate, fit_family
+from vbdeblur.blind.regions import CROP_SIDE, Crop, best_crops, tiles
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
+from vbdeblur.model.specs import BLIND
 from vbdeblur.threads import thread_map
 
-SPECS = ("auto", *(f"{family}:auto" for family in FAMILIES))
 SMALLEST_SIDE = 32
 WIDEST_KERNEL = 101
+SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
+MUCH = 0.2  # of the frame's detailed tiles
+
+NO_DETAIL = "No PSF can be estimated from an image with no detail, so it was not sharpened."
+NOT_UNIFORM = (
+    "The blur differs across the frame, so no one PSF can be trusted and the image was not sharpened: "
+    "crop it to the part that you want."
+)
+SOME_SHARPER = "A small part of the frame does not fit the estimated PSF, and may show ripples."
+
+Advance = Callable[[float], None]  # is told each further share of the work that is done
 
 
 @dataclass(frozen=True)
@@ -29,25 +41,63 @@ class Estimate:
 
 
 def estimate_psf(source: Source, spec: str, progress: Callable[[float], None] | None = None) -> Estimate:
-    """Find the blur of a 2-D image. `spec` is one of SPECS; `progress` is told the share that is done."""
-    if spec not in SPECS:
-        raise UsageError(f"cannot estimate the PSF '{spec}': choose from {', '.join(SPECS)}")
+    """Find the blur of a 2-D image. `spec` is one of BLIND; `progress` is told the share that is done."""
+    if spec not in BLIND:
+        raise UsageError(f"cannot estimate the PSF '{spec}': choose from {', '.join(BLIND)}")
     if len(source.shape) != 2:
         raise DeblurError(
             "a PSF can be estimated only from a 2-D image: for a volume, give a measured or widefield one"
         )
     if min(source.shape) < SMALLEST_SIDE:
         raise DeblurError(f"an image under {SMALLEST_SIDE} pixels on a side is too small to estimate a PSF from")
-    crops = survey(source)[: crop_count(source.shape)]
+    done = 0.0
+
+    def advance(share: float) -> None:
+        nonlocal done
+        done = min(done + share, 1.0)
+        if progress:
+            progress(done)
+
+    found = _estimate(source, spec.removesuffix("auto").removesuffix(":"), advance)
+    advance(1)
+    return found
+
+
+def _estimate(source: Source, family: str, advance: Advance) -> Estimate:
+    crops = best_crops(source)
     if not crops:
-        warning = "No PSF can be estimated from an image with no detail, so it was not sharpened."
-        return Estimate(np.ones((1, 1)), "gauss:0", (warning,), trusted=False)
-    periodogram = Periodogram(crops)
+        return _untrusted(NO_DETAIL)
+    advance(0.05)
     widest = min(WIDEST_KERNEL, min(crops[0].values.shape) // 4)
-    names = FAMILIES if spec == "auto" else [spec.partition(":")[0]]
-    best = max(thread_map(lambda name: fit_family(name, periodogram, widest), names), key=lambda c: c.nats)
-    if progress:
-        progress(1.0)
-    if best.kernel.max() > 0.4:
-        return Estimate(np.ones((1, 1)), "gauss:0")
-    return Estimate(best.kernel, best.spec)
+    if not family and stars.is_sparse(crops[0]):
+        measured = stars.measure_stars(tiles(source, CROP_SIDE, 3), widest)
+        if measured is not None:
+            return Estimate(kernels.centre(measured), None)
+    periodogram = Periodogram(crops)
+    if periodogram.is_flat():
+        return _untrusted(NO_DETAIL)
+    fits = thread_map(lambda name: fit_family(name, periodogram, widest), [family] if family else FAMILIES)
+    advance(0.3)
+    if not family:
+        fits.append(_free_form(crops, periodogram, widest, advance))
+    best = max(fits, key=lambda candidate: candidate.nats)
+    too_slight = not family and best.kernel.max() > SHARP
+    if too_slight or best.nats < periodogram.score(NO_BLUR).nats + periodogram.chance:
+        return _untrusted(NOT_UNIFORM) if uniformity.blurred(source) > MUCH else Estimate(NO_BLUR, "gauss:0")
+    against = uniformity.contradicted(source, best.kernel)
+    if against > MUCH:
+        return _untrusted(NOT_UNIFORM)
+    return Estimate(best.kernel, best.spec, (SOME_SHARPER,) if against else ())
+
+
+def _free_form(crops: Sequence[Crop], periodogram: Periodogram, widest: int, advance: Advance) -> Candidate:
+    kernel = shake.trace(crops, widest, lambda share: advance(0.3 * share))
+    kernel = shake.refine(kernel, crops, periodogram.score(kernel).noise, lambda share: advance(0.25 * share))
+    kernel = kernels.centre(kernels.thin(kernel))
+    # So many free values fit some of the scene and the noise too.
+    freedom = 0.3 * periodogram.chance + 0.2 * np.count_nonzero(kernel > kernels.FAINT * kernel.max())
+    return Candidate(kernel, None, periodogram.score(kernel).nats - freedom)
+
+
+def _untrusted(warning: str) -> Estimate:
+    return Estimate(NO_BLUR, "gauss:0", (warning,), trusted=False)

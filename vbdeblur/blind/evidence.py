@@ -4,8 +4,8 @@ Each frequency of the periodogram is an independent draw (Whittle's approximatio
 
     S (|H|² + ε) + N,
 
-where S is a power law whose level varies with direction, ε is error in the kernel, and N is noise.
-Those are fitted anew for each kernel H, under Gaussian priors on their logarithms.
+where S is a power law whose level varies with direction, ε is error in the kernel, and N is noise, part white and
+part smeared by the camera. Those are fitted anew for each kernel H.
 """
 
 from __future__ import annotations
@@ -14,92 +14,131 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal.windows import tukey
 
 from vbdeblur.arrays import Array
 from vbdeblur.blind.regions import Crop
 from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.spectrum import LOWEST, taper
 
 HARMONICS = 4  # of the scene's level against direction
-LOWEST_LAPLACIAN = 0.004  # slower waves belong to the picture's composition, not to its texture
+FINE = 0.5  # of the Laplacian's spectrum: finer waves count for less, as the camera's processing shapes them most
+
+NO_BLUR = np.ones((1, 1))
+
+Prior = tuple[float, float, float, float]  # mean and standard deviation, then the least and the most allowed
+# Of Gaussian blur on top of the kernel's, as a variance.
+NO_SOFTNESS, LENS, ANY_SOFTNESS = (0.1, 0.1, 0.1, 0.1), (0.1, 0.1, 0.1, 1.2), (0.1, 10, 0, 100)
+# Of the parameters of ln S, ln N and ln ε.
+PRIORS = np.array(
+    [
+        (0, 10, -30, 30),  # level
+        (1.3, 0.05, 0.8, 2),  # slope
+        LENS,
+        *[(0, 0.5, -1, 5)] * 2,  # streaks along the axes
+        *[(0, 0.1, -1, 1)] * 2 * HARMONICS,
+        (-8, 10, -30, 10),  # white noise
+        (-8, 10, -30, 10),  # smeared noise
+        (0.6, 0.3, 0.2, 1.5),  # its smear
+        (-8, 0.5, -12, -4.5),  # ε
+    ]
+).T
+LEVEL, SOFTNESS, WHITE, SMEARED, SMEAR, ERROR = 0, 2, -4, -3, -2, -1
+Parts = tuple[Array, Array, Array, Array]
 
 
 class Score(NamedTuple):
     nats: float  # log evidence, up to a constant that is the same for all kernels
-    parameters: Array  # of S, ε and N, to start a similar kernel's fit from
+    parameters: Array
+    noise: float  # variance, at the middle frequencies that edges are found from
 
 
 class Periodogram:
     def __init__(self, crops: Sequence[Crop]) -> None:
         shape = tuple(n - 1 for n in crops[0].values.shape)
         self.grid = grid = Grid(shape, (1, 1))
-        window = np.outer(*(tukey(n + 2, 0.3)[1:-1] for n in shape)).astype(np.float32)
-        total, exposure = np.zeros(grid.laplacian.shape), 0.0
+        window, total, exposure = taper(shape), np.zeros(grid.laplacian.shape), 1.0
         for crop in crops:
             # Differences have a nearly flat spectrum, so little power leaks between frequencies.
-            gradients, usable = crop.gradients()
-            total += sum(power(grid.forward(grid.embed(part * window))) for part in gradients)
-            exposure += float(((window * usable) ** 2).sum())
-        self.shape = shape
-        self.density = total / max(exposure, 1) / np.maximum(grid.laplacian, 1e-9)
-        laplacian = _pool(grid.laplacian)
-        self.used = laplacian > LOWEST_LAPLACIAN
-        self.laplacian = laplacian[self.used]
-        self.power = np.maximum(self._cells(self.density), 1e-12)
-        self.draws = exposure / 2 / laplacian.size  # independent values averaged in each cell
+            total += sum(power(grid.forward(grid.embed(part * window))) for part in crop.gradients())
+            exposure += float(((window * crop.weights[:-1, :-1]) ** 2).sum())
+        self.gradient_power = total / exposure + 1e-10
+        self.used = _pool(grid.laplacian) > LOWEST
+        self.laplacian = self._cells(grid.laplacian)
+        self.power = self._cells(self.gradient_power / np.maximum(grid.laplacian, 1e-9))
+        self.draws = exposure / 2 / self.used.size * np.minimum(1, FINE / self.laplacian)  # averaged in each cell
+        self.chance = float(self.draws.sum()) ** 0.5  # about the nats that a kernel can gain from a scene's quirks
         down, across = (self._cells(np.broadcast_to(f, total.shape)) for f in grid.frequencies)
+        radial = [np.ones_like(down), -np.log(self.laplacian / 0.1), -self.laplacian]
+        # Upright and level edges put power on the axes, which would otherwise pass for long straight motion.
+        streaks = [1 / (1 + (f / (0.004 + 0.03 * np.hypot(down, across))) ** 2) for f in (down, across)]
         turns = 2 * np.arange(1, HARMONICS + 1)[:, None] * np.arctan2(down, across)
-        radial = [np.ones_like(down), -np.log(self.laplacian / 0.1)]
-        self.scene_basis = np.vstack([*radial, np.cos(turns), np.sin(turns)]).astype(np.float32)
-        self.noise_basis = np.vstack([np.ones_like(down), 8 - self.laplacian]).astype(np.float32)
-        level, floor = np.log(np.median(self.power[self.laplacian < 0.1])), np.log(np.quantile(self.power, 0.2))
-        self.prior_mean = np.array([level, 1.2, *[0] * 2 * HARMONICS, floor, 0, -8])
-        self.prior_precision = np.array([10, 0.05, *[0.1] * 2 * HARMONICS, 10, 0.01, 0.5]) ** -2.0
+        self.basis = np.vstack([*radial, *streaks, np.cos(turns), np.sin(turns)]).astype(np.float32)
 
-    def score(self, kernel: Array, start: Array | None = None, steps: int = 20) -> Score:
-        """Fit everything but the kernel, by Fisher scoring."""
+    def score(self, kernel: Array, start: Score | None = None, steps: int = 30, softness: Prior = LENS) -> Score:
+        """Fit everything but the kernel, by Fisher scoring. `softness` is the prior on further, Gaussian blur."""
         response = self._cells(power(self.grid.transfer(kernel)))
-        parameters = self.prior_mean if start is None else start
-        nats, parts = self._evaluate(response, parameters)
+        priors = PRIORS.copy()
+        priors[:, SOFTNESS] = softness
+        low, high = priors[2:]
+        parameters = (start.parameters if start else self._guess(response)).clip(low, high)
+        nats, parts = self._evaluate(response, parameters, priors)
         for _ in range(steps):
-            step = self._ascent(parameters, parts)
-            for _ in range(4):
-                better, new_parts = self._evaluate(response, parameters + step)
+            step = self._ascent(parameters, parts, priors)
+            for length in (1, 0.3, 0.1, 0.03):
+                tried = (parameters + length * step).clip(low, high)
+                better, new_parts = self._evaluate(response, tried, priors)
                 if better > nats:
                     break
-                step /= 3
             else:
                 break
-            parameters, parts, gain, nats = parameters + step, new_parts, better - nats, better
-            if gain < 0.3:
+            parameters, parts, gain, nats = tried, new_parts, better - nats, better
+            if gain < 0.1:
                 break
-        return Score(nats, parameters)
+        return Score(
+            nats, parameters, float(np.exp(parameters[WHITE]) + np.exp(parameters[SMEARED] - parameters[SMEAR]))
+        )
+
+    def is_flat(self) -> bool:
+        """Whether noise is all there is: even the coarsest waves hardly stand out from finer ones."""
+        coarse, middle = (self.power[abs(np.log(self.laplacian / at)) < 1.2] for at in (self.laplacian.min(), 0.3))
+        return bool(coarse.mean() < 2 * middle.mean())
 
     def cepstrum(self) -> Array:
         """The spectrum of the log spectrum, with its origin at index 0. Evenly spaced zeros make a dip in it."""
-        floor = np.quantile(self.power, 0.2)
-        return self.grid.inverse(np.log(self.density * self.grid.laplacian + 2 * floor * self.grid.laplacian.max()))
+        return self.grid.inverse(np.log(self.gradient_power + 3 * np.median(self.gradient_power)))
 
     def _cells(self, spectrum: Array) -> Array:
         return _pool(spectrum)[self.used].astype(np.float32)
 
-    def _evaluate(self, response: Array, parameters: Array) -> tuple[float, tuple[Array, Array, Array]]:
-        single, split = parameters.astype(np.float32), len(self.scene_basis)
-        scene, noise = np.exp(single[:split] @ self.scene_basis), np.exp(single[split:-1] @ self.noise_basis)
-        error = scene * np.exp(single[-1])
-        signal = scene * response + error
-        ratio = self.power / (signal + noise)
-        misfit = self.draws * float((ratio - np.log(ratio) - 1).sum(dtype=float))
-        return -misfit - float(self.prior_precision @ (parameters - self.prior_mean) ** 2) / 2, (signal, noise, error)
+    def _guess(self, response: Array) -> Array:
+        guess = PRIORS[0].copy()
+        shape = np.exp(guess[:WHITE].astype(np.float32) @ self.basis) * response + 1e-20
+        guess[LEVEL] = np.log(np.average(self.power / shape, weights=np.minimum(shape, 1) ** 2))
+        guess[[WHITE, SMEARED]] = np.log(self.power[self.laplacian > 6].mean())
+        return guess
 
-    def _ascent(self, parameters: Array, parts: tuple[Array, Array, Array]) -> Array:
-        signal, noise, error = parts
-        mean = signal + noise
-        slopes = np.vstack([self.scene_basis * (signal / mean), self.noise_basis * (noise / mean), error / mean])
-        gradient = self.draws * (slopes @ (self.power / mean - 1)) - self.prior_precision * (
-            parameters - self.prior_mean
-        )
-        step = np.linalg.solve(self.draws * (slopes @ slopes.T) + np.diag(self.prior_precision), gradient)
+    def _evaluate(self, response: Array, parameters: Array, priors: Array) -> tuple[float, Parts]:
+        single = parameters.astype(np.float32)
+        scene = np.exp(single[:WHITE] @ self.basis)
+        error, smeared = scene * np.exp(single[ERROR]), np.exp(single[SMEARED] - single[SMEAR] * self.laplacian)
+        signal = scene * response + error
+        mean = signal + smeared + np.exp(single[WHITE])
+        ratio = self.power / mean
+        misfit = (self.draws * (ratio - np.log(ratio) - 1)).sum(dtype=float)
+        return float(-misfit - (((parameters - priors[0]) / priors[1]) ** 2).sum() / 2), (mean, signal, smeared, error)
+
+    def _ascent(self, parameters: Array, parts: Parts, priors: Array) -> Array:
+        mean, signal, smeared, error = parts
+        white = np.full_like(mean, np.exp(parameters[WHITE]))
+        root = np.sqrt(self.draws)
+        slopes = np.vstack([self.basis * signal, white, smeared, -smeared * self.laplacian, error])
+        slopes *= root / mean
+        gradient = slopes @ (root * (self.power / mean - 1)) - (parameters - priors[0]) / priors[1] ** 2
+        free = np.where(gradient > 0, parameters < priors[3], parameters > priors[2])
+        # The added 1 keeps steps short for a part that has faded to nothing.
+        information = slopes @ slopes.T + np.diag(priors[1] ** -2 + 1)
+        step = np.zeros_like(parameters)
+        step[free] = np.linalg.solve(information[np.ix_(free, free)], gradient[free])
         return step / max(1, abs(step).max() / 2)
 
 

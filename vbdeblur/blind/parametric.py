@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage, optimize
 
 from vbdeblur.arrays import Array
-from vbdeblur.blind.evidence import Periodogram, Score
+from vbdeblur.blind.evidence import LENS, NO_SOFTNESS, Periodogram, Score
 from vbdeblur.model import families
 
 FAMILIES = ("gauss", "disk", "motion")
@@ -26,17 +26,14 @@ class Candidate:
 
 def fit_family(family: str, periodogram: Periodogram, widest: int) -> Candidate:
     """Scan for the right basin, since zeros in a spectrum make many, and then descend it."""
-    latest: Score | None = None
+    build = getattr(families, family)
 
-    def nats(numbers: Sequence[float], steps: int) -> float:
-        nonlocal latest
-        latest = periodogram.score(getattr(families, family)(*numbers), latest and latest.parameters, steps)
-        return latest.nats
+    def score(numbers: Sequence[float], start: Score | None, steps: int) -> Score:
+        return periodogram.score(build(*numbers), start, steps, NO_SOFTNESS if family == "gauss" else LENS)
 
-    starts = _starts(family, periodogram, widest)
-    start = np.array(max(starts, key=lambda numbers: nats(numbers, 4)))
-    latest = None
-    nats(start.tolist(), 20)
+    scanned = {numbers: score(numbers, None, 5) for numbers in _starts(family, periodogram, widest)}
+    start = np.array(max(scanned, key=lambda numbers: scanned[numbers].nats))
+    settled = score(start.tolist(), None, 30)
     strides = np.array([0.7, 40 / start[0]] if family == "motion" else [0.06 * start[0]])
     largest = {"gauss": widest / 8, "disk": widest / 2, "motion": widest}[family]
 
@@ -45,11 +42,13 @@ def fit_family(family: str, periodogram: Periodogram, widest: int) -> Candidate:
         return [round(min(abs(size), largest), 2), *(round(degrees % 180, 1) for degrees in angle)]
 
     simplex = np.vstack([np.zeros(len(start)), np.eye(len(start))])
-    options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 1.0, "maxfev": 40}
-    found = optimize.minimize(lambda x: -nats(numbers_at(x), 2), simplex[0], method="Nelder-Mead", options=options)
+    options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.5, "maxfev": 40}
+    found = optimize.minimize(
+        lambda x: -score(numbers_at(x), settled, 4).nats, simplex[0], method="Nelder-Mead", options=options
+    )
     numbers = numbers_at(found.x)
     spec = f"{family}:{','.join(f'{number:g}' for number in numbers)}"
-    return Candidate(getattr(families, family)(*numbers), spec, nats(numbers, 20))
+    return Candidate(build(*numbers), spec, score(numbers, settled, 30).nats)
 
 
 def _starts(family: str, periodogram: Periodogram, widest: int) -> list[Numbers]:
