@@ -175,6 +175,15 @@ def test_an_estimated_psf_is_saved_and_can_be_given_back():
         assert np.asarray(again) == pytest.approx(np.asarray(first).astype(int), abs=1)
 
 
+def test_a_region_gets_the_estimate_that_its_crop_would():
+    pixels = np.hstack([scene(64, 64), np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8)])
+    save("in.png", pixels), save("crop.png", pixels[:, :64])
+    options = ("--psf", "gauss:auto", *QUICK)
+    assert (
+        rows("in.png", *options, "--region", "0,0,64,64")[0]["psf"] == rows("crop.png", *options)[0]["psf"] != "gauss:0"
+    )
+
+
 def test_an_output_folder_that_cannot_be_made_is_named():
     save("in.png")
     assert "cannot write 'in.png/out/" in run("in.png", *PSF, "-o", "in.png/out/", status=1).stderr

@@ -70,14 +70,22 @@ class Summary:
 
 
 def estimate_blur(
-    image: Image, spec: str, cores: int, progress: Progress | None = None, bottom_up: bool = False
+    image: Image,
+    spec: str,
+    cores: int,
+    progress: Progress | None = None,
+    bottom_up: bool = False,
+    window: Region | None = None,
 ) -> Blurs:
-    """Estimate one PSF for the image; for a stack, from its middle plane. A formula's angle is as displayed."""
+    """Estimate one PSF from `window` of the image's middle plane. A formula's angle is as displayed."""
     from vbdeblur.blind import estimate_psf
 
     parts = split(image, [2])
+    plane: Source = parts[len(parts) // 2]
+    if window and window != whole(plane.shape):
+        plane = _Loaded(plane.read(window), plane.dtype)
     with using_cores(cores):
-        found = estimate_psf(parts[len(parts) // 2], spec, progress)
+        found = estimate_psf(plane, spec, progress)
     formula = mirror_spec(found.spec) if bottom_up and found.spec else found.spec
     return Blurs((found.kernel,), tuple(found.warnings), estimated=True, spec=formula)
 
@@ -135,7 +143,7 @@ def restore_image(
 
 @dataclass(frozen=True)
 class _Loaded:
-    """A small part, read so that it can be sent to another machine."""
+    """Pixels that have been read, to stand alone or to be sent to another machine."""
 
     block: Block
     dtype: np.dtype

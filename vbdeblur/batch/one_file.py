@@ -59,7 +59,7 @@ def _restore(
     head = ESTIMATE_SHARE * request.is_blind
     if request.is_blind:
         blurs = estimate_blur(
-            image, request.psfs[0], local.cores, lambda share: progress(head * share), picture.bottom_up
+            image, request.psfs[0], local.cores, lambda share: progress(head * share), picture.bottom_up, window
         )
     else:
         blurs = request.blurs_for(picture)

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     "--noise", type=options.Noise(), help="The noise's standard deviation, if known: a number, or an image of them."
 )
 @click.option("--strength", type=float, default=1.0, help="Below 1 is gentler, above 1 crisper.")
-@click.option("--region", type=options.Rectangle(), help="Restore only this part, to try a PSF quickly.")
+@click.option("--region", type=options.Rectangle(), help="Restore only this part, and estimate an auto PSF from it.")
 @options.axes
 @options.hdu
 @click.option("--mask", type=options.PATH, help="An image that is zero where pixels are missing.")
