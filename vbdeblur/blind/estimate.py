@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from vbdeblur.arrays import Array
 from vbdeblur.blind import kernels, shake, stars, uniformity
 from vbdeblur.blind.evidence import NO_BLUR, Periodogram
@@ -20,7 +18,8 @@ from vbdeblur.threads import thread_map
 SMALLEST_SIDE = 32
 WIDEST_KERNEL = 101
 SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
-MUCH = 0.2  # of the frame's detailed tiles
+CONVINCING = 3  # evidence over no blur, in units of chance; sharp and blurred parts together can give less
+MUCH = 0.12  # of the image's detail
 
 NO_DETAIL = "No PSF can be estimated from an image with no detail, so it was not sharpened."
 NOT_UNIFORM = (
@@ -69,34 +68,39 @@ def _estimate(source: Source, family: str, advance: Advance) -> Estimate:
         return _untrusted(NO_DETAIL)
     advance(0.05)
     widest = min(WIDEST_KERNEL, min(crops[0].values.shape) // 4)
-    if not family and stars.is_sparse(crops[0]):
-        measured = stars.measure_stars(tiles(source, CROP_SIDE, 3), widest)
-        if measured is not None:
-            return Estimate(kernels.centre(measured), None)
-    periodogram = Periodogram(crops)
+    measured = stars.measure_stars(tiles(source, CROP_SIDE, 3), widest) if stars.is_sparse(crops[0]) else None
+    if measured is not None and not family:
+        return Estimate(kernels.centre(measured), None)
+    periodogram = Periodogram(crops, of_points=measured is not None)
     if periodogram.is_flat():
         return _untrusted(NO_DETAIL)
+    unblurred = periodogram.score(NO_BLUR)
     fits = thread_map(lambda name: fit_family(name, periodogram, widest), [family] if family else FAMILIES)
     advance(0.3)
     if not family:
-        fits.append(_free_form(crops, periodogram, widest, advance))
+        fits.append(_free_form(crops, periodogram, widest, unblurred.noise, advance))
     best = max(fits, key=lambda candidate: candidate.nats)
-    too_slight = not family and best.kernel.max() > SHARP
-    if too_slight or best.nats < periodogram.score(NO_BLUR).nats + periodogram.chance:
-        return _untrusted(NOT_UNIFORM) if uniformity.blurred(source) > MUCH else Estimate(NO_BLUR, "gauss:0")
+    gain = (best.nats - unblurred.nats) / periodogram.chance
+    if gain < CONVINCING and uniformity.is_partly_sharp(source):
+        return _untrusted(NOT_UNIFORM)
+    if gain < 1 or (not family and best.kernel.max() > SHARP):
+        return Estimate(NO_BLUR, "gauss:0")
     against = uniformity.contradicted(source, best.kernel)
     if against > MUCH:
         return _untrusted(NOT_UNIFORM)
     return Estimate(best.kernel, best.spec, (SOME_SHARPER,) if against else ())
 
 
-def _free_form(crops: Sequence[Crop], periodogram: Periodogram, widest: int, advance: Advance) -> Candidate:
-    kernel = shake.trace(crops, widest, lambda share: advance(0.3 * share))
+def _free_form(
+    crops: Sequence[Crop], periodogram: Periodogram, widest: int, noise: float, advance: Advance
+) -> Candidate:
+    kernel = shake.trace(crops, widest, noise, lambda share: advance(0.3 * share))
     kernel = shake.refine(kernel, crops, periodogram.score(kernel).noise, lambda share: advance(0.25 * share))
     kernel = kernels.centre(kernels.thin(kernel))
-    # So many free values fit some of the scene and the noise too.
-    freedom = 0.3 * periodogram.chance + 0.2 * np.count_nonzero(kernel > kernels.FAINT * kernel.max())
-    return Candidate(kernel, None, periodogram.score(kernel).nats - freedom)
+    # Free values also fit the scene's own patterns, and the more so the larger the area that they cover.
+    area = 1 / float((kernel**2).sum())
+    freedom = 0.25 + max(0, area - 40) / 65
+    return Candidate(kernel, None, periodogram.score(kernel).nats - freedom * periodogram.chance)
 
 
 def _untrusted(warning: str) -> Estimate:

@@ -1,6 +1,6 @@
 """How well a kernel explains an image's power spectrum: the one score on which all kernels compete.
 
-Each frequency of the periodogram is an independent draw (Whittle's approximation) with mean
+Each frequency of the periodogram is an independent draw (Whittle's approximation, with a heavier tail) with mean
 
     S (|H|² + ε) + N,
 
@@ -22,12 +22,13 @@ from vbdeblur.model.spectrum import LOWEST, taper
 
 HARMONICS = 4  # of the scene's level against direction
 FINE = 0.5  # of the Laplacian's spectrum: finer waves count for less, as the camera's processing shapes them most
-
+TAILS = 3  # fewer degrees of freedom forgive more: stripes and lines of text make peaks that no blur explains
 NO_BLUR = np.ones((1, 1))
 
 Prior = tuple[float, float, float, float]  # mean and standard deviation, then the least and the most allowed
 # Of Gaussian blur on top of the kernel's, as a variance.
 NO_SOFTNESS, LENS, ANY_SOFTNESS = (0.1, 0.1, 0.1, 0.1), (0.1, 0.1, 0.1, 1.2), (0.1, 10, 0, 100)
+WHITE_SCENE = (0, 0.05, 0, 0.3)  # of the slope, for scattered points
 # Of the parameters of ln S, ln N and ln ε.
 PRIORS = np.array(
     [
@@ -42,7 +43,7 @@ PRIORS = np.array(
         (-8, 0.5, -12, -4.5),  # ε
     ]
 ).T
-LEVEL, SOFTNESS, WHITE, SMEARED, SMEAR, ERROR = 0, 2, -4, -3, -2, -1
+LEVEL, SLOPE, SOFTNESS, WHITE, SMEARED, SMEAR, ERROR = 0, 1, 2, -4, -3, -2, -1
 Parts = tuple[Array, Array, Array, Array]
 
 
@@ -53,7 +54,10 @@ class Score(NamedTuple):
 
 
 class Periodogram:
-    def __init__(self, crops: Sequence[Crop]) -> None:
+    def __init__(self, crops: Sequence[Crop], of_points: bool = False) -> None:
+        self.priors = PRIORS.copy()
+        if of_points:
+            self.priors[:, SLOPE] = WHITE_SCENE
         shape = tuple(n - 1 for n in crops[0].values.shape)
         self.grid = grid = Grid(shape, (1, 1))
         window, total, exposure = taper(shape), np.zeros(grid.laplacian.shape), 1.0
@@ -63,6 +67,7 @@ class Periodogram:
             exposure += float(((window * crop.weights[:-1, :-1]) ** 2).sum())
         self.gradient_power = total / exposure + 1e-10
         self.used = _pool(grid.laplacian) > LOWEST
+        self.used[0, 0] = False  # differences say nothing of the mean
         self.laplacian = self._cells(grid.laplacian)
         self.power = self._cells(self.gradient_power / np.maximum(grid.laplacian, 1e-9))
         self.draws = exposure / 2 / self.used.size * np.minimum(1, FINE / self.laplacian)  # averaged in each cell
@@ -74,11 +79,21 @@ class Periodogram:
         turns = 2 * np.arange(1, HARMONICS + 1)[:, None] * np.arctan2(down, across)
         self.basis = np.vstack([*radial, *streaks, np.cos(turns), np.sin(turns)]).astype(np.float32)
 
-    def score(self, kernel: Array, start: Score | None = None, steps: int = 30, softness: Prior = LENS) -> Score:
-        """Fit everything but the kernel, by Fisher scoring. `softness` is the prior on further, Gaussian blur."""
+    def score(
+        self,
+        kernel: Array,
+        start: Score | None = None,
+        steps: int = 30,
+        softness: Prior = LENS,
+        most_smeared: float = 10,
+    ) -> Score:
+        """Fit everything but the kernel, by Fisher scoring.
+
+        `softness` is the prior on further, Gaussian blur; `most_smeared` caps the log of the smeared noise.
+        """
         response = self._cells(power(self.grid.transfer(kernel)))
-        priors = PRIORS.copy()
-        priors[:, SOFTNESS] = softness
+        priors = self.priors.copy()
+        priors[:, SOFTNESS], priors[3, SMEARED] = softness, most_smeared
         low, high = priors[2:]
         parameters = (start.parameters if start else self._guess(response)).clip(low, high)
         nats, parts = self._evaluate(response, parameters, priors)
@@ -99,9 +114,9 @@ class Periodogram:
         )
 
     def is_flat(self) -> bool:
-        """Whether noise is all there is: even the coarsest waves hardly stand out from finer ones."""
-        coarse, middle = (self.power[abs(np.log(self.laplacian / at)) < 1.2] for at in (self.laplacian.min(), 0.3))
-        return bool(coarse.mean() < 2 * middle.mean())
+        """Whether there is only white noise, and perhaps smooth shading."""
+        coarse, fine = abs(self.laplacian - 0.2) < 0.15, self.laplacian > 4
+        return bool(np.median(self.power[coarse]) < 1.5 * np.median(self.power[fine]))
 
     def cepstrum(self) -> Array:
         """The spectrum of the log spectrum, with its origin at index 0. Evenly spaced zeros make a dip in it."""
@@ -111,7 +126,7 @@ class Periodogram:
         return _pool(spectrum)[self.used].astype(np.float32)
 
     def _guess(self, response: Array) -> Array:
-        guess = PRIORS[0].copy()
+        guess = self.priors[0].copy()
         shape = np.exp(guess[:WHITE].astype(np.float32) @ self.basis) * response + 1e-20
         guess[LEVEL] = np.log(np.average(self.power / shape, weights=np.minimum(shape, 1) ** 2))
         guess[[WHITE, SMEARED]] = np.log(self.power[self.laplacian > 6].mean())
@@ -124,7 +139,7 @@ class Periodogram:
         signal = scene * response + error
         mean = signal + smeared + np.exp(single[WHITE])
         ratio = self.power / mean
-        misfit = (self.draws * (ratio - np.log(ratio) - 1)).sum(dtype=float)
+        misfit = (self.draws * ((TAILS + 1) * np.log((TAILS + ratio) / (TAILS + 1)) - np.log(ratio))).sum(dtype=float)
         return float(-misfit - (((parameters - priors[0]) / priors[1]) ** 2).sum() / 2), (mean, signal, smeared, error)
 
     def _ascent(self, parameters: Array, parts: Parts, priors: Array) -> Array:
@@ -133,10 +148,11 @@ class Periodogram:
         root = np.sqrt(self.draws)
         slopes = np.vstack([self.basis * signal, white, smeared, -smeared * self.laplacian, error])
         slopes *= root / mean
-        gradient = slopes @ (root * (self.power / mean - 1)) - (parameters - priors[0]) / priors[1] ** 2
+        excess = (self.power - mean) / (mean + self.power / TAILS)
+        gradient = slopes @ (root * excess) - (parameters - priors[0]) / priors[1] ** 2
         free = np.where(gradient > 0, parameters < priors[3], parameters > priors[2])
         # The added 1 keeps steps short for a part that has faded to nothing.
-        information = slopes @ slopes.T + np.diag(priors[1] ** -2 + 1)
+        information = TAILS / (TAILS + 1) * slopes @ slopes.T + np.diag(priors[1] ** -2 + 1)
         step = np.zeros_like(parameters)
         step[free] = np.linalg.solve(information[np.ix_(free, free)], gradient[free])
         return step / max(1, abs(step).max() / 2)

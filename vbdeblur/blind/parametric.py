@@ -56,15 +56,15 @@ def _starts(family: str, periodogram: Periodogram, widest: int) -> list[Numbers]
         return [(sigma,) for sigma in _ladder(0.4, widest / 8, 1.3)]
     if family == "disk":
         return [(radius,) for radius in _ladder(1, widest / 2, 1.09)]
-    return [(3.0, angle) for angle in (0, 45, 90, 135)] + _cepstral_dips(periodogram, widest)
+    return [(3.0, angle) for angle in (0, 45, 90, 135)] + likely_motions(periodogram, widest, 8)
 
 
 def _ladder(low: float, high: float, ratio: float) -> list[float]:
     return np.geomspace(low, high, 2 + int(math.log(high / low, ratio))).tolist()
 
 
-def _cepstral_dips(periodogram: Periodogram, widest: int, count: int = 8) -> list[Numbers]:
-    """Straight motion leaves a dip in the cepstrum at the offset between its two ends."""
+def likely_motions(periodogram: Periodogram, widest: int, count: int) -> list[Numbers]:
+    """Lengths and angles. Straight motion leaves a dip in the cepstrum at the offset between its two ends."""
     offsets = np.arange(-widest, widest + 1)
     cepstrum = periodogram.cepstrum().take(offsets, 0, mode="wrap").take(offsets, 1, mode="wrap")
     up, right = np.meshgrid(-offsets, offsets, indexing="ij")

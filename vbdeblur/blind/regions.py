@@ -40,9 +40,13 @@ class Crop:
 
     @cached_property
     def information(self) -> float:
-        """Edge energy in the direction that has least, on a scale too coarse for noise to count."""
+        """Edge energy in the direction that has least, on a scale too coarse for noise to count.
+
+        It is 0 if all edges run one way, as they then say nothing of blur along them.
+        """
         edges = ndimage.uniform_filter(self.gradients(), (1, 5, 5))[:, ::3, ::3].reshape(2, -1)
-        return float(np.linalg.eigvalsh(edges @ edges.T)[0])
+        least, most = np.linalg.eigvalsh(edges @ edges.T).tolist()
+        return least if least > 1e-3 * most else 0.0
 
     def gradients(self) -> Array:
         """Weighted differences down and across, stacked. They have one row and one column fewer."""
@@ -83,7 +87,7 @@ def _survey(source: Source, sides: Shape, counts: Shape) -> list[Crop]:
     greys = [pair for pair in thread_map(lambda block: _grey(block, ceiling), blocks) if pair]
     scale = max(thread_map(lambda pair: _contrast(*pair), greys), default=1.0)
     crops = [Crop((grey / scale).astype(np.float32), usable) for grey, usable in greys]
-    return sorted((crop for crop in crops if crop.gradients().any()), key=lambda crop: -crop.information)
+    return sorted((crop for crop in crops if crop.information), key=lambda crop: -crop.information)
 
 
 def _places(shape: Shape, sides: Shape, counts: Shape) -> list[Region]:

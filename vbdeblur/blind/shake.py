@@ -19,9 +19,10 @@ SEED = np.pad(np.outer([1, 2, 1], [1, 2, 1]) / 16, 2)
 MARGIN = 4  # pixels that a kernel may grow by, on each side, at each scale
 ROUNDS = 10
 EDGE_COSTS = (0.1, 0.015)  # at the coarsest and the finest scale
+NOISE_COST = 3  # an edge costs at least this many times the noise's variance, or noise would pass for edges
 
 
-def trace(crops: Sequence[Crop], widest: int, advance: Callable[[float], None]) -> Array:
+def trace(crops: Sequence[Crop], widest: int, noise: float, advance: Callable[[float], None]) -> Array:
     """The kernel's outline, from strong edges alone. `advance` is told each further share of this work."""
     count = max(1, math.ceil(math.log(widest / len(SEED), RATIO)))
     scales = (RATIO ** np.arange(-count, 0.0)).tolist()
@@ -29,13 +30,13 @@ def trace(crops: Sequence[Crop], widest: int, advance: Callable[[float], None]) 
     for scale, edge_cost in zip(scales, np.geomspace(*EDGE_COSTS, count + 1).tolist(), strict=False):
         cartoons = [Cartoon(crop.shrunk(scale), kernel.shape) for crop in crops]
         for _ in range(ROUNDS):
-            kernel = _outline(kernel, cartoons, edge_cost)
+            kernel = _outline(kernel, cartoons, max(edge_cost, NOISE_COST * noise * scale**2))
         limit = max(len(SEED), round(widest * scale * RATIO))
         kernel = kernels.reframe(kernels.enlarge(kernel, RATIO), MARGIN, limit)
         advance(scale**2 / sum(s**2 for s in scales))
     cartoons = [Cartoon(crop, kernel.shape) for crop in crops]
     for _ in range(4):
-        kernel = _outline(kernel, cartoons, EDGE_COSTS[1])
+        kernel = _outline(kernel, cartoons, max(EDGE_COSTS[1], NOISE_COST * noise))
     return kernels.reframe(kernel, 3, widest)
 
 
@@ -45,7 +46,7 @@ def refine(kernel: Array, crops: Sequence[Crop], noise: float, advance: Callable
     grid = cartoons[0].grid
     laplacian = grid.laplacian
     rings = (5 * np.sqrt(laplacian)).astype(int)
-    for edge_cost in (max(0.002, 3 * noise) * np.geomspace(4, 1, ROUNDS)).tolist():
+    for edge_cost in (max(0.002, NOISE_COST * noise) * np.geomspace(4, 1, ROUNDS)).tolist():
         transfer = grid.transfer(kernel)
         curvature, downhill = _normal_equations(cartoons, transfer, edge_cost)
         # What the cartoon leaves out is texture, blurred by the same kernel. So the misfit says most near its zeros.

@@ -110,8 +110,12 @@ def _stamp(spot: Spot, reach: int) -> tuple[Array, Array]:
 
 def _average(stamps: Array, weights: Array, sizes: Array) -> Array:
     """Least squares for one shape. No spot counts for much more than the typical one, in case it is odd."""
-    trust = np.minimum(sizes, 2 * np.median(sizes))[:, None, None] ** 2 * weights
+    sizes = sizes[:, None, None]
+    shapes, trust = stamps / sizes, np.minimum(sizes, 2 * np.median(sizes)) ** 2 * weights
+    # Neighbours that touch a spot were labelled with it, but each is in a different place.
+    usual = np.quantile(shapes, 0.5, axis=0, weights=np.sqrt(trust) + 1e-20, method="inverted_cdf")
+    trust *= (abs(shapes - usual) - 0.3 * abs(usual)) * sizes * np.sqrt(weights) < 3.5
     total = trust.sum(0)
-    shape = (trust * stamps / sizes[:, None, None]).sum(0) / total.clip(1e-20)
+    shape = (trust * shapes).sum(0) / total.clip(1e-20)
     kernel = light_above_noise(shape, float(np.median(total)) ** -0.5)
     return kernel / kernel.sum()

@@ -1,0 +1,67 @@
+"""Weigh a PSF that the user gave against the Gaussian, disk and straight motion that fit the image best."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vbdeblur.arrays import Array
+from vbdeblur.blind.evidence import NO_BLUR, Periodogram
+from vbdeblur.blind.parametric import FAMILIES, Candidate, fit_family
+from vbdeblur.blind.regions import best_crops
+from vbdeblur.model.source import Source
+from vbdeblur.threads import thread_map
+
+# The rival's lead in evidence, over what a scene's quirks can give it.
+DOUBTED, CONTRADICTED = 0.45, 2.5
+QUIRKS = 0.014  # nats per frequency: past some size, quirks stop averaging out
+MUCH_WIDER = 1.3
+SMALLEST_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Opinion:
+    kernel: Array  # to restore with
+    doubt: float = 0.0  # the error to expect from the PSF, over the change that restoring makes
+    warnings: tuple[str, ...] = ()
+
+
+def second_opinion(source: Source, kernel: Array) -> Opinion:
+    """Too wide a PSF ruins an image and too narrow a one only leaves it soft, so a rival never sharpens much more."""
+    crops = best_crops(source)[:1] if min(source.shape) >= SMALLEST_SIDE else []
+    if not crops:
+        return Opinion(kernel)
+    periodogram, widest = Periodogram(crops), min(2 * max(kernel.shape), min(crops[0].values.shape) // 4)
+    chance = max(periodogram.chance, QUIRKS * periodogram.chance**2)
+    sharp = Candidate(NO_BLUR, None, periodogram.score(NO_BLUR).nats + chance / 2)
+    rival = max(sharp, *thread_map(lambda name: fit_family(name, periodogram, widest), FAMILIES), key=lambda c: c.nats)
+    lead, wider = (rival.nats - periodogram.score(kernel).nats) / chance, _radius(rival.kernel) / _radius(kernel)
+    if lead < DOUBTED:
+        return Opinion(kernel)
+    if lead < CONTRADICTED and rival is not sharp:
+        return (
+            Opinion(_blend(kernel, rival.kernel), 0.3) if wider < 1 else Opinion(kernel, min(3 * (wider - 1), 1) + 0.2)
+        )
+    if wider > MUCH_WIDER:
+        return Opinion(kernel, 1.5, (f"The blur looks wider than this PSF: try --psf {rival.spec} or --psf auto.",))
+    done = f"was restored with {rival.spec}, which fits better" if rival.spec else "was not sharpened"
+    advice = "Try --psf auto, or --method vb:patch to keep your PSF."
+    return Opinion(
+        rival.kernel, 0.3, (f"The image holds detail that this PSF would have erased, so it {done}. {advice}",)
+    )
+
+
+def _radius(kernel: Array) -> float:
+    """Root mean square, about the centre of mass."""
+    places, weights = np.indices(kernel.shape).reshape(2, -1), kernel.clip(0).ravel()
+    return float(np.trace(np.cov(places, aweights=weights, ddof=0))) ** 0.5
+
+
+def _blend(first: Array, second: Array) -> Array:
+    reach = np.maximum(first.shape, second.shape) // 2
+    padded = (
+        np.pad(k, [(r - n // 2, r - (n - 1) // 2) for r, n in zip(reach, k.shape, strict=True)])
+        for k in (first, second)
+    )
+    return np.mean(list(padded), 0)
