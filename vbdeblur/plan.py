@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.arrays import Array, Shape
 from vbdeblur.model.camera import Camera, Exposure, Observation
@@ -22,6 +23,9 @@ from vbdeblur.solvers.base import Findings, Fit
 
 ALIGNMENT = 16  # regions that start on multiples of this give the same pixels as the whole image
 ON_LIGHT = ("emission", "lasso")  # priors about light above a background, which chroma is not
+ESTIMATE_DOUBT = 0.3  # see `Plan.psf_doubt`
+SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
+POOR_FIT = 0.15  # see `Report.psf_error`
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Plan:
     spectra: tuple[Spectra, ...]  # per solved channel
     fits: tuple[Fit, ...]
     settings: Settings
-    psf_is_estimate: bool
+    psf_doubt: float  # the error to expect from the PSF, over the change that restoring makes
     report: Report
 
     @property
@@ -76,7 +80,12 @@ class Plan:
             for channel, spectra, fit in zip(channels, self.spectra, self.fits, strict=True)
         ]
         mean = np.stack([part.mean for part in solved])
-        variance = np.stack([part.variance for part in solved]) if self.settings.variance else None
+        variance = None
+        if self.settings.variance:
+            variance = np.stack([np.asarray(part.variance) for part in solved])
+            if self.psf_doubt:
+                change = (mean - [values for values, _ in channels]) ** 2
+                variance += self.psf_doubt**2 * ndimage.uniform_filter(change, 5, axes=range(1, mean.ndim)).clip(0)
         if self.as_luma_chroma:
             back = np.linalg.inv(LUMA_CHROMA)
             mean, variance = mix(back, mean), None if variance is None else mix(back**2, variance)
@@ -96,6 +105,23 @@ class Plan:
 
 def make_plan(source: Source, kernel: Array, settings: Settings, psf_is_estimate: bool = False) -> Plan:
     """Read a sample of `source`, and estimate its noise, its prior and how well `kernel` fits."""
+    plan = _plan_with(source, kernel, settings, ESTIMATE_DOUBT * (psf_is_estimate and kernel.size > 1))
+    if psf_is_estimate or kernel.max() > SLIGHT:
+        return plan
+    warnings: tuple[str, ...] = ()
+    if settings.method == "vb" and plan.report.method == "vb:patch" and plan.spectra[0].unnatural:
+        from vbdeblur.blind.second_opinion import second_opinion
+
+        opinion = second_opinion(source, kernel)
+        if opinion.kernel is not kernel:
+            plan = _plan_with(source, opinion.kernel, replace(settings, method="vb:patch"), 0.0)
+        plan, warnings = replace(plan, psf_doubt=opinion.doubt), opinion.warnings
+    if not warnings and plan.report.psf_error > POOR_FIT:
+        warnings = ("The image holds detail that this PSF would have erased: try a narrower PSF, or --psf auto.",)
+    return replace(plan, report=replace(plan.report, warnings=warnings))
+
+
+def _plan_with(source: Source, kernel: Array, settings: Settings, psf_doubt: float) -> Plan:
     solver, blocks = load_solver(settings.method), choose_sample(source, kernel.shape)
     finite = np.concatenate([block.values[np.isfinite(block.values)] for block in blocks])
     units = Units.of(finite, source.dtype, settings.linear_light)
@@ -112,13 +138,22 @@ def make_plan(source: Source, kernel: Array, settings: Settings, psf_is_estimate
         crops = [_channels(crop, cameras, as_luma_chroma) for crop in zip(*views, strict=True)]
         spectra = [camera.spectra for camera in cameras]
         if as_luma_chroma:
-            noises = LUMA_CHROMA**2 @ [each.white for each in spectra]
+            fixed = known or any(camera.textured for camera in cameras)
+            noises = LUMA_CHROMA**2 @ [each.variance for each in spectra]
             spectra = [
-                fit_spectra([values for values, _ in channel], kernel, float(noise) if known else None, np.mean([w > 0 for _, w in channel]))
+                fit_spectra(
+                    [values for values, _ in channel],
+                    kernel,
+                    float(noise) if fixed else None,
+                    np.mean([w > 0 for _, w in channel]),
+                )
                 for channel, noise in zip(zip(*crops, strict=True), noises, strict=True)
             ]
         return [
-            [Likelihood(*crop[channel], kernel, fitted, known, block.origin) for crop, block in zip(crops, blocks, strict=True)]
+            [
+                Likelihood(*crop[channel], kernel, fitted, known, block.origin)
+                for crop, block in zip(crops, blocks, strict=True)
+            ]
             for channel, fitted in enumerate(spectra)
         ]
 
@@ -126,13 +161,13 @@ def make_plan(source: Source, kernel: Array, settings: Settings, psf_is_estimate
     channels = samples(as_luma_chroma)
     first = solver(channels[0], settings)
     if as_luma_chroma and first.findings.method.endswith(ON_LIGHT):
-        return make_plan(source, kernel, replace(settings, method=first.findings.method), psf_is_estimate)
+        return _plan_with(source, kernel, replace(settings, method=first.findings.method), psf_doubt)
     if settings.method == "vb":
         solver = load_solver(first.findings.method)
     fits = (first, *(solver(sample, settings) for sample in channels[1:]))
     spectra = tuple(sample[0].spectra for sample in channels)
     report = _report(units, cameras, spectra[0], fits)
-    return Plan(units, cameras, as_luma_chroma, spectra, fits, settings, psf_is_estimate, report)
+    return Plan(units, cameras, as_luma_chroma, spectra, fits, settings, psf_doubt, report)
 
 
 def _exposures(block: Block, units: Units, settings: Settings) -> list[Exposure]:
@@ -144,7 +179,9 @@ def _exposures(block: Block, units: Units, settings: Settings) -> list[Exposure]
     return list(zip(values, noise if noise.ndim else [np.asarray(noise)] * len(values), strict=True))
 
 
-def _channels(views: Sequence[Observation], cameras: Sequence[Camera], as_luma_chroma: bool) -> list[tuple[Array, Array]]:
+def _channels(
+    views: Sequence[Observation], cameras: Sequence[Camera], as_luma_chroma: bool
+) -> list[tuple[Array, Array]]:
     return to_luma_chroma(views, cameras) if as_luma_chroma else [(view.values, view.weights) for view in views]
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from vbdeblur.arrays import Array
 from vbdeblur.threads import thread_map
 
-ROWS = 64  # per product: BLAS multiplies matrices this small without repacking them
+ROWS = 48  # per product: BLAS multiplies matrices this small without repacking them
 BATCH = 12  # products per call
 TASK = 24 * BATCH  # products per thread's task
 
@@ -22,8 +24,15 @@ class FeatureMap:
         self._body = self._flat[self._lead : -self._lead].reshape(self._products, ROWS, channels)
         self.values = self._flat[self._lead : self._lead + height * width].reshape(height, width, channels)
 
-    def convolve(self, weights: Array, dilation: int, out: FeatureMap, rectify: bool) -> None:
-        """With 3 × 3 `weights` of shape (9 × channels, outputs): rectify into `out`, or else add to it."""
+    def convolve(
+        self,
+        weights: Array,
+        base: FeatureMap,
+        out: FeatureMap,
+        dilation: int = 1,
+        then: Callable[[Array], Array] = np.asarray,
+    ) -> None:
+        """out = base + then(this map ∗ weights), for 3 × 3 `weights` of shape (9 × channels, outputs)."""
         step, item = self._flat.strides
         windows = as_strided(
             self._flat[self._lead - dilation * (self.width + 1) :],
@@ -36,10 +45,6 @@ class FeatureMap:
             for start in range(first, min(first + TASK, self._products), BATCH):
                 part = np.s_[start : start + BATCH]
                 product = windows[part].reshape(-1, ROWS, len(weights)) @ weights
-                target = out._body[part, :, : weights.shape[1]]
-                if rectify:
-                    np.maximum(product, 0, out=target)
-                else:
-                    target += product
+                np.add(base._body[part], then(product), out=out._body[part])
 
         thread_map(task, range(0, self._products, TASK))

@@ -18,7 +18,9 @@ class Grid:
 
     def __init__(self, frame: Shape, kernel: Shape, spare: int = 0, even: bool = False) -> None:
         least = [n + k - 1 + spare for n, k in zip(frame, kernel, strict=True)]
-        self.shape = tuple(2 * fft.next_fast_len(-(-n // 2), True) if even else fft.next_fast_len(n, True) for n in least)
+        self.shape = tuple(
+            2 * fft.next_fast_len(-(-n // 2), True) if even else fft.next_fast_len(n, True) for n in least
+        )
         self.size = int(np.prod(self.shape))
         lead = spare // 2
         self.scene = tuple(slice(lead, lead + n + k - 1) for n, k in zip(frame, kernel, strict=True))

@@ -13,9 +13,10 @@ from vbdeblur.model.clipping import beyond
 from vbdeblur.model.hot_pixels import find_spikes, sharpest
 from vbdeblur.model.lights import Lights, find_lights
 from vbdeblur.model.missing import fill_missing
-from vbdeblur.model.noise import ShotNoise, Smoother, fit_shot_noise
-from vbdeblur.model.spectrum import Spectra, fit_spectra
+from vbdeblur.model.noise import ShotNoise, Smoother, fit_shot_noise, plain_noise
+from vbdeblur.model.spectrum import QUIETEST, Spectra, fit_spectra
 
+SLIGHT_BLUR = 0.09  # the sum of a kernel's squares, from about gauss:0.9 down
 Exposure = tuple[Array, Array | None]  # float32 values, not finite where missing; the user's noise variances
 
 
@@ -34,13 +35,15 @@ class Camera:
     limits: tuple[float, float]
     spike_ratio: float | None  # None keeps hot pixels
     shot: ShotNoise | None = None
+    textured: bool = False  # the spectrum took texture for noise, so the noise was measured in plain areas
 
     @classmethod
     def fit(
         cls, sample: Sequence[Exposure], kernel: Array, limits: tuple[float, float], keep_hot_pixels: bool
     ) -> tuple[Camera, list[Observation]]:
         """The camera, and its view of the sample. Faults spoil the noise estimate that finds them, so this repeats."""
-        known = None if sample[0][1] is None else float(np.mean([np.mean(noise) for _, noise in sample]))
+        given = [noise.mean() for _, noise in sample if noise is not None]
+        known = float(np.mean(given)) if given else None
         present = [np.isfinite(values) for values, _ in sample]
         crops = [fill_missing(values, there) for (values, _), there in zip(sample, present, strict=True)]
         spectra = fit_spectra(crops, kernel, known, float(np.mean(present)))
@@ -52,14 +55,21 @@ class Camera:
             camera = replace(camera, spectra=fit_spectra(crops, kernel, known, float(np.mean(present))))
         if known is None:
             # Zeros may be counts rather than bounds, which only the noise can tell.
-            usable = [_clear_of((view.weights < 0.5) | (crop >= limits[1])) for view, crop in zip(seen, crops, strict=True)]
+            usable = [
+                _clear_of((view.weights < 0.5) | (crop >= limits[1])) for view, crop in zip(seen, crops, strict=True)
+            ]
             if shot := fit_shot_noise(crops, usable, Smoother(crops[0].shape, kernel, camera.spectra)):
                 camera = replace(camera, shot=shot, limits=(-np.inf, limits[1]))
-        if repaired or camera.shot:
-            seen = [camera.observe(*exposure) for exposure in sample]
+            elif (kernel**2).sum() > SLIGHT_BLUR and (
+                plain := plain_noise(crops, usable)
+            ) < 0.7 * camera.spectra.variance:
+                camera = replace(camera, spectra=fit_spectra(crops, kernel, max(plain, QUIETEST)), textured=True)
+        if repaired or camera.shot or camera.textured:
+            seen = [camera.observe(*exposure, view.lights) for exposure, view in zip(sample, seen, strict=True)]
         return camera, seen
 
-    def observe(self, values: Array, noise: Array | None) -> Observation:
+    def observe(self, values: Array, noise: Array | None, lights: Lights | None = None) -> Observation:
+        """`lights` saves finding them again."""
         missing, typical = ~np.isfinite(values), self.spectra.variance
         values = fill_missing(values, ~missing)
         variance = self._variance(values, noise)
@@ -70,9 +80,10 @@ class Camera:
         if hot.any():
             values = fill_missing(values, present)
             variance = self._variance(values, noise)
-        weights = (present * np.float32(typical) / variance).astype(np.float32)
+        weights: Array = (present * np.float32(typical) / variance).astype(np.float32)
         low, high = (present & (values == limit) for limit in self.limits)
-        lights = find_lights(values, weights, high, self.kernel, self.spectra) if high.any() else None
+        if lights is None and high.any():
+            lights = find_lights(values, weights, high, self.kernel, typical)
         if lights:
             weights = weights / (1 + weights * lights.doubt / typical)
             weights[weights < 1e-6] = 0

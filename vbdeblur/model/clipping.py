@@ -32,4 +32,6 @@ def find_limits(values: Array, dtype: np.dtype) -> tuple[float, float]:
 
 def beyond(limit: Array, expected: Array, deviation: Array | float) -> Array:
     """The mean of a Gaussian, given that it is above `limit`."""
-    return expected + deviation * math.sqrt(2 / math.pi) / special.erfcx(((limit - expected) / deviation / 2**0.5).clip(-9))
+    return expected + deviation * math.sqrt(2 / math.pi) / special.erfcx(
+        ((limit - expected) / deviation / 2**0.5).clip(-9)
+    )

@@ -13,7 +13,7 @@ from vbdeblur.model.camera import Camera, Observation
 LUMA_CHROMA = np.array([[1, 1, 1], [1.5**0.5, 0, -(1.5**0.5)], [0.5**0.5, -(2**0.5), 0.5**0.5]], np.float32) / 3
 
 
-def mix(matrix: Array, channels: Sequence[Array]) -> Array:
+def mix(matrix: Array, channels: Array | Sequence[Array]) -> Array:
     return np.tensordot(matrix, np.asarray(channels), 1)
 
 

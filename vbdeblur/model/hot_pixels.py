@@ -40,7 +40,9 @@ def find_spikes(values: Array, deviation: Array | float, ratio: float) -> Array:
     if min(values.shape[-2:]) <= REACH:
         return spikes
     padded = _pad(values, 1)
-    excess = values - (padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1] + padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:]) / 4
+    excess = (
+        values - (padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1] + padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:]) / 4
+    )
     suspects = abs(excess) > SIGNIFICANT * deviation
     if suspects.any():
         windows = _windows(values, suspects) * np.sign(excess[suspects])[:, None, None]

@@ -7,11 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array
+from vbdeblur.arrays import Array, Region
 from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.model.spectrum import Spectra
+from vbdeblur.threads import thread_map
 
-C=dict(steps=150,rho=.03,tau=3.,l1=3.,eps=1.,sm=.3,cover=.6,e1=.05,e2=.3,e3=.1,soft=0.,keep=0.,relax=1.6)
+# All for an image that spans 1.
+CLIFF = 0.04  # a blurred white area meets the ceiling gently, and a light falls from it by at least this in a pixel
+STEPS = 60
+COUPLING, RELAXATION = 0.03, 1.6  # of ADMM
+LIGHT_COUPLING, PRICE, SMOOTHNESS = 3.0, 1.0, 0.3  # of the lights: the first and last in units of the noise's variance
+COVER = 0.6  # a light lies where this much of the PSF falls on clipped pixels
+GLARE_ERROR, EDGE_ERROR, LIGHT_ERROR = 0.05, 0.3, 0.1  # relative
+
 
 @dataclass(frozen=True)
 class Lights:
@@ -23,40 +30,72 @@ class Lights:
     doubt: Array  # the variance of that
 
 
-def find_lights(values: Array, weights: Array, clipped: Array, kernel: Array, spectra: Spectra) -> Lights | None:
-    grid = Grid(values.shape, kernel.shape, 8)
-    blur = grid.transfer(kernel)
-    passed, L = power(blur), grid.laplacian
-    noise = grid.mean(spectra.random(L)) + 1e-5
-    scene = np.minimum(spectra.scene(L), 0.02 / (L + 1e-5) ** 1.2)
-    scene = 0.01 / (L + 1e-5) ** 1.2
-    y, w, bound = grid.extend(values), grid.embed(weights), grid.embed(clipped)
-    support = grid.filter((bound | (w == 0)).astype(np.float32), blur.conj()) > C['cover']
-    support &= grid.filter(bound.astype(np.float32), blur.conj()) > 0.1
-    rho, tau = C['rho'], C['tau'] * noise
-    smooth = noise * C['sm'] * L
-    data_share = w / (w + rho)
-    a = noise / scene
-    b = tau + smooth
-    # minimise rho|H(s+l) - u|² + a|s|² + smooth|l|² + tau|l - v|²
-    k = rho * passed
-    det = k * (a + b) + a * b
-    u_dual, v_dual, u, v = np.zeros_like(y), np.zeros_like(y), y, np.zeros_like(y)
-    price = C['l1'] * noise / tau
-    back = rho * blur.conj()
-    for step in range(C['steps']):
-        p, q = back * grid.forward(u - u_dual), tau * grid.forward(v - v_dual)
-        light = grid.inverse((a * p + (k + a) * q) / det)
-        seen = grid.inverse(blur * ((a + b) * p + a * q) / det)
-        r = C['relax']
-        u_dual += r * seen + (1 - r) * u
-        v_dual += r * light + (1 - r) * v
-        u = u_dual + np.where(bound & (u_dual > y), 0, data_share * (y - u_dual))
-        v = np.maximum(v_dual - price / (1 + v / C['eps']), 0) * support
-        u_dual -= u
-        v_dual -= v
-    glare = grid.filter(v, blur)
-    near = ndimage.maximum_filter(np.minimum(v,1), 3)
-    edge = near - ndimage.minimum_filter(np.minimum(v,1), 3)
-    doubt = np.where(bound & (glare > 0.05), 1e9, (C['e1'] * glare) ** 2)
-    return Lights(*(a[grid.frame] for a in (v, (C['e2'] * edge) ** 2 + (C['e3'] * v) ** 2, glare, doubt)))
+def find_lights(values: Array, weights: Array, clipped: Array, kernel: Array, noise: float) -> Lights | None:
+    """Solve each group of clipped pixels that stands on a cliff, in a box of its own. `noise` is a variance."""
+    seeds = _cliff_tops(values, clipped, CLIFF + 6 * noise**0.5)
+    if not seeds.any():
+        return None
+    blown = ndimage.label(clipped, np.ones((3,) * clipped.ndim))[0]
+    reach = [k + 6 for k in kernel.shape]
+    groups = ndimage.label(ndimage.maximum_filter(np.isin(blown, blown[seeds]), reach))[0]
+    boxes = [_widen(box, kernel) for box in ndimage.find_objects(groups)]
+    if sum(values[box].size for box in boxes) > 0.7 * values.size:
+        groups, boxes = np.minimum(groups, 1), [(slice(None),) * values.ndim]
+
+    def solve(index: int) -> tuple[Array, Array]:
+        box = boxes[index]
+        grid = Grid(values[box].shape, kernel.shape, 8)
+        blur = grid.transfer(kernel)
+        light = _separate(grid, blur, values[box], weights[box], clipped[box], noise + 1e-5)
+        light *= np.pad(groups[box] == index + 1, grid.margins, "edge")
+        return light[grid.frame], grid.filter(light, blur)[grid.frame]
+
+    scene, glare = np.zeros_like(values), np.zeros_like(values)
+    for box, (light, blurred) in zip(boxes, thread_map(solve, range(len(boxes))), strict=True):
+        scene[box] += light
+        glare[box] += blurred
+    edges = ndimage.morphological_gradient(np.minimum(scene, 1), 3)
+    variance = (EDGE_ERROR * edges) ** 2 + (LIGHT_ERROR * scene) ** 2
+    return Lights(scene, variance, glare, np.where(clipped & (glare > 0.05), 1e9, (GLARE_ERROR * glare) ** 2))
+
+
+def _cliff_tops(values: Array, clipped: Array, height: float) -> Array:
+    """Clipped pixels with a clipped neighbour on one side, and a drop on the other."""
+    tops = np.zeros_like(clipped)
+    for axis in range(values.ndim):
+        level, top, found = (np.moveaxis(a, axis, 0) for a in (values, clipped, tops))
+        pair = top[1:] & top[:-1]
+        found[1:-1] |= (pair[1:] & (level[1:-1] - level[:-2] > height)) | (
+            pair[:-1] & (level[1:-1] - level[2:] > height)
+        )
+    return tops
+
+
+def _widen(box: Region, kernel: Array) -> Region:
+    return tuple(slice(max(0, s.start - k // 4), s.stop + k // 4) for s, k in zip(box, kernel.shape, strict=True))
+
+
+def _separate(grid: Grid, blur: Array, values: Array, weights: Array, clipped: Array, noise: float) -> Array:
+    """Explain the data as a smooth scene plus sparse, positive lights, by ADMM. Clipped pixels are lower bounds."""
+    data, weights, bound = grid.extend(values), grid.embed(weights), grid.embed(clipped)
+    cover, hidden = (grid.filter(a.astype(np.float32), blur.conj()) for a in (bound, bound | (weights == 0)))
+    # A star that only just clips covers little of its PSF, but lies where it covers most.
+    peaks = bound & (cover > 0.85 * ndimage.maximum_filter(cover, 9))
+    allowed = ((hidden > COVER) & (cover > 0.1)) | peaks
+    on_data, on_scene = COUPLING * power(blur), 100 * noise * (grid.laplacian + 1e-5) ** 1.2
+    on_light = noise * (LIGHT_COUPLING + SMOOTHNESS * grid.laplacian)
+    inverse = 1 / (on_data * (on_scene + on_light) + on_scene * on_light)
+    from_data, from_light = COUPLING * blur.conj() * inverse, LIGHT_COUPLING * noise * inverse
+    to_light = from_data * on_scene, from_light * (on_data + on_scene)
+    to_seen = blur * from_data * (on_scene + on_light), blur * from_light * on_scene
+    trust = weights / (weights + COUPLING)
+    seen, light, seen_dual, light_dual = data, *np.zeros((3, *grid.shape), np.float32)
+    for _ in range(STEPS):
+        first, second = grid.forward(seen - seen_dual), grid.forward(light - light_dual)
+        seen_dual += seen + RELAXATION * (grid.inverse(to_seen[0] * first + to_seen[1] * second) - seen)
+        light_dual += light + RELAXATION * (grid.inverse(to_light[0] * first + to_light[1] * second) - light)
+        seen = seen_dual + ~(bound & (seen_dual > data)) * trust * (data - seen_dual)
+        light = np.maximum(light_dual - PRICE / (1 + light), 0) * allowed
+        seen_dual -= seen
+        light_dual -= light
+    return light

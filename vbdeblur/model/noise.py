@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.spectrum import Spectra
 
 POINTS = 40_000  # pixels in the fit
+BLOCK = 12  # pixels on a side of a plain area
 NOTABLE = 0.012  # nats per pixel by which shot noise must beat constant noise, so that texture is not taken for it
 
 
@@ -50,6 +52,19 @@ class ShotNoise:
 
     def variance(self, expected: Array) -> Array:
         return np.maximum(self.gain * expected + self.floor, self.least)
+
+
+def plain_noise(crops: Sequence[Array], usable: Sequence[Array]) -> float:
+    """The noise's variance in the plainer areas. Under a slight blur, a spectrum can't tell it from fine texture."""
+    levels = []
+    for crop, use in zip(crops, usable, strict=True):
+        some = (slice(None, None, BLOCK // 2),) * crop.ndim
+        finest = ndimage.correlate1d(ndimage.correlate1d(crop, [1, -2, 1], -1), [1, -2, 1], -2) / 6
+        squares, spoilt = (ndimage.uniform_filter(a, BLOCK)[some] for a in (finest**2, 1.0 - use))
+        blank = ndimage.morphological_gradient(crop, 3)[some] == 0
+        levels.append(squares[(spoilt < 0.01) & ~blank])
+    pooled = np.concatenate(levels)
+    return 1.4 * float(np.quantile(pooled, 0.15)) if len(pooled) > 20 else np.inf  # the factor undoes the choice's bias
 
 
 def fit_shot_noise(crops: Sequence[Array], usable: Sequence[Array], smoother: Smoother) -> ShotNoise | None:

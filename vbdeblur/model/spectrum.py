@@ -44,6 +44,11 @@ class Spectra:
         """Of the noise proper, in one pixel of a plane."""
         return self.white + self.smeared * float(special.i0e(2 * self.smear)) ** 2
 
+    @property
+    def unnatural(self) -> bool:
+        """Whether the fit had to strain, as it does under a wrong PSF."""
+        return self.psf_error > 1e-3 or not 1.08 < self.slope < 1.65 or self.smeared > 3 * self.white
+
     def random(self, laplacian: Array) -> Array:
         """The noise proper."""
         return self.white + self.smeared * np.exp(-self.smear * laplacian)
@@ -80,7 +85,8 @@ class Periodogram:
         cell = 40 * ring + (-2 * np.log(passed.clip(1e-8, 1))).astype(np.int32)
         count = np.bincount(cell)
         full = count > 0
-        return cls(*(np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed)), count[full])
+        data, laplacian, passed = (np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed))
+        return cls(data, laplacian, passed, count[full])
 
 
 def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None, present: float = 1.0) -> Spectra:
@@ -111,7 +117,7 @@ def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None, pres
 
     fit = best([-6, 1.2, 0, -6, -10, 0, 0], False, False)
     if not known:
-        worth = 15 / min(cells.count.sum(), 20_000)
+        worth = 25 / min(cells.count.sum(), 20_000)
         start = [*fit.x[:3], -7, fit.x[4] - 0.5, fit.x[4] + 1, 0.7]
         for faults in ((False, True), (True, True)):
             other = best(start, *faults)

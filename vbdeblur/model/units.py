@@ -44,7 +44,10 @@ class Units:
     def decode_deviation(self, stored: Array, deviation: Array | float) -> Array:
         if not self.white:
             return np.asarray(deviation) / self.scale
-        return (self.decode(np.add(stored, deviation, dtype=float)) - self.decode(np.subtract(stored, deviation, dtype=float))) / 2
+        return (
+            self.decode(np.add(stored, deviation, dtype=float))
+            - self.decode(np.subtract(stored, deviation, dtype=float))
+        ) / 2
 
     def encode_variance(self, mean: Array, variance: Array) -> Array:
         if not self.white:

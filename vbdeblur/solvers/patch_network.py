@@ -1,24 +1,27 @@
-"""A small network that corrects the patch mixture's mean and variance, checking itself against the data.
+"""A small network that corrects the patch mixture's mean and variance, checking itself against the data halfway.
 
-It has no biases, so doubling its inputs doubles its outputs: units don't matter. It works on 2 × 2 cells.
+It works on 2 × 2 cells, in units of the mixture's local deviation, so the image's own units don't matter.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.arrays import Array
 from vbdeblur.linalg.convolution import FeatureMap
 from vbdeblur.linalg.grid import Grid
 
 FILE = Path(__file__).with_name("patch_network.npz")
-WIDTH = 32  # channels of the state; the first four correct the mean, and the next four the deviation
-DILATIONS = (1, 2, 3, 2, 1)  # of each residual block's second layer
-LEAST_DEVIATION = 0.25  # of the mixture's own
+WIDTH = 32  # channels of the state
+DILATIONS = (1, 2, 1, 3, 1, 2, 1)  # of each gated block
+CHECK = 4  # the block before which the data are consulted again
+NEIGHBOURHOOD = 5  # cells over which the unit is averaged
+WIDENING = (-4, 6)  # limits on the logarithm of the variance's correction
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Draft:
     """What the network sees, on the whole grid."""
 
     detail: Array  # the mixture's mean, less its local average
+    trend: Array  # how the mixture's last pass moved it
     residuals: Array  # (2, ...): what the data say should be added to it, through a bold filter and a cautious one
     responses: Array  # (2, ...): spectra of how much of a correction those filters would see
     deviation: Array  # the mixture's own
@@ -33,40 +37,47 @@ class Draft:
 
 
 @cache
-def _weights() -> dict[str, Array]:
+def trained_weights() -> dict[str, Array]:
     with np.load(FILE) as stored:
-        return {name: stored[name].astype(np.float32) for name in stored}
+        return {name: np.ascontiguousarray(stored[name], np.float32) for name in stored}
 
 
-def _to_cells(images: Array) -> Array:
-    """(count, H, W) to (H / 2, W / 2, 4 × count)."""
-    count, height, width = images.shape
-    return images.reshape(count, height // 2, 2, width // 2, 2).transpose(1, 3, 0, 2, 4).reshape(height // 2, width // 2, -1)
+def _gate(mixing: Array, product: Array) -> Array:
+    return (product[..., WIDTH:].clip(-1, 1) * product[..., :WIDTH]) @ mixing
 
 
-def _from_cells(cells: Array) -> Array:
-    height, width, _ = cells.shape
-    return cells.reshape(height, width, 2, 2).transpose(0, 2, 1, 3).reshape(2 * height, 2 * width)
-
-
-def correct(grid: Grid, draft: Draft) -> tuple[Array, Array]:
+def correct(grid: Grid, draft: Draft, weights: dict[str, Array]) -> tuple[Array, Array]:
     """What to add to the mixture's mean, and the variance of the result. The grid's sides are even."""
-    weights, residuals = _weights(), _to_cells(draft.residuals)
+    sizes = np.stack([draft.deviation[::2, ::2], *draft.hints[:, ::2, ::2]])
+    unit = ndimage.uniform_filter(sizes[0], NEIGHBOURHOOD, mode="wrap").clip(sizes[0].min())
+    units = unit.repeat(2, 0).repeat(2, 1)
 
-    def features(channels: int) -> FeatureMap:
-        return FeatureMap(*residuals.shape[:2], channels, max(DILATIONS))
+    def blank(channels: int) -> FeatureMap:
+        return FeatureMap(unit.shape[0], unit.shape[1], channels, max(DILATIONS))
 
-    inputs, state, hidden = features(16), features(WIDTH + 8), features(WIDTH)
-    coarse = np.dstack([draft.deviation[::2, ::2], *draft.hints[:, ::2, ::2]])
-    np.concatenate([_to_cells(draft.detail[None]), residuals, coarse], 2, out=inputs.values)
-    inputs.convolve(weights["head"], 1, state, rectify=False)
+    def features(images: list[Array], spare: int = 0) -> FeatureMap:
+        result = blank(4 * len(images) + spare)
+        for index, image in enumerate(images):
+            scaled = image / units
+            for corner, (row, col) in enumerate(np.ndindex(2, 2)):
+                result.values[..., 4 * index + corner] = scaled[row::2, col::2]
+        return result
+
+    def read(name: str) -> Array:
+        cells = state.values @ weights[name]
+        return cells.reshape(*unit.shape, 2, 2).transpose(0, 2, 1, 3).reshape(grid.shape)
+
+    inputs, state, other = features([draft.detail, *draft.residuals, draft.trend], 5), blank(WIDTH), blank(WIDTH)
+    inputs.values[..., -5:-1] = np.log(sizes / unit + 0.1).transpose(1, 2, 0)
+    inputs.values[..., -1] = 1
+    inputs.convolve(weights["head"], state, state)
     del inputs
     for block, dilation in enumerate(DILATIONS):
-        state.values[..., WIDTH:] = residuals
-        if block:
-            change = grid.forward(_from_cells(state.values[..., :4]))
-            state.values[..., WIDTH:] -= _to_cells(np.stack([grid.inverse(change * r) for r in draft.responses]))
-        state.convolve(weights[f"in{block}"], 1, hidden, rectify=True)
-        hidden.convolve(weights[f"out{block}"], dilation, state, rectify=False)
-    deviation = draft.deviation + _from_cells(state.values[..., 4:8])
-    return _from_cells(state.values[..., :4]), deviation**2 + (LEAST_DEVIATION * draft.deviation) ** 2
+        if block == CHECK:
+            early = read("early") * units
+            spectrum = grid.forward(early)
+            left = [a - grid.inverse(spectrum * seen) for a, seen in zip(draft.residuals, draft.responses, strict=True)]
+            features(left).convolve(weights["check"], state, state)
+        state.convolve(weights[f"gate{block}"], state, other, dilation, partial(_gate, weights[f"mix{block}"]))
+        state, other = other, state
+    return early + read("late") * units, draft.deviation**2 * np.exp(read("widening").clip(*WIDENING))

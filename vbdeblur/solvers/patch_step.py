@@ -8,13 +8,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from vbdeblur.arrays import Array, Shape
-from vbdeblur.linalg.grid import Grid
-from vbdeblur.priors.patch import SCALES, SIDE, patch_prior
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.priors.patch import SCALES, SIDE, PatchPrior
 from vbdeblur.threads import thread_map
 
 STRIDE = SIDE // 2
 CHUNK = 512  # patches at a time, so that the work stays in cache
 INFORMED = 0.2  # a direction with less signal than this, over its noise, is left to the prior
+TYPICAL = (0.3, 0.03)  # at this value of the Laplacian, a photograph that spans 1 has this much power
+TELLING = SCALES / (SCALES + 0.02)  # faint patches are mostly noise, and say little of a shape
 RISE = np.sin(np.pi * (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE) ** 2  # overlapping halves sum to 1
 WINDOW = np.outer(RISE, RISE).reshape(-1, 1)
 
@@ -22,6 +25,27 @@ WINDOW = np.outer(RISE, RISE).reshape(-1, 1)
 def _patch_covariance(grid: Grid, spectrum: Array) -> Array:
     rows, cols = np.divmod(np.arange(SIDE**2), SIDE)
     return grid.inverse(spectrum.astype(float))[rows[:, None] - rows, cols[:, None] - cols]
+
+
+@dataclass(frozen=True)
+class Stationary:
+    """Spectra on a small grid, far from any rim: the scene's power, and the data's precision."""
+
+    grid: Grid
+    scene: Array
+    seen: Array
+    unit: float  # scales the mixture's variances
+
+    @classmethod
+    def of(cls, data: Likelihood, strength: float) -> Stationary:
+        grid, spectra = Grid((64, 64), data.kernel.shape), data.spectra
+        seen = strength * power(grid.transfer(data.kernel)) / spectra.noise(grid.laplacian)
+        return cls(grid, spectra.scene(grid.laplacian), seen, float(spectra.scene(np.array(TYPICAL[0]))) / TYPICAL[1])
+
+    @property
+    def linear_error(self) -> float:
+        """The Wiener filter's mean squared error."""
+        return self.grid.mean(1 / (self.seen + 1 / self.scene))
 
 
 @dataclass(frozen=True)
@@ -38,10 +62,14 @@ class PatchStep:
     signal: Array  # (shapes, rank): D's eigenvalues
     unseen: Array  # (shapes, 64): prior variance in the directions left out
     level_variance: float
+    weights: Array  # (shapes, scales)
+    roots: Array  # the prior's, turned so that their last columns are the informed directions
 
     @classmethod
-    def prepare(cls, grid: Grid, posterior: Array, stand_in: Array, unit: float) -> PatchStep:
-        """From the spectra of the Gaussian posterior and prior. `unit` scales the mixture's variances."""
+    def prepare(cls, model: Stationary, cap: float, prior: PatchPrior) -> PatchStep:
+        """For a stand-in whose spectrum is the scene's, up to `cap`."""
+        grid, stand_in = model.grid, np.minimum(model.scene, cap)
+        posterior = 1 / (model.seen + 1 / stand_in)
         removed = np.linalg.inv(_patch_covariance(grid, stand_in))
         values, vectors = np.linalg.eigh(np.linalg.inv(_patch_covariance(grid, posterior)) - removed)
         data = (vectors * values.clip(1e-6 * abs(values).max())) @ vectors.T
@@ -49,8 +77,7 @@ class PatchStep:
         along = data.sum(1) / data.sum()
         centred = np.eye(SIDE**2) - along[:, None]
         evidence = np.block([[centred @ data, centred @ removed], [along, removed.sum(0) / data.sum()]])
-        prior = patch_prior()
-        roots = prior.roots * unit**0.5
+        roots = prior.roots * model.unit**0.5
         signal, vectors = np.linalg.eigh(roots.mT @ centred @ data @ roots)
         rank = max(4, round(prior.weights.sum(1) @ (signal > INFORMED).sum(1)))
         basis = (roots @ vectors).mT
@@ -63,7 +90,7 @@ class PatchStep:
             (back[:, :-rank] ** 2).sum(1),
         )
         evidence, into, back, signal, unseen = (np.ascontiguousarray(a, np.float32) for a in arrays)
-        return cls(evidence, into, back, signal, unseen, float(1 / data.sum()))
+        return cls(evidence, into, back, signal, unseen, float(1 / data.sum()), prior.weights, prior.roots @ vectors)
 
     def apply(self, mean: Array, centre: Array, precision: Array | None, anchor: Shape) -> tuple[Array, Array]:
         """The mean and variance under the mixture, from the `mean` under a stand-in centred on `centre`.
@@ -102,24 +129,43 @@ class PatchStep:
         shapes, rank = self.signal.shape
         damping = 1 / (1 + precision * self.signal[..., None] * SCALES)
         gain = precision * SCALES * damping
-        constant = np.log(patch_prior().weights) + np.log(damping).sum(1) / 2
+        constant = np.log(self.weights) + np.log(damping).sum(1) / 2
         seen = self.back.T.reshape(shapes, rank, -1).mT ** 2 @ damping
         variance = (seen + self.unseen[..., None]) * SCALES + self.level_variance / precision
         tables = gain, precision / 2 * gain.mT, constant[..., None], variance.transpose(1, 0, 2).reshape(SIDE**2, -1)
         return tuple(np.ascontiguousarray(table, np.float32) for table in tables)
 
-    def _posterior(self, patches: Array, gain: Array, odds: Array, constant: Array, variances: Array) -> tuple[Array, ...]:
-        """For patches in columns: each pixel's mean and variance, times its weight in the average."""
-        count = patches.shape[1]
+    def moments(self, patches: Array) -> tuple[Array, Array]:
+        """What EM needs, from patches in columns: each component's count, and each shape's second moments.
+
+        Those are of the informed coefficients, whose prior covariance is I, and are not yet divided by a count.
+        """
+        gain, odds, constant, _ = self._tables(1.0)
+        _, seen, shares = self._responsibilities(patches, odds, constant)
+        weighed = shares * TELLING.astype(np.float32)[:, None]
+        means = seen * (gain / np.sqrt(SCALES, dtype=np.float32) @ weighed) / np.sqrt(weighed.sum(1, keepdims=True))
+        spreads = gain / SCALES @ weighed.sum(2)[..., None]
+        return shares.sum(2), means @ means.mT + spreads * np.eye(seen.shape[1])
+
+    def _responsibilities(self, patches: Array, odds: Array, constant: Array) -> tuple[Array, Array, Array]:
+        """Last, after each patch's level and its evidence in each shape's basis."""
         evidence = self.evidence @ patches
-        seen = (self.into @ evidence[:-1]).reshape(*self.signal.shape, count)
+        seen = (self.into @ evidence[:-1]).reshape(*self.signal.shape, -1)
         shares = odds @ seen**2
         shares += constant
         shares -= shares.max((0, 1))
         np.exp(np.maximum(shares, -25, out=shares), out=shares)
         shares /= shares.sum((0, 1))
+        return evidence[-1], seen, shares
+
+    def _posterior(
+        self, patches: Array, gain: Array, odds: Array, constant: Array, variances: Array
+    ) -> tuple[Array, ...]:
+        """For patches in columns: each pixel's mean and variance, times its weight in the average."""
+        count = patches.shape[1]
+        level, seen, shares = self._responsibilities(patches, odds, constant)
         seen *= gain @ shares
-        mean = self.back @ seen.reshape(len(self.into), count) + evidence[-1]
+        mean = self.back @ seen.reshape(len(self.into), count) + level
         variance = variances @ shares.reshape(variances.shape[1], count)
         return WINDOW * mean, WINDOW * variance
 

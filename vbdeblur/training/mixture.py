@@ -31,7 +31,9 @@ def fit_mixture(scenes: Array, rng: np.random.Generator, rounds: int = 60, batch
         patches = draw(batch if step < rounds - 8 else 4 * batch)
         values, vectors = np.linalg.eigh(covariances.astype(np.float32))
         variances = values.clip(0)[..., None] * scales + np.float32(GRAIN)
-        misfit = np.stack([(patches @ v) ** 2 @ (1 / s) + np.log(s).sum(0) for v, s in zip(vectors, variances, strict=True)], 1)
+        misfit = np.stack(
+            [(patches @ v) ** 2 @ (1 / s) + np.log(s).sum(0) for v, s in zip(vectors, variances, strict=True)], 1
+        )
         shares = softmax(np.log(weights, dtype=np.float32) - misfit / 2, axis=(1, 2))
         weights = (shares.sum(0) + 1) / (len(patches) + weights.size)
         trust = scales / (scales + scales[2]) ** 2  # faint patches are mostly grain, and say little of the shape

@@ -3,108 +3,83 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import fft
+from pytorch_optimizer import SOAP
 from torch.nn import functional
 
 from vbdeblur.arrays import Array
-from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.settings import Settings
-from vbdeblur.solvers import patch
-from vbdeblur.solvers.patch_network import DILATIONS, LEAST_DEVIATION, WIDTH
+from vbdeblur.solvers.patch_network import CHECK, DILATIONS, NEIGHBOURHOOD, WIDENING, WIDTH
+from vbdeblur.training.examples import DEVIATION, ERROR, FRAME, HINTS, RESIDUALS, SIGNED, Example
 
-CROP, REACH, BATCH = 80, 40, 6  # REACH is how far a correction is felt in the residuals
-PERIOD = (CROP + REACH,) * 2
-VARIANCE_LOSS = 0.15  # the weight of the error bars' loss against the mean's
-
-
-@dataclass(frozen=True)
-class Example:
-    maps: Array  # detail, 2 residuals, deviation, 3 hints, the error and the frame, over the draft's RMS error
-    responses: Array  # as kernels
-
-    @classmethod
-    def of(cls, data: Likelihood, truth: Array) -> Example:
-        grid, mean, draft = patch.estimate([data], Settings()).draft(data)
-        error = truth - mean[grid.frame]
-        maps = np.stack([draft.detail, *draft.residuals, draft.deviation, *draft.hints, grid.embed(error)])
-        maps = np.concatenate([maps / np.sqrt(np.mean(error**2)), [grid.embed(np.ones_like(error))]])
-        near = np.arange(-REACH, REACH + 1)
-        return cls(maps.astype(np.float16), np.stack([grid.inverse(r)[np.ix_(near, near)] for r in draft.responses]))
-
-    def crop(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """A random part, turned and flipped, with its responses as spectra."""
-        top, left = (rng.integers(n - CROP) for n in self.maps.shape[1:])
-        turns, flip = rng.integers(4), rng.choice([-1, 1])
-        maps, kernels = (
-            np.rot90(a, turns, (1, 2))[:, ::flip].astype(np.float32)
-            for a in (self.maps[:, top : top + CROP, left : left + CROP], self.responses)
-        )
-        if rng.random() < 0.3:
-            maps[[0, 1, 2, 7]] *= -1
-        padded = np.pad(kernels, [(0, 0), *((0, n - 2 * REACH - 1) for n in PERIOD)])
-        return maps, fft.rfft2(np.roll(padded, (-REACH, -REACH), (1, 2))).real
+BATCH = 4
+LEARNING_RATE = 0.0025
+VARIANCE_LOSS = 0.1  # the weight of the error bars' loss against the mean's
+Weights = dict[str, torch.Tensor]
 
 
-def forward(weights: dict[str, torch.Tensor], maps: torch.Tensor, responses: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def forward(weights: Weights, maps: torch.Tensor, responses: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """`patch_network.correct`, in a form that PyTorch can differentiate."""
 
-    def convolve(features: torch.Tensor, name: str, dilation: int = 1) -> torch.Tensor:
-        kernel = weights[name].reshape(WIDTH, 3, 3, -1).permute(0, 3, 1, 2)
+    def convolve(features: torch.Tensor, name: str, dilation: int = 1, side: int = 3) -> torch.Tensor:
+        kernel = weights[name].reshape(len(weights[name]), side, side, -1).permute(0, 3, 1, 2)
         features = features.contiguous(memory_format=torch.channels_last)
-        return functional.conv2d(features, kernel, padding=dilation, dilation=dilation)
+        return functional.conv2d(features, kernel, padding=dilation * (side // 2), dilation=dilation)
 
-    residuals = functional.pixel_unshuffle(maps[:, 1:3], 2)
-    state = convolve(torch.cat([functional.pixel_unshuffle(maps[:, :3], 2), maps[:, 3:7, ::2, ::2]], 1), "head")
+    def read(name: str) -> torch.Tensor:
+        return functional.pixel_shuffle(convolve(state, name, side=1), 2)
+
+    sizes = maps[:, [DEVIATION, *HINTS], ::2, ::2]
+    unit = functional.avg_pool2d(sizes[:, :1], NEIGHBOURHOOD, 1, NEIGHBOURHOOD // 2, count_include_pad=False)
+    units = functional.interpolate(unit, scale_factor=2)
+    inputs = functional.pixel_unshuffle(maps[:, SIGNED] / units, 2), (sizes / unit + 0.1).log(), torch.ones_like(unit)
+    state = convolve(torch.cat(inputs, 1), "head")
     for block, dilation in enumerate(DILATIONS):
-        left = residuals
-        if block:
-            change = torch.fft.rfft2(functional.pixel_shuffle(state[:, :4].float(), 2), PERIOD)
-            left = left - functional.pixel_unshuffle(torch.fft.irfft2(change * responses)[..., :CROP, :CROP], 2)
-        left = left.to(state.dtype, memory_format=torch.channels_last)
-        state = state + convolve(convolve(torch.cat([state, left], 1), f"in{block}").relu(), f"out{block}", dilation)
-    change, widening = functional.pixel_shuffle(state[:, :8].float(), 2).unbind(1)
-    return change, (maps[:, 3] + widening) ** 2 + (LEAST_DEVIATION * maps[:, 3]) ** 2
+        if block == CHECK:
+            early, period = read("early") * units, (responses.shape[-2], 2 * responses.shape[-1] - 2)
+            seen = torch.fft.irfft2(torch.fft.rfft2(early, period) * responses)
+            left = maps[:, RESIDUALS] - seen[..., : maps.shape[2], : maps.shape[3]]
+            state = state + convolve(functional.pixel_unshuffle(left / units, 2), "check")
+        signal, gate = convolve(state, f"gate{block}", dilation).chunk(2, 1)
+        state = state + convolve(signal * functional.hardtanh(gate), f"mix{block}", side=1)
+    widening = read("widening")[:, 0].clamp(*WIDENING)
+    return (early + read("late") * units)[:, 0], maps[:, DEVIATION] ** 2 * widening.exp()
 
 
-def _initial_weights() -> dict[str, torch.Tensor]:
-    """Small enough that the untrained network changes almost nothing."""
-    layers = {"head": (16, 0.5)}
+def _initial_weights() -> Weights:
+    """The untrained network changes nothing."""
+    layers = {"head": (WIDTH, 9 * 21, 0.6), "check": (WIDTH, 9 * 8, 0.3)}
+    layers |= dict.fromkeys(("early", "late", "widening"), (4, WIDTH, 0.0))
     for block in range(len(DILATIONS)):
-        layers |= {f"in{block}": (WIDTH + 8, 1.0), f"out{block}": (WIDTH, 0.3)}
-    weights = {name: gain * torch.randn(WIDTH, 9 * n) / (9 * n) ** 0.5 for name, (n, gain) in layers.items()}
-    for name, matrix in weights.items():
-        if not name.startswith("in"):
-            matrix[:8] = 0
-    return {name: matrix.requires_grad_() for name, matrix in weights.items()}
+        layers |= {f"gate{block}": (2 * WIDTH, 9 * WIDTH, 0.6), f"mix{block}": (WIDTH, WIDTH, 0.6)}
+    return {name: (gain / n**0.5 * torch.randn(m, n)).requires_grad_() for name, (m, n, gain) in layers.items()}
 
 
-def train(examples: Sequence[Example], rng: np.random.Generator, steps: int) -> Iterator[tuple[float, dict[str, Array]]]:
+def train(
+    examples: Sequence[Example], rng: np.random.Generator, steps: int
+) -> Iterator[tuple[float, dict[str, Array]]]:
     """Yields the recent gain in dB over the mixture, and the weights, twenty times in all."""
     torch.manual_seed(0)
+    torch.set_flush_denormal(True)
     weights, gains = _initial_weights(), []
-    optimiser = torch.optim.Muon(weights.values(), lr=LR, weight_decay=0.02)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min((s + 1) / 50, 1 - s / steps))
+    optimiser = SOAP(weights.values(), lr=LEARNING_RATE, weight_decay=0.03, precondition_frequency=40)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min((s + 1) / 100, 1 - s / steps))
     for step in range(1, steps + 1):
         crops = [examples[i].crop(rng) for i in rng.integers(len(examples), size=BATCH)]
         maps, responses = (torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True))
-        with torch.autocast("cpu", torch.bfloat16):
-            change, variance = forward(weights, maps, responses)
-        error, frame = maps[:, 7], maps[:, 8]
+        change, variance = forward(weights, maps, responses)
+        error, frame = maps[:, ERROR], maps[:, FRAME]
         squared = frame * (change - error) ** 2
-        surprise = torch.log1p(squared.detach() / (30 * variance)) * 31 + frame * variance.log()
+        surprise = torch.log1p(squared.detach() / (60 * variance)) * 61 + frame * variance.log()
         # The logarithm stops a few hard crops from drowning the rest.
         loss = (squared.mean((1, 2)) + 0.5).log().mean() * 1.5 + VARIANCE_LOSS * surprise.mean()
         optimiser.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(weights.values(), 2.0, error_if_nonfinite=True)
+        torch.nn.utils.clip_grad_norm_(weights.values(), 1.0, error_if_nonfinite=True)
         optimiser.step()
         schedule.step()
         gains.append(10 * float(((error**2).mean() / squared.detach().mean()).log10()))
         if step % (steps // 20) == 0:
             yield float(np.mean(gains)), {name: w.detach().numpy().T.copy() for name, w in weights.items()}
             gains = []
-LR=0.01

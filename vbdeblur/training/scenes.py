@@ -51,7 +51,7 @@ def photograph(rng: np.random.Generator, side: int, zoom: float) -> Array:
         return np.minimum(line, 2 * length - 1 - line)
 
     grey = picture[np.ix_(*map(mirrored, picture.shape[:2]))] @ rng.dirichlet([2] * picture.shape[2]).astype("f4")
-    angle = rng.uniform(0, 360) if rng.random() < 0.5 else 90 * rng.integers(4)
+    angle = rng.uniform(0, 360) if rng.random() < 0.5 else 90 * int(rng.integers(4))
     start = (reach - span) // 2
     view = Image.fromarray(grey ** np.float32(log_uniform(rng, 0.6, 1.6))).rotate(angle, Image.Resampling.BICUBIC)
     view = view.resize((side, side), Image.Resampling.LANCZOS, (start, start, start + span, start + span))

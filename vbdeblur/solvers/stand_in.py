@@ -1,0 +1,66 @@
+"""The posterior under a stationary Gaussian prior, which stands in for the patch mixture in the linear solve."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.arrays import Array
+from vbdeblur.linalg.cg import conjugate_gradients
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.likelihood import Likelihood
+
+
+class StandIn:
+    """It also guesses what the camera did not record. `strength` multiplies the data's precision."""
+
+    def __init__(self, data: Likelihood, strength: float) -> None:
+        self.grid = grid = Grid(data.values.shape, data.kernel.shape, spare=8, even=True)
+        self.transfer = grid.transfer(data.kernel)
+        self.passed = power(self.transfer)
+        self.scene, self.noise = data.spectra.scene(grid.laplacian), data.spectra.noise(grid.laplacian) / strength
+        self.values = grid.extend(data.values)
+        # Slow changes in the noise are left to the mixture; the solve weighs only what stands out from them.
+        self.level = None if data.uniform else _local_weight(data.weights)
+        self.trust = grid.embed(data.weights if self.level is None else np.minimum(data.weights / self.level, 1))
+        # Conjugate gradients needs white noise: take its level where the data and the prior compete.
+        contest = self.passed * self.noise * self.scene / (self.passed * self.scene + self.noise) ** 2
+        self._white = grid.mean(contest * self.noise) / grid.mean(contest)
+        self._mean = grid.forward(self.values) * self.filter(self.scene / 10)
+
+    def filter(self, prior: Array | float) -> Array:
+        """From the spectrum of the data's residual to the change in the mean."""
+        return self.transfer.conj() / (self.passed + self.noise / prior)
+
+    def residual(self, centre: Array, prior: Array, steps: int) -> Array:
+        """The spectrum of y − A `centre`, with y completed by the posterior where it is missing."""
+        grid, blur, back = self.grid, self.transfer, self.transfer.conj()
+        pull = self._white / prior
+        inverse = 1 / (self.passed + pull)
+        misfit = self.trust * (self.values - grid.inverse(blur * self._mean))
+        self._mean = conjugate_gradients(
+            lambda x: back * grid.forward(self.trust * grid.inverse(blur * x)) + pull * x,
+            lambda r: inverse * r,
+            self._mean,
+            back * grid.forward(misfit) + pull * (centre - self._mean),
+            steps,
+            1e-8 * self._white,
+            grid.dot,
+        ).x
+        misfit = self.trust * (self.values - grid.inverse(blur * self._mean))
+        return grid.forward(misfit) + blur * (self._mean - centre)
+
+    def reach(self, prior: float) -> tuple[Array, Array]:
+        """Per pixel of the scene: the relative noise of the data that it draws on, and the share that is missing."""
+        grid = self.grid
+        draws = grid.inverse(self.filter(prior)) ** 2
+        spread = grid.forward(draws / draws.sum())
+        missing = grid.filter(1 - self.trust, spread).clip(0, 1)
+        if self.level is None:
+            return np.ones_like(missing), missing
+        return grid.filter(grid.extend(1 / self.level), spread).clip(1 / 64), missing
+
+
+def _local_weight(weights: Array) -> Array:
+    total, squares = (ndimage.uniform_filter(w, 9, mode="nearest") for w in (weights, weights**2))
+    return ((squares + 1e-4) / (total + 1e-4)).clip(1 / 16, 64)
