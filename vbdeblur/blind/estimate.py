@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from vbdeblur.arrays import Array
-from vbdeblur.blind import kernels, shake, stars, uniformity
+from vbdeblur.blind import kernels, stars, uniformity
 from vbdeblur.blind.evidence import NO_BLUR, Periodogram
-from vbdeblur.blind.parametric import FAMILIES, Candidate, fit_family
-from vbdeblur.blind.regions import CROP_SIDE, Crop, best_crops, tiles
+from vbdeblur.blind.parametric import FAMILIES, fit_family
+from vbdeblur.blind.regions import CROP_SIDE, best_crops, tiles
+from vbdeblur.blind.shake import fit_shake
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
 from vbdeblur.model.specs import BLIND
@@ -27,8 +28,6 @@ NOT_UNIFORM = (
     "crop it to the part that you want."
 )
 SOME_SHARPER = "A small part of the frame does not fit the estimated PSF, and may show ripples."
-
-Advance = Callable[[float], None]  # is told each further share of the work that is done
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def estimate_psf(source: Source, spec: str, progress: Callable[[float], None] | 
     return found
 
 
-def _estimate(source: Source, family: str, advance: Advance) -> Estimate:
+def _estimate(source: Source, family: str, advance: Callable[[float], None]) -> Estimate:
     crops = best_crops(source)
     if not crops:
         return _untrusted(NO_DETAIL)
@@ -74,13 +73,12 @@ def _estimate(source: Source, family: str, advance: Advance) -> Estimate:
     periodogram = Periodogram(crops, of_points=measured is not None)
     if periodogram.is_flat():
         return _untrusted(NO_DETAIL)
-    unblurred = periodogram.score(NO_BLUR)
     fits = thread_map(lambda name: fit_family(name, periodogram, widest), [family] if family else FAMILIES)
     advance(0.3)
     if not family:
-        fits.append(_free_form(crops, periodogram, widest, unblurred.noise, advance))
+        fits.append(fit_shake(crops, periodogram, widest, lambda share: advance(0.55 * share)))
     best = max(fits, key=lambda candidate: candidate.nats)
-    gain = (best.nats - unblurred.nats) / periodogram.chance
+    gain = (best.nats - periodogram.score(NO_BLUR).nats) / periodogram.chance
     if gain < CONVINCING and uniformity.is_partly_sharp(source):
         return _untrusted(NOT_UNIFORM)
     if gain < 1 or (not family and best.kernel.max() > SHARP):
@@ -89,18 +87,6 @@ def _estimate(source: Source, family: str, advance: Advance) -> Estimate:
     if against > MUCH:
         return _untrusted(NOT_UNIFORM)
     return Estimate(best.kernel, best.spec, (SOME_SHARPER,) if against else ())
-
-
-def _free_form(
-    crops: Sequence[Crop], periodogram: Periodogram, widest: int, noise: float, advance: Advance
-) -> Candidate:
-    kernel = shake.trace(crops, widest, noise, lambda share: advance(0.3 * share))
-    kernel = shake.refine(kernel, crops, periodogram.score(kernel).noise, lambda share: advance(0.25 * share))
-    kernel = kernels.centre(kernels.thin(kernel))
-    # Free values also fit the scene's own patterns, and the more so the larger the area that they cover.
-    area = 1 / float((kernel**2).sum())
-    freedom = 0.25 + max(0, area - 40) / 65
-    return Candidate(kernel, None, periodogram.score(kernel).nats - freedom * periodogram.chance)
 
 
 def _untrusted(warning: str) -> Estimate:

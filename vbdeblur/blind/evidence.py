@@ -53,6 +53,12 @@ class Score(NamedTuple):
     noise: float  # variance, at the middle frequencies that edges are found from
 
 
+class Candidate(NamedTuple):
+    kernel: Array
+    spec: str | None  # text for --psf that gives this kernel, where there is one
+    nats: float
+
+
 class Periodogram:
     def __init__(self, crops: Sequence[Crop], of_points: bool = False) -> None:
         self.priors = PRIORS.copy()

@@ -9,7 +9,7 @@ from vbdeblur.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 
 FAINT = 0.05  # of the peak
-SPECK = 0.02  # of the whole light: an island with less is noise
+SPECK = 0.005  # of the whole light: an island with less is noise
 SOFTNESSES = np.linspace(0, 1, 6)  # standard deviations that a lens and a sensor add
 THINNING_MISFIT = 0.035
 
@@ -19,7 +19,7 @@ def lags(grid: Grid, spectrum: Array, shape: Shape) -> Array:
     return grid.inverse(spectrum)[np.ix_(*(np.arange(n) - n // 2 for n in shape))]
 
 
-def descend(kernel: Array, grid: Grid, curvature: Array, downhill: Array, steps: int = 30) -> Array:
+def descend(kernel: Array, grid: Grid, curvature: Array, downhill: Array, steps: int) -> Array:
     """The non-negative minimum of a quadratic, given the spectra of its Hessian and its descent at `kernel`.
 
     The Hessian is a convolution, so accelerated projected gradients need only a grid twice the kernel's size.
@@ -47,7 +47,8 @@ def _body(kernel: Array, faint: float = FAINT) -> Array:
     return (light >= min(light.max(), SPECK * kernel.sum()))[islands]
 
 
-def despeckle(kernel: Array, faint: float = FAINT) -> Array:
+def despeckle(kernel: Array, faint: float) -> Array:
+    """Keep only what is on or beside a part brighter than `faint`, as a share of the peak."""
     kept = kernel * ndimage.binary_dilation(_body(kernel, faint))
     return kept / kept.sum()
 

@@ -4,24 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage, optimize
 
 from vbdeblur.arrays import Array
-from vbdeblur.blind.evidence import LENS, NO_SOFTNESS, Periodogram, Score
+from vbdeblur.blind.evidence import LENS, NO_SOFTNESS, Candidate, Periodogram, Score
 from vbdeblur.model import families
 
 FAMILIES = ("gauss", "disk", "motion")
 Numbers = tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Candidate:
-    kernel: Array
-    spec: str | None
-    nats: float
 
 
 def fit_family(family: str, periodogram: Periodogram, widest: int) -> Candidate:
