@@ -23,6 +23,7 @@ CONVINCING = 3  # evidence over no blur, in units of chance; sharp and blurred p
 MUCH = 0.12  # of the image's detail
 
 NO_DETAIL = "No PSF can be estimated from an image with no detail, so it was not sharpened."
+NONE_FOUND = "No blur was found, so the image was not sharpened: if it is blurred, give the PSF yourself."
 NOT_UNIFORM = (
     "The blur differs across the frame, so no one PSF can be trusted and the image was not sharpened: "
     "crop it to the part that you want."
@@ -78,11 +79,11 @@ def _estimate(source: Source, family: str, advance: Callable[[float], None]) -> 
     if not family:
         fits.append(fit_shake(crops, periodogram, widest, lambda share: advance(0.55 * share)))
     best = max(fits, key=lambda candidate: candidate.nats)
-    gain = (best.nats - periodogram.score(NO_BLUR).nats) / periodogram.chance
+    gain = (best.nats - periodogram.unblurred.nats) / periodogram.chance
     if gain < CONVINCING and uniformity.is_partly_sharp(source):
         return _untrusted(NOT_UNIFORM)
     if gain < 1 or (not family and best.kernel.max() > SHARP):
-        return Estimate(NO_BLUR, "gauss:0")
+        return Estimate(NO_BLUR, "gauss:0", (NONE_FOUND,))
     against = uniformity.contradicted(source, best.kernel)
     if against > MUCH:
         return _untrusted(NOT_UNIFORM)

@@ -11,6 +11,7 @@ part smeared by the camera. Those are fitted anew for each kernel H.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +119,10 @@ class Periodogram:
         return Score(
             nats, parameters, float(np.exp(parameters[WHITE]) + np.exp(parameters[SMEARED] - parameters[SMEAR]))
         )
+
+    @cached_property
+    def unblurred(self) -> Score:
+        return self.score(NO_BLUR)
 
     def is_flat(self) -> bool:
         """Whether there is only white noise, and perhaps smooth shading."""

@@ -53,6 +53,13 @@ def despeckle(kernel: Array, faint: float) -> Array:
     return kept / kept.sum()
 
 
+def stray_light(kernel: Array) -> float:
+    """The share of the light that is not in, or within a short gap of, the main piece."""
+    pieces, _ = ndimage.label(ndimage.maximum_filter(_body(kernel), 5))
+    light = np.bincount(pieces.ravel(), kernel.ravel())[1:]
+    return float(1 - light.max() / light.sum())
+
+
 def reframe(kernel: Array, margin: int, widest: int) -> Array:
     """The kernel's body with room to grow on each side: this is how its size is found."""
     padded = np.pad(kernel, margin + 1)

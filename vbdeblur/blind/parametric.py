@@ -20,12 +20,12 @@ def fit_family(family: str, periodogram: Periodogram, widest: int) -> Candidate:
     """Scan for the right basin, since zeros in a spectrum make many, and then descend it."""
     build = getattr(families, family)
 
-    def score(numbers: Sequence[float], start: Score | None, steps: int) -> Score:
+    def score(numbers: Sequence[float], start: Score, steps: int) -> Score:
         return periodogram.score(build(*numbers), start, steps, NO_SOFTNESS if family == "gauss" else LENS)
 
-    scanned = {numbers: score(numbers, None, 5) for numbers in _starts(family, periodogram, widest)}
-    start = np.array(max(scanned, key=lambda numbers: scanned[numbers].nats))
-    settled = score(start.tolist(), None, 30)
+    scanned = {numbers: score(numbers, periodogram.unblurred, 5) for numbers in _starts(family, periodogram, widest)}
+    best = max(scanned, key=lambda numbers: scanned[numbers].nats)
+    start, settled = np.array(best), score(best, scanned[best], 30)
     strides = np.array([0.7, 40 / start[0]] if family == "motion" else [0.06 * start[0]])
     largest = {"gauss": widest / 8, "disk": widest / 2, "motion": widest}[family]
 

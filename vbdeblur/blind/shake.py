@@ -10,7 +10,7 @@ import numpy as np
 from vbdeblur.arrays import Array
 from vbdeblur.blind import kernels
 from vbdeblur.blind.cartoon import Cartoon
-from vbdeblur.blind.evidence import NO_BLUR, Candidate, Periodogram
+from vbdeblur.blind.evidence import Candidate, Periodogram
 from vbdeblur.blind.regions import Crop
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.threads import thread_map
@@ -29,7 +29,7 @@ def fit_shake(
     crops: Sequence[Crop], periodogram: Periodogram, widest: int, advance: Callable[[float], None]
 ) -> Candidate:
     """`advance` is told each further share of this work that is done."""
-    noise = periodogram.score(NO_BLUR).noise
+    noise = periodogram.unblurred.noise
     fewest = max(1, math.ceil(math.log(widest / len(SEED), RATIO)))
     # A large kernel can settle in a wrong shape at the coarsest scales, but seldom from both of two starts.
     traced = []
@@ -42,13 +42,28 @@ def fit_shake(
     kernel = _refine(kernels.reframe(kernel, 3, widest), crops, periodogram.score(kernel).noise)
     kernel = kernels.centre(kernels.thin(kernel))
     advance(0.4)
-    return Candidate(kernel, None, _evidence(kernel, periodogram))
+    return Candidate(kernel, None, -math.inf if _scatters_edges(kernel, crops[0]) else _evidence(kernel, periodogram))
 
 
 def _evidence(kernel: Array, periodogram: Periodogram) -> float:
-    """Free values also fit the scene's own patterns, and the more so the larger the area that they cover."""
+    """Free values also fit the scene's own patterns. Shake is one thin trail, so area and stray pieces cost."""
     area = 1 / float((kernel**2).sum())
-    return periodogram.score(kernel).nats - (0.25 + max(0, area - 40) / 65) * periodogram.chance
+    freedom = 0.25 + max(0, area - 40) / 65 + 6 * kernels.stray_light(kernel)
+    return periodogram.score(kernel).nats - freedom * periodogram.chance
+
+
+def _scatters_edges(kernel: Array, crop: Crop) -> bool:
+    """Test the phase, which the periodogram can't see: undoing the right one gathers edges into fewer pixels."""
+    gradients = crop.gradients()
+    grid = Grid(gradients.shape[1:], kernel.shape)
+    spectra = [grid.forward(grid.embed(part)) * np.exp(-0.7 * grid.laplacian) for part in gradients]
+
+    def spread(turn: Array | float) -> float:
+        lengths = np.hypot(*(grid.inverse(spectrum * turn)[grid.frame] for spectrum in spectra))
+        lengths = lengths[crop.usable[:-1, :-1]]
+        return float(lengths.mean() / np.sqrt((lengths**2).mean()))
+
+    return spread(np.exp(-1j * np.angle(grid.transfer(kernel)))) > 1.01 * spread(1)
 
 
 def _trace(crops: Sequence[Crop], widest: int, count: int, noise: float) -> Array:
