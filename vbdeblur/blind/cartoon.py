@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import ndimage
 
 from vbdeblur.arrays import Array, Shape
 from vbdeblur.blind.regions import Crop
@@ -22,25 +21,20 @@ class Cartoon:
     def __init__(self, crop: Crop, kernel_shape: Shape) -> None:
         self.grid = grid = Grid(crop.values.shape, kernel_shape, 8)
         self.values = grid.extend(crop.values)
-        self.seen = grid.embed(np.ones(crop.values.shape, bool))
-        # Around a clipped light, the sensor makes sharp edges that the kernel never blurred.
-        self.spoilt = grid.embed(ndimage.maximum_filter(~crop.usable, [n // 2 + 1 for n in kernel_shape]))
-        usable = grid.embed(crop.usable) & ~self.spoilt
-        self.usable = usable & np.roll(usable, -1, 0) & np.roll(usable, -1, 1)
+        self.seen = seen = grid.embed(crop.usable)
+        self.usable = seen & np.roll(seen, -1, 0) & np.roll(seen, -1, 1)
         self.gradients = _differences(self.values)
 
     def normal_equations(self, transfer: Array, edge_cost: float) -> tuple[Array, Array]:
         """Spectra of the Hessian and the descent, in the kernel, of the misfit between gradients.
 
-        The Hessian also counts edges just outside the frame. That shortens the step without moving its fixed point.
+        The Hessian also counts pixels that weren't seen. That shortens the step without moving its fixed point.
         """
         grid = self.grid
         curvature = downhill = np.zeros((), np.float32)
         for edge, observed in zip(self._edges(transfer, edge_cost), self.gradients, strict=True):
             spectrum = grid.forward(edge)
             residual = self.usable * (observed - grid.inverse(transfer * spectrum))
-            if self.spoilt.any():
-                spectrum = grid.forward(edge * ~self.spoilt)
             curvature, downhill = curvature + power(spectrum), downhill + spectrum.conj() * grid.forward(residual)
         return curvature, downhill
 
@@ -57,6 +51,6 @@ class Cartoon:
             scene = data + coupling * grid.forward(_differences_adjoint(edges))
             scene *= 1 / (passed + coupling * grid.laplacian)
             coupling *= 3
-        # The scene goes on past the frame: what the camera would have seen there is the next round's data.
+        # The scene goes on where the camera saw nothing: its guessed blur there is the next round's data.
         self.values = np.where(self.seen, self.values, grid.inverse(transfer * scene))
         return edges

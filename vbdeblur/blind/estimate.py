@@ -23,7 +23,7 @@ CONVINCING = 3  # evidence over no blur, in units of chance; sharp and blurred p
 MUCH = 0.12  # of the image's detail
 
 NO_DETAIL = "No PSF can be estimated from an image with no detail, so it was not sharpened."
-NONE_FOUND = "No blur was found, so the image was not sharpened: if it is blurred, give the PSF yourself."
+NONE_FOUND = "No blur could be identified, so the image was not sharpened: if it is blurred, give its PSF."
 NOT_UNIFORM = (
     "The blur differs across the frame, so no one PSF can be trusted and the image was not sharpened: "
     "crop it to the part that you want."

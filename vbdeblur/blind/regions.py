@@ -21,6 +21,7 @@ PIXELS_PER_CROP = 1_500_000  # a larger image earns more crops
 MOST_CROPS = 2
 ANTIALIAS = 0.6  # in pixels of the smaller image; it keeps fine texture from passing for sharp edges
 LUMA = (0.299, 0.587, 0.114)  # JPEG's, since its chroma is stored coarsely
+GLARE = (11, 2)  # pixels left out around clipped ones: the first reach that leaves half of the crop
 NEARLY_CLIPPED = 0.02  # of the range: compression scatters values below the ceiling
 
 
@@ -28,7 +29,7 @@ NEARLY_CLIPPED = 0.02  # of the range: compression scatters values below the cei
 class Crop:
     """Grey pixels in float32, with no mean and a standard deviation of about 1."""
 
-    values: Array  # finite: a missing pixel holds a smooth guess
+    values: Array  # finite: where they can't be used, a smooth guess
     usable: Array  # False in missing areas, and on and beside clipped ones
 
     @cached_property
@@ -101,14 +102,21 @@ def _grey(block: Array, ceiling: float) -> tuple[Array, Array] | None:
     """Values less their mean, and where they can be used; None if those are all alike."""
     present = np.isfinite(block).all(0)
     grey = np.average(np.where(present, block, 0).astype(float), 0, LUMA if len(block) == 3 else None)
-    clipped = (block >= ceiling).any(0)
-    # Mostly white is a page, whose paper is about as bright as it looks. Lights are far brighter.
-    usable = ~ndimage.maximum_filter(clipped & (clipped.mean() < 0.5), 5)
-    usable &= ndimage.uniform_filter(present.astype(np.float32), 3) > 0.5  # small gaps are filled well enough
+    # Small gaps are filled well enough to be used.
+    usable = ~_glare((block >= ceiling).any(0)) & (ndimage.uniform_filter(present.astype(np.float32), 3) > 0.5)
     known = grey[usable & present]
     if not known.size or np.ptp(known) == 0:
         return None
-    return fill_missing(grey - known.mean(), present), usable
+    return fill_missing(grey - known.mean(), usable & present), usable
+
+
+def _glare(clipped: Array) -> Array:
+    """What clipped lights may have reached. The sensor gives them sharp edges that the kernel never blurred."""
+    for reach in GLARE if clipped.any() else ():
+        glare = ndimage.maximum_filter(clipped, 2 * reach + 1)
+        if glare.mean() < 0.5:
+            return glare
+    return np.zeros_like(clipped)  # mostly white is a page, whose paper is about as bright as it looks
 
 
 def _contrast(grey: Array, usable: Array) -> float:
