@@ -137,8 +137,8 @@ def _remove_flat_floor(kernel: Array) -> Repair:
 
 
 def _clip_negatives(kernel: Array) -> Repair:
-    positive, negative = kernel[kernel > 0].sum(), -kernel[kernel < 0].sum()
-    if positive == 0:
+    positive, negative = float(kernel[kernel > 0].sum()), float(-kernel[kernel < 0].sum())
+    if positive <= EMPTY * negative:
         raise UsageError("it has no light in it: no value is above 0")
     if negative > MAX_NEGATIVE * positive:
         raise UsageError(
