@@ -100,14 +100,21 @@ def _places(shape: Shape, sides: Shape, counts: Shape) -> list[Region]:
 
 def _grey(block: Array, ceiling: float) -> tuple[Array, Array] | None:
     """Values less their mean, and where they can be used; None if those are all alike."""
+    clipped = np.asarray((block >= ceiling).any(0))
     present = np.isfinite(block).all(0)
     grey = np.average(np.where(present, block, 0).astype(float), 0, LUMA if len(block) == 3 else None)
-    # Small gaps are filled well enough to be used.
-    usable = ~_glare((block >= ceiling).any(0)) & (ndimage.uniform_filter(present.astype(np.float32), 3) > 0.5)
+    # A lone clipped pixel is hot, or noise, rather than a light. Such small gaps are filled well enough to be used.
+    lone = clipped & (_share_nearby(clipped) < 0.25)
+    present &= ~lone
+    usable = ~_glare(clipped & ~lone) & (_share_nearby(present) > 0.5)
     known = grey[usable & present]
     if not known.size or np.ptp(known) == 0:
         return None
     return fill_missing(grey - known.mean(), usable & present), usable
+
+
+def _share_nearby(mask: Array) -> Array:
+    return ndimage.uniform_filter(mask.astype(np.float32), 3)
 
 
 def _glare(clipped: Array) -> Array:

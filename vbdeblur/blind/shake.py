@@ -114,7 +114,7 @@ def _refine(kernel: Array, crops: Sequence[Crop], noise: float) -> Array:
 
 def _normal_equations(cartoons: Sequence[Cartoon], transfer: Array, edge_cost: float) -> tuple[Array, Array]:
     curvature, downhill = zip(*thread_map(lambda c: c.normal_equations(transfer, edge_cost), cartoons), strict=True)
-    return sum(curvature), sum(downhill)
+    return np.sum(curvature, 0), np.sum(downhill, 0)
 
 
 def _doubt(grid: Grid, transfer: Array) -> Array:
