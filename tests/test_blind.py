@@ -146,6 +146,10 @@ def test_a_sharp_image_is_left_alone(stripes):
     assert found.kernel.shape == (1, 1) and found.spec == "gauss:0" and found.trusted
 
 
+def test_a_sharp_regular_pattern_is_not_taken_for_motion():
+    assert estimate(photograph(np.ones((1, 1)), 20 + 0.8 * data.checkerboard()), "motion:auto").spec == "gauss:0"
+
+
 @pytest.mark.parametrize(
     "image",
     [

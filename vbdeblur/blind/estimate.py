@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from vbdeblur.arrays import Array
 from vbdeblur.blind import kernels, stars, uniformity
-from vbdeblur.blind.evidence import NO_BLUR, Periodogram
+from vbdeblur.blind.evidence import NO_BLUR, Candidate, Periodogram
 from vbdeblur.blind.parametric import FAMILIES, fit_family
-from vbdeblur.blind.regions import CROP_SIDE, best_crops, tiles
+from vbdeblur.blind.phase import scattering
+from vbdeblur.blind.regions import CROP_SIDE, Crop, best_crops, tiles
 from vbdeblur.blind.shake import fit_shake
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
@@ -78,16 +80,25 @@ def _estimate(source: Source, family: str, advance: Callable[[float], None]) -> 
     advance(0.3)
     if not family:
         fits.append(fit_shake(crops, periodogram, widest, lambda share: advance(0.55 * share)))
-    best = max(fits, key=lambda candidate: candidate.nats)
-    gain = (best.nats - periodogram.unblurred.nats) / periodogram.chance
+    gain, best = max(((_gain(fit, periodogram, crops[0]), fit) for fit in fits), key=lambda pair: pair[0])
     if gain < CONVINCING and uniformity.is_partly_sharp(source):
         return _untrusted(NOT_UNIFORM)
-    if gain < 1 or (not family and best.kernel.max() > SHARP):
+    # A scene's quirks don't average out, so in a large sample the gain per frequency must be worth having too.
+    if gain < max(1, periodogram.chance / 80) or (not family and best.kernel.max() > SHARP):
         return Estimate(NO_BLUR, "gauss:0", (NONE_FOUND,))
     against = uniformity.contradicted(source, best.kernel)
     if against > MUCH:
         return _untrusted(NOT_UNIFORM)
     return Estimate(best.kernel, best.spec, (SOME_SHARPER,) if against else ())
+
+
+def _gain(candidate: Candidate, periodogram: Periodogram, crop: Crop) -> float:
+    """The evidence over no blur, in units of chance."""
+    # Lines of text and other regular patterns can mimic a kernel's spectrum, but not its phase.
+    scattered = scattering(candidate.kernel, crop)
+    if scattered and candidate.spec is None:  # a free form was fitted to gather the edges, so it has no excuse
+        return -math.inf
+    return (candidate.nats - periodogram.unblurred.nats) / periodogram.chance - 25 * scattered
 
 
 def _untrusted(warning: str) -> Estimate:

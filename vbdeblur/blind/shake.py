@@ -42,7 +42,7 @@ def fit_shake(
     kernel = _refine(kernels.reframe(kernel, 3, widest), crops, periodogram.score(kernel).noise)
     kernel = kernels.centre(kernels.thin(kernel))
     advance(0.4)
-    return Candidate(kernel, None, -math.inf if _scatters_edges(kernel, crops[0]) else _evidence(kernel, periodogram))
+    return Candidate(kernel, None, _evidence(kernel, periodogram))
 
 
 def _evidence(kernel: Array, periodogram: Periodogram) -> float:
@@ -50,20 +50,6 @@ def _evidence(kernel: Array, periodogram: Periodogram) -> float:
     area = 1 / float((kernel**2).sum())
     freedom = 0.25 + max(0, area - 40) / 65 + 6 * kernels.stray_light(kernel)
     return periodogram.score(kernel).nats - freedom * periodogram.chance
-
-
-def _scatters_edges(kernel: Array, crop: Crop) -> bool:
-    """Test the phase, which the periodogram can't see: undoing the right one gathers edges into fewer pixels."""
-    gradients = crop.gradients()
-    grid = Grid(gradients.shape[1:], kernel.shape)
-    spectra = [grid.forward(grid.embed(part)) * np.exp(-0.7 * grid.laplacian) for part in gradients]
-
-    def spread(turn: Array | float) -> float:
-        lengths = np.hypot(*(grid.inverse(spectrum * turn)[grid.frame] for spectrum in spectra))
-        lengths = lengths[crop.usable[:-1, :-1]]
-        return float(lengths.mean() / np.sqrt((lengths**2).mean()))
-
-    return spread(np.exp(-1j * np.angle(grid.transfer(kernel)))) > 1.01 * spread(1)
 
 
 def _trace(crops: Sequence[Crop], widest: int, count: int, noise: float) -> Array:
