@@ -20,6 +20,7 @@ from vbdeblur.model.units import Units
 from vbdeblur.settings import Settings
 from vbdeblur.solvers import load_solver
 from vbdeblur.solvers.base import Findings, Fit
+from vbdeblur.threads import thread_map
 
 ALIGNMENT = 16  # regions that start on multiples of this give the same pixels as the whole image
 ON_LIGHT = ("emission", "lasso")  # priors about light above a background, which chroma is not
@@ -123,15 +124,21 @@ def make_plan(source: Source, kernel: Array, settings: Settings, psf_is_estimate
 
 def _plan_with(source: Source, kernel: Array, settings: Settings, psf_doubt: float) -> Plan:
     solver, blocks = load_solver(settings.method), choose_sample(source, kernel.shape)
-    finite = np.concatenate([block.values[np.isfinite(block.values)] for block in blocks])
-    units = Units.of(finite, source.dtype, settings.linear_light)
-    low, high = (float(np.float32(units.decode(limit))) for limit in find_limits(finite, source.dtype))
+    finite = [
+        np.concatenate([a[np.isfinite(a)] for a in crops]) for crops in zip(*(b.values for b in blocks), strict=True)
+    ]
+    units = Units.of(finite, source.dtype, kernel.ndim, settings.linear_light)
+    low, high = (
+        units.decode(at).astype(np.float32).ravel() for at in find_limits(np.concatenate(finite), source.dtype)
+    )
     exposures = [_exposures(block, units, settings) for block in blocks]
     known = exposures[0][0][1] is not None
-    cameras, views = zip(
-        *(Camera.fit(sample, kernel, (low, high), settings.keep_hot_pixels) for sample in zip(*exposures, strict=True)),
-        strict=True,
-    )
+
+    def fit_camera(channel: int) -> tuple[Camera, list[Observation]]:
+        limits = float(low[channel]), float(high[channel])
+        return Camera.fit([crop[channel] for crop in exposures], kernel, limits, settings.keep_hot_pixels)
+
+    cameras, views = zip(*thread_map(fit_camera, range(source.channels)), strict=True)
 
     def samples(as_luma_chroma: bool) -> list[list[Likelihood]]:
         """Per solved channel."""
@@ -188,10 +195,10 @@ def _channels(
 def _report(units: Units, cameras: Sequence[Camera], spectra: Spectra, fits: Sequence[Fit]) -> Report:
     findings = tuple(fit.findings for fit in fits)
     typical = findings[0].noise if len(cameras) == 1 else np.mean([camera.spectra.variance for camera in cameras])
-    noise = float(units.encode_variance(np.zeros(()), np.array(typical))) ** 0.5
+    noise = float(units.encode_variance(np.zeros(()), np.array(typical)).mean()) ** 0.5
     report = Report(findings[0].method, noise, findings, psf_error=spectra.psf_error**0.5)
     shot = cameras[len(cameras) // 2].shot
     if shot is None or units.white:
         return report
     gain = shot.gain * units.scale
-    return replace(report, gain=gain, floor=shot.floor * units.scale**2 - gain * units.offset)
+    return replace(report, gain=gain, floor=shot.floor * units.scale**2 - gain * units.offset[len(cameras) // 2].item())

@@ -35,6 +35,7 @@ def cores() -> int:
 
 @cache
 def _libraries() -> ThreadpoolController:
+    bytes(30_000_000)  # once glibc has freed a block this large, it reuses memory for arrays instead of remapping it
     return ThreadpoolController()
 
 

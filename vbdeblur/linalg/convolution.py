@@ -10,9 +10,9 @@ from numpy.lib.stride_tricks import as_strided
 from vbdeblur.arrays import Array
 from vbdeblur.threads import thread_map
 
-ROWS = 48  # per product: BLAS multiplies matrices this small without repacking them
-BATCH = 12  # products per call
-TASK = 24 * BATCH  # products per thread's task
+ROWS = 96  # per product: BLAS multiplies matrices this small without repacking them
+BATCH = 6  # products per call
+TASK = 12 * BATCH  # products per thread's task
 
 
 class FeatureMap:
@@ -32,7 +32,7 @@ class FeatureMap:
         dilation: int = 1,
         then: Callable[[Array], Array] = np.asarray,
     ) -> None:
-        """out = base + then(this map ∗ weights), for 3 × 3 `weights` of shape (9 × channels, outputs)."""
+        """out = base + then(this map ∗ weights), for 3 × 3 `weights` of shape (..., 9 × channels, outputs)."""
         step, item = self._flat.strides
         windows = as_strided(
             self._flat[self._lead - dilation * (self.width + 1) :],
@@ -44,7 +44,7 @@ class FeatureMap:
         def task(first: int) -> None:
             for start in range(first, min(first + TASK, self._products), BATCH):
                 part = np.s_[start : start + BATCH]
-                product = windows[part].reshape(-1, ROWS, len(weights)) @ weights
+                product = windows[part].reshape(-1, ROWS, weights.shape[-2]) @ weights
                 np.add(base._body[part], then(product), out=out._body[part])
 
         thread_map(task, range(0, self._products, TASK))

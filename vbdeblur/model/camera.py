@@ -9,14 +9,14 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.arrays import Array
-from vbdeblur.model.clipping import beyond
+from vbdeblur.model.clipping import past_limits
 from vbdeblur.model.hot_pixels import find_spikes, sharpest
 from vbdeblur.model.lights import Lights, find_lights
 from vbdeblur.model.missing import fill_missing
-from vbdeblur.model.noise import ShotNoise, Smoother, fit_shot_noise, plain_noise
-from vbdeblur.model.spectrum import QUIETEST, Spectra, fit_spectra
+from vbdeblur.model.noise import ShotNoise, Smoother, fit_shot_noise, plain_share
+from vbdeblur.model.spectrum import Spectra, fit_spectra, is_slight
 
-SLIGHT_BLUR = 0.09  # the sum of a kernel's squares, from about gauss:0.9 down
+ROUNDING = 255**-2 / 12  # the noise of 8 bits
 Exposure = tuple[Array, Array | None]  # float32 values, not finite where missing; the user's noise variances
 
 
@@ -54,19 +54,28 @@ class Camera:
             crops = [view.values for view in seen]
             camera = replace(camera, spectra=fit_spectra(crops, kernel, known, float(np.mean(present))))
         if known is None:
-            # Zeros may be counts rather than bounds, which only the noise can tell.
-            usable = [
-                _clear_of((view.weights < 0.5) | (crop >= limits[1])) for view, crop in zip(seen, crops, strict=True)
-            ]
-            if shot := fit_shot_noise(crops, usable, Smoother(crops[0].shape, kernel, camera.spectra)):
-                camera = replace(camera, shot=shot, limits=(-np.inf, limits[1]))
-            elif (kernel**2).sum() > SLIGHT_BLUR and (
-                plain := plain_noise(crops, usable)
-            ) < 0.7 * camera.spectra.variance:
-                camera = replace(camera, spectra=fit_spectra(crops, kernel, max(plain, QUIETEST)), textured=True)
+            faults = ((view.weights < 0.5) | (crop >= limits[1]) for view, crop in zip(seen, crops, strict=True))
+            camera = camera._with_noise_of(crops, [_clear_of(fault) for fault in faults])
         if repaired or camera.shot or camera.textured:
             seen = [camera.observe(*exposure, view.lights) for exposure, view in zip(sample, seen, strict=True)]
         return camera, seen
+
+    def _with_noise_of(self, crops: Sequence[Array], usable: Sequence[Array]) -> Camera:
+        """Check the spectrum's idea of the noise against how it varies from place to place."""
+        smoother, typical = Smoother(crops[0].shape, self.kernel, self.spectra), self.spectra.variance
+        shot = fit_shot_noise(crops, usable, smoother, typical)
+        # With shot noise, zeros are counts rather than bounds.
+        camera = replace(self, shot=shot, limits=(-np.inf, self.limits[1])) if shot else self
+        if not is_slight(self.kernel):
+            return camera
+        share = plain_share(crops, usable, [camera._variance(crop, None) for crop in crops])
+        if self.kernel.max() > 0.9 and typical > 0.8 * np.var(crops):
+            share = 0  # a pattern like static: with no blur to tell it from noise, keep it
+        if share > 0.7 or typical < ROUNDING:
+            return camera
+        share = max(share, ROUNDING / typical)
+        spectra = fit_spectra(crops, self.kernel, share * typical)
+        return replace(camera, spectra=spectra, shot=shot and shot.times(share), textured=True)
 
     def observe(self, values: Array, noise: Array | None, lights: Lights | None = None) -> Observation:
         """`lights` saves finding them again."""
@@ -89,7 +98,7 @@ class Camera:
             weights[weights < 1e-6] = 0
             values = fill_missing(values - lights.glare, weights > 0.01)
         if low.any() or high.any():
-            values = self._past_limits(values, low, high & (weights > 0.01), np.sqrt(variance))
+            values = past_limits(values, low, high & (weights > 0.01), np.sqrt(variance))
         return Observation(values, weights, {"missing": missing, "hot": hot, "clipped": low | high}, lights)
 
     def _variance(self, values: Array, noise: Array | None) -> Array:
@@ -98,14 +107,6 @@ class Camera:
         if self.shot:
             return self.shot.variance(Smoother(values.shape, self.kernel, self.spectra).expected(values))
         return np.array(self.spectra.variance, np.float32)
-
-    def _past_limits(self, values: Array, low: Array, high: Array, deviation: Array) -> Array:
-        """Give each clipped pixel the value that it would most likely have had."""
-        expected = Smoother(values.shape, self.kernel, self.spectra).expected(values)
-        values, deviation = values.copy(), np.broadcast_to(deviation, values.shape)
-        for sign, where in ((-1, low), (1, high)):
-            values[where] = sign * beyond(sign * values[where], sign * expected[where], deviation[where])
-        return values
 
 
 def _clear_of(faults: Array) -> Array:

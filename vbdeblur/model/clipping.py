@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from vbdeblur.arrays import Array
 
@@ -28,6 +28,15 @@ def find_limits(values: Array, dtype: np.dtype) -> tuple[float, float]:
         return bottom, math.inf
     largest = float(np.iinfo(dtype).max)
     return bottom, min([largest, *(ceiling for ceiling in SENSOR_CEILINGS if high == ceiling)])
+
+
+def past_limits(values: Array, low: Array, high: Array, deviation: Array) -> Array:
+    """Give each pixel that is clipped `low` or `high` the value that it would most likely have had."""
+    expected = ndimage.uniform_filter(values, 3)
+    values, deviation = values.copy(), np.broadcast_to(deviation, values.shape)
+    for sign, where in ((-1, low), (1, high)):
+        values[where] = sign * beyond(sign * values[where], sign * expected[where], deviation[where])
+    return values
 
 
 def beyond(limit: Array, expected: Array, deviation: Array | float) -> Array:

@@ -12,8 +12,8 @@ from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.threads import thread_map
 
 # All for an image that spans 1.
-CLIFF = 0.04  # a blurred white area meets the ceiling gently, and a light falls from it by at least this in a pixel
-STEPS = 60
+CLIFF = 0.02  # how much further than the edge of a white area a light must fall from the ceiling, in one pixel
+STEPS = 50
 COUPLING, RELAXATION = 0.03, 1.6  # of ADMM
 LIGHT_COUPLING, PRICE, SMOOTHNESS = 3.0, 1.0, 0.3  # of the lights: the first and last in units of the noise's variance
 COVER = 0.6  # a light lies where this much of the PSF falls on clipped pixels
@@ -32,7 +32,7 @@ class Lights:
 
 def find_lights(values: Array, weights: Array, clipped: Array, kernel: Array, noise: float) -> Lights | None:
     """Solve each group of clipped pixels that stands on a cliff, in a box of its own. `noise` is a variance."""
-    seeds = _cliff_tops(values, clipped, CLIFF + 6 * noise**0.5)
+    seeds = _cliff_tops(values, clipped, kernel, CLIFF + 6 * noise**0.5)
     if not seeds.any():
         return None
     blown = ndimage.label(clipped, np.ones((3,) * clipped.ndim))[0]
@@ -59,15 +59,16 @@ def find_lights(values: Array, weights: Array, clipped: Array, kernel: Array, no
     return Lights(scene, variance, glare, np.where(clipped & (glare > 0.05), 1e9, (GLARE_ERROR * glare) ** 2))
 
 
-def _cliff_tops(values: Array, clipped: Array, height: float) -> Array:
-    """Clipped pixels with a clipped neighbour on one side, and a drop on the other."""
+def _cliff_tops(values: Array, clipped: Array, kernel: Array, height: float) -> Array:
+    """Clipped pixels with a clipped neighbour on one side, and on the other a drop that no edge of white would leave."""
     tops = np.zeros_like(clipped)
     for axis in range(values.ndim):
         level, top, found = (np.moveaxis(a, axis, 0) for a in (values, clipped, tops))
         pair = top[1:] & top[:-1]
-        found[1:-1] |= (pair[1:] & (level[1:-1] - level[:-2] > height)) | (
-            pair[:-1] & (level[1:-1] - level[2:] > height)
-        )
+        profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
+        leading = max(side[side.cumsum() > 0.02][0] for side in (profile, profile[::-1]))
+        rise = np.diff(level, axis=0)
+        found[1:-1] |= (pair[1:] & (rise[:-1] > height + leading)) | (pair[:-1] & (rise[1:] < -height - leading))
     return tops
 
 

@@ -53,22 +53,35 @@ class ShotNoise:
     def variance(self, expected: Array) -> Array:
         return np.maximum(self.gain * expected + self.floor, self.least)
 
+    def times(self, factor: float) -> ShotNoise:
+        return ShotNoise(factor * self.gain, factor * self.floor, factor * self.least)
 
-def plain_noise(crops: Sequence[Array], usable: Sequence[Array]) -> float:
-    """The noise's variance in the plainer areas. Under a slight blur, a spectrum can't tell it from fine texture."""
-    levels = []
-    for crop, use in zip(crops, usable, strict=True):
+
+def plain_share(crops: Sequence[Array], usable: Sequence[Array], variances: Sequence[Array]) -> float:
+    """The noise in the plainer areas, over these `variances`. Under a slight blur, a spectrum takes texture for noise."""
+    levels, smooth = [], []
+    for crop, use, variance in zip(crops, usable, variances, strict=True):
         some = (slice(None, None, BLOCK // 2),) * crop.ndim
         finest = ndimage.correlate1d(ndimage.correlate1d(crop, [1, -2, 1], -1), [1, -2, 1], -2) / 6
-        squares, spoilt = (ndimage.uniform_filter(a, BLOCK)[some] for a in (finest**2, 1.0 - use))
-        blank = ndimage.morphological_gradient(crop, 3)[some] == 0
-        levels.append(squares[(spoilt < 0.01) & ~blank])
+        exact = abs(finest) < 1e-6
+        squares, used, blank = (
+            ndimage.uniform_filter(a, BLOCK, float)[some] for a in (finest**2 / variance, use, exact)
+        )
+        levels.append(squares[(used > 0.99) & (blank < 0.6)])
+        smooth.append(exact.mean())
+    if np.mean(smooth) > 0.6:
+        return 0.0  # a drawing
     pooled = np.concatenate(levels)
-    return 1.4 * float(np.quantile(pooled, 0.15)) if len(pooled) > 20 else np.inf  # the factor undoes the choice's bias
+    return 1.4 * float(np.quantile(pooled, 0.15)) if len(pooled) > 3 else np.inf  # the factor undoes the choice's bias
 
 
-def fit_shot_noise(crops: Sequence[Array], usable: Sequence[Array], smoother: Smoother) -> ShotNoise | None:
-    """By maximum likelihood, with outliers capped. None if constant noise explains the data as well."""
+def fit_shot_noise(
+    crops: Sequence[Array], usable: Sequence[Array], smoother: Smoother, typical: float
+) -> ShotNoise | None:
+    """By maximum likelihood, with outliers capped. None if constant noise explains the data as well.
+
+    None too if its mean is far from the spectrum's `typical` variance, since it is then texture.
+    """
     level, squares = (
         np.concatenate([measure(crop)[use] for crop, use in zip(crops, usable, strict=True)])
         for measure in (smoother.expected, lambda crop: smoother.noise(crop) ** 2)
@@ -91,6 +104,8 @@ def fit_shot_noise(crops: Sequence[Array], usable: Sequence[Array], smoother: Sm
     def surprise(model: Array | float) -> float:
         return float(np.mean(np.log(model) / 2 + 15 * np.log1p(squares / model / 29)))
 
+    if not typical / 4 < variance.mean() < 4 * typical:
+        return None
     if surprise(float(np.minimum(squares, 12 * variance).mean())) - surprise(variance) < NOTABLE:
         return None
     return ShotNoise(gain, least - gain * darkest, least)

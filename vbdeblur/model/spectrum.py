@@ -16,7 +16,8 @@ QUIETEST = 1e-7  # noise variance, for an image that spans 1: float32 solves can
 LEAST_PSF_ERROR = 1e-4  # no PSF is exact, and trusting one fully ruins a low-noise image
 GRAIN = 3e-5  # every scene has this much white texture
 LOWEST = 0.003  # of the Laplacian's spectrum; coarser structure follows no law
-COARSE = 0.07  # a PSF sums to 1, so its error stops growing below this
+SLIGHT_ERROR = 0.01  # in the PSF: up to this, ignoring coarse detail loses more than the error does
+MIDDLING, COARSE = 0.6, 0.07  # of the Laplacian's spectrum: a slight error, and a gross one, stop growing below these
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,16 @@ class Spectra:
         """The noise proper."""
         return self.white + self.smeared * np.exp(-self.smear * laplacian)
 
-    def noise(self, laplacian: Array) -> Array:
+    def noise(self, laplacian: Array, least_error: float = LEAST_PSF_ERROR) -> Array:
         """All that is not signal, with the PSF's error, which acts as coloured noise."""
-        error = max(self.psf_error, LEAST_PSF_ERROR) * self.scene(np.maximum(laplacian, COARSE))
-        return error + self.random(laplacian)
+        slight = min(max(self.psf_error, least_error), SLIGHT_ERROR) * self.scene(np.maximum(laplacian, MIDDLING))
+        gross = max(self.psf_error - SLIGHT_ERROR, 0) * self.scene(np.maximum(laplacian, COARSE))
+        return slight + gross + self.random(laplacian)
+
+
+def is_slight(kernel: Array) -> bool:
+    """From about gauss:0.9 down, so much fine texture gets through that a spectrum can't tell it from noise."""
+    return bool((kernel**2).sum() > 0.09)
 
 
 def taper(shape: Shape) -> Array:
@@ -119,7 +126,7 @@ def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None, pres
     if not known:
         worth = 25 / min(cells.count.sum(), 20_000)
         start = [*fit.x[:3], -7, fit.x[4] - 0.5, fit.x[4] + 1, 0.7]
-        for faults in ((False, True), (True, True)):
+        for faults in () if is_slight(kernel) else ((False, True), (True, True)):
             other = best(start, *faults)
             if other.fun < fit.fun - worth:
                 fit = other

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vbdeblur.arrays import Array
 
@@ -13,21 +15,19 @@ TOE, TOE_SLOPE = 0.04045, 12.92  # the straight start of the sRGB curve
 
 @dataclass(frozen=True)
 class Units:
-    offset: float
+    offset: Array  # per channel, shaped to broadcast over a block
     scale: float
     white: float | None = None  # the stored value of white, if the sRGB curve is to be undone
 
     @classmethod
-    def of(cls, values: Array, dtype: np.dtype, linear_light: bool) -> Units:
-        """From a sample of finite values."""
-        white = _white(values, dtype) if linear_light else None
-        light = cls(0.0, 1.0, white).decode(values)
-        low, high = np.quantile(light[:: len(light) // 20_000 | 1], [0.001, 0.999])
-        offset = float(light.mean())
-        # A few stars must not shrink all else below the solvers' floors, nor overflow float32.
-        return cls(offset, float(max(high - low, 1e-3 * np.ptp(light))) or abs(offset) or 1.0, white)
+    def of(cls, channels: Sequence[Array], dtype: np.dtype, axes: int, linear_light: bool) -> Units:
+        """From a sample of each channel's finite values."""
+        white = _white(np.concatenate(channels), dtype) if linear_light else None
+        lights = [cls(np.zeros(()), 1.0, white).decode(values if len(values) else [0]) for values in channels]
+        offset = np.array([light.mean() for light in lights]).reshape(-1, *(1,) * axes)
+        return cls(offset, max(map(_range, lights)) or float(abs(offset).max()) or 1.0, white)
 
-    def decode(self, stored: Array | float) -> Array:
+    def decode(self, stored: ArrayLike) -> Array:
         light = np.asarray(stored, float)
         if self.white:
             light = light / self.white
@@ -55,6 +55,12 @@ class Units:
         # The curve is too steep near black for its slope to stand for it.
         mean, deviation = np.maximum(mean, self.decode(0.0)), np.sqrt(variance)
         return ((self.encode(mean + deviation) - self.encode(mean - deviation)) / 2) ** 2
+
+
+def _range(light: Array) -> float:
+    """A few stars must not shrink all else below the solvers' floors, nor overflow float32."""
+    low, high = np.quantile(light[:: len(light) // 20_000 | 1], [0.001, 0.999])
+    return float(max(high - low, 1e-3 * np.ptp(light)))
 
 
 def _white(values: Array, dtype: np.dtype) -> float:

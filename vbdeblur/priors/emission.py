@@ -39,10 +39,17 @@ class Precision:
         rough = self.smoothness * _laplacian(roots)
         return self.sparsity * roots + rough + CURVATURE * _laplacian(rough)
 
+    def bound(self) -> Array:
+        """Each row's absolute sum, which makes a safe step size."""
+        width = 4 * self.smoothness.ndim
+        return self.sparsity + width * (
+            (1 + CURVATURE * width) * self.smoothness - CURVATURE * _laplacian(self.smoothness)
+        )
 
-def response(laplacian: Array | float) -> Array:
+
+def response(laplacian: Array) -> Array:
     """The precision over the smoothness, at these values of the Laplacian's spectrum."""
-    return np.asarray(SPARSITY + laplacian + CURVATURE * laplacian**2, np.float32)
+    return SPARSITY + laplacian + CURVATURE * laplacian**2
 
 
 def _laplacian(image: Array) -> Array:

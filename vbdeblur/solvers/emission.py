@@ -38,10 +38,11 @@ class Descent:
         self.blur = grid.transfer(data.kernel)
         self.back = self.blur.conj()
         self.values, self.weights = (grid.extend(data.values) - floor) / self.deviation, grid.embed(data.weights)
+        self._own = 4 * float((data.kernel**2).sum()) * self.weights  # curvature per unit of a pixel's own light
         self._missing = _average((data.weights == 0).astype(np.float32), 3) ** 2
         slow = np.maximum(1 - grid.laplacian * (BACKGROUND_WAVE / (2 * math.pi)) ** 2, 0) ** 2
         self._slow = np.nonzero(slow)
-        self._slow_step = 0.3 * slow[self._slow] / max(float(grid.filter(self.weights, slow).max()), 1e-3)
+        self._slow_step = 0.2 * slow[self._slow] / max(float(grid.filter(self.weights, slow).max()), 1e-3)
         roots = np.sqrt(np.maximum(grid.filter(self.values, self.back), 1 / 3))
         self._now = self._before = roots, np.zeros(len(self._slow_step), np.complex64)
         self._count = 0
@@ -54,16 +55,18 @@ class Descent:
         grid, roots = self.grid, self._now[0]
         self._prior = emission.Precision.around(roots, strength)
         self._data = 4 * grid.filter(self.weights * grid.filter(roots**2, self.blur), self.back).clip(0)
-        curvature = self._data + emission.response(4.0 * roots.ndim) * self._prior.smoothness
+        stiffness, first = self._prior.bound(), roots**2
         for _ in range(STEPS):
             momentum = self._count / (self._count + 3)
             roots, background = (a + momentum * (a - b) for a, b in zip(self._now, self._before, strict=True))
-            seen = self.blur * grid.forward(roots**2)
+            light = roots**2
+            seen = self.blur * grid.forward(light)
             seen[self._slow] += background
             self._misfit = self.values - grid.inverse(seen)
             residual = grid.forward(self.weights * self._misfit)
             excess = grid.inverse(-2 * self.back * residual)
-            roots -= (excess * roots + self._prior.times(roots)) / (curvature + excess.clip(0))
+            curvature = self._data + self._own * (light - first).clip(0) + stiffness + abs(excess)
+            roots -= (excess * roots + self._prior.times(roots)) / curvature
             self._before, self._now = self._now, (abs(roots), background + self._slow_step * residual[self._slow])
             self._count += 1
 
@@ -132,10 +135,17 @@ class EmissionFit:
         return Posterior(mean, descent.deviation**2 * variance, settled, {"steps": STEPS * turn})
 
 
+def _floor(sample: Sequence[Likelihood]) -> float:
+    """The level of the dark areas, and no higher than any pixel that is darker than noise could make it."""
+    dark = np.quantile([ndimage.uniform_filter(data.values, 5) for data in sample], 0.02)
+    darkest = np.quantile([data.values for data in sample], 0.001)
+    return float(min(dark, darkest + 4 * sample[0].spectra.variance ** 0.5))
+
+
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> EmissionFit:
     if settings.engine == "sparse":
         raise UsageError("vb:emission is matrix-free only: for --engine sparse, use vb:lasso or vb:tv")
-    floor = float(np.quantile([ndimage.uniform_filter(data.values, 5) for data in sample], 0.02))
+    floor = _floor(sample)
     descents, history = [Descent(data, floor) for data in sample], [FIRST_STRENGTH]
 
     def advance(descent: Descent) -> tuple[float, float]:

@@ -53,33 +53,32 @@ class PatchFit:
         grid, bold = stand_in.grid, BOLD * self.linear_error
         noisiness, missing = stand_in.reach(bold)
         precision = None if data.uniform else 1 / noisiness
-        mean = np.full(grid.shape, data.values.mean(), np.float32)
+        mean, centre = np.full(grid.shape, data.values.mean(), np.float32), np.zeros_like(stand_in.transfer)
+        centre[0, 0] = grid.size * mean[0, 0]
         for turn, (cap, step) in enumerate(self.passes):
             prior = np.minimum(stand_in.scene, cap)
-            change = stand_in.filter(prior) * stand_in.residual(grid.forward(mean), prior, STEPS[turn])
+            change = stand_in.filter(prior) * stand_in.residual(centre, prior, STEPS[turn])
             anchor = tuple(np.array([part.start for part in grid.frame]) - data.origin + OFFSETS[turn])
-            new, variance = step.apply(mean + grid.inverse(change), mean, precision, anchor)
+            last = turn == len(self.passes) - 1
+            new, *variance = step.apply(mean + grid.inverse(change), mean, precision, anchor, 1 + last)
             trend = new - mean
             mean = new - KEEP * trend if turn else new
+            centre = grid.forward(mean)
 
-        centre = grid.forward(mean)
         residual = stand_in.residual(centre, np.minimum(stand_in.scene, bold), STEPS[-1])
         filters = np.stack([stand_in.filter(bold), stand_in.filter(CAUTIOUS * self.linear_error)])
         noise, white = (grid.mean(power(filters[0]) * n) for n in (stand_in.noise, data.spectra.white / self.strength))
         filters *= np.array([[[3]], [[12]]], np.float32)  # so that the network's inputs are of similar sizes
         hints = noise * noisiness, self.linear_error * missing, np.full_like(missing, max(noise - white, 0))
-        return (
-            grid,
-            mean,
-            Draft(
-                detail=grid.inverse(centre * (0.5 * grid.laplacian / (grid.laplacian + 0.1))),
-                trend=3 * trend,
-                residuals=np.stack([grid.inverse(residual * f) for f in filters]),
-                responses=(filters * stand_in.transfer).real,
-                deviation=np.sqrt(variance),
-                hints=np.sqrt(hints),
-            ),
+        draft = Draft(
+            detail=grid.inverse(centre * (0.5 * grid.laplacian / (grid.laplacian + 0.1))),
+            trend=3 * trend,
+            residuals=np.stack([grid.inverse(residual * f) for f in filters]),
+            responses=(filters * stand_in.transfer).real,
+            deviation=np.sqrt(variance[0]),
+            hints=np.sqrt(hints),
         )
+        return grid, mean, draft
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from vbdeblur.arrays import Array
+from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import SIDE, PatchPrior
 from vbdeblur.solvers.patch_step import CHUNK, TELLING, PatchStep, Stationary
-from vbdeblur.solvers.stand_in import StandIn
+from vbdeblur.solvers.stand_in import PSF_ERROR
 from vbdeblur.threads import thread_map
 
 PATCHES = 4096
@@ -42,12 +43,16 @@ def adapt(prior: PatchPrior, sample: Sequence[Likelihood]) -> PatchPrior:
 
 def _wiener_patches(data: Likelihood, count: int, rng: np.random.Generator) -> Array:
     """In columns, as `PatchStep` takes them. They avoid the rim, and pixels that are missing or unusually noisy."""
-    stand_in, margins = StandIn(data, 1.0), [k // 2 for k in data.kernel.shape]
+    margins = [k // 2 for k in data.kernel.shape]
     room = np.subtract(data.values.shape, margins) - SIDE
     if (room <= margins).any():
         return np.empty((2 * SIDE**2, 0), np.float32)
-    grid = stand_in.grid
-    mean = grid.inverse(stand_in.filter(stand_in.scene) * grid.forward(stand_in.values))[grid.frame]
+    grid = Grid(data.values.shape, data.kernel.shape)
+    blur, ratio = (
+        grid.transfer(data.kernel),
+        data.spectra.noise(grid.laplacian, PSF_ERROR) / data.spectra.scene(grid.laplacian),
+    )
+    mean = grid.filter(grid.extend(data.values), blur.conj() * (1 / (power(blur) + ratio)))[grid.frame]
     corners = tuple(rng.integers(margins, room, (min(count, data.values.size // 16), 2)).T)
     patches, weights = (
         sliding_window_view(a, (SIDE, SIDE))[corners].reshape(-1, SIDE**2) for a in (mean, data.weights)

@@ -21,6 +21,7 @@ WIDTH = 32  # channels of the state
 DILATIONS = (1, 2, 1, 3, 1, 2, 1)  # of each gated block
 CHECK = 4  # the block before which the data are consulted again
 NEIGHBOURHOOD = 5  # cells over which the unit is averaged
+FAMILIAR = 5.0  # detail of more units than this, as in a noise-free drawing, is beyond its training
 WIDENING = (-4, 6)  # limits on the logarithm of the variance's correction
 
 
@@ -43,7 +44,9 @@ def trained_weights() -> dict[str, Array]:
 
 
 def _gate(mixing: Array, product: Array) -> Array:
-    return (product[..., WIDTH:].clip(-1, 1) * product[..., :WIDTH]) @ mixing
+    signal, gate = product
+    signal *= gate.clip(-1, 1, out=gate)
+    return signal @ mixing
 
 
 def correct(grid: Grid, draft: Draft, weights: dict[str, Array]) -> tuple[Array, Array]:
@@ -70,6 +73,8 @@ def correct(grid: Grid, draft: Draft, weights: dict[str, Array]) -> tuple[Array,
     inputs, state, other = features([draft.detail, *draft.residuals, draft.trend], 5), blank(WIDTH), blank(WIDTH)
     inputs.values[..., -5:-1] = np.log(sizes / unit + 0.1).transpose(1, 2, 0)
     inputs.values[..., -1] = 1
+    contrast = ndimage.uniform_filter(inputs.values[..., 0] ** 2 + inputs.values[..., 3] ** 2, NEIGHBOURHOOD) / 2
+    trust = (1 / (1 + (contrast / FAMILIAR**2) ** 2)).repeat(2, 0).repeat(2, 1)
     inputs.convolve(weights["head"], state, state)
     del inputs
     for block, dilation in enumerate(DILATIONS):
@@ -78,6 +83,8 @@ def correct(grid: Grid, draft: Draft, weights: dict[str, Array]) -> tuple[Array,
             spectrum = grid.forward(early)
             left = [a - grid.inverse(spectrum * seen) for a, seen in zip(draft.residuals, draft.responses, strict=True)]
             features(left).convolve(weights["check"], state, state)
-        state.convolve(weights[f"gate{block}"], state, other, dilation, partial(_gate, weights[f"mix{block}"]))
+        halves = np.stack(np.hsplit(weights[f"gate{block}"], 2))[:, None]
+        state.convolve(halves, state, other, dilation, partial(_gate, weights[f"mix{block}"]))
         state, other = other, state
-    return early + read("late") * units, draft.deviation**2 * np.exp(read("widening").clip(*WIDENING))
+    change, widening = early + read("late") * units, read("widening").clip(*WIDENING)
+    return trust * change, draft.deviation**2 * np.exp(trust * widening)

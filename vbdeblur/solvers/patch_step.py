@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,12 @@ from vbdeblur.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import SCALES, SIDE, PatchPrior
+from vbdeblur.solvers.stand_in import PSF_ERROR
 from vbdeblur.threads import thread_map
 
 STRIDE = SIDE // 2
 CHUNK = 512  # patches at a time, so that the work stays in cache
-INFORMED = 0.2  # a direction with less signal than this, over its noise, is left to the prior
+INFORMED = 0.45  # a direction with less signal than this, over its noise, is left to the prior
 TYPICAL = (0.3, 0.03)  # at this value of the Laplacian, a photograph that spans 1 has this much power
 TELLING = SCALES / (SCALES + 0.02)  # faint patches are mostly noise, and say little of a shape
 RISE = np.sin(np.pi * (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE) ** 2  # overlapping halves sum to 1
@@ -39,7 +41,7 @@ class Stationary:
     @classmethod
     def of(cls, data: Likelihood, strength: float) -> Stationary:
         grid, spectra = Grid((64, 64), data.kernel.shape), data.spectra
-        seen = strength * power(grid.transfer(data.kernel)) / spectra.noise(grid.laplacian)
+        seen = strength * power(grid.transfer(data.kernel)) / spectra.noise(grid.laplacian, PSF_ERROR)
         return cls(grid, spectra.scene(grid.laplacian), seen, float(spectra.scene(np.array(TYPICAL[0]))) / TYPICAL[1])
 
     @property
@@ -92,8 +94,8 @@ class PatchStep:
         evidence, into, back, signal, unseen = (np.ascontiguousarray(a, np.float32) for a in arrays)
         return cls(evidence, into, back, signal, unseen, float(1 / data.sum()), prior.weights, prior.roots @ vectors)
 
-    def apply(self, mean: Array, centre: Array, precision: Array | None, anchor: Shape) -> tuple[Array, Array]:
-        """The mean and variance under the mixture, from the `mean` under a stand-in centred on `centre`.
+    def apply(self, mean: Array, centre: Array, precision: Array | None, anchor: Shape, maps: int) -> Array:
+        """The mean under the mixture and, if `maps` is 2, its variance, from the `mean` under a stand-in centred on `centre`.
 
         `precision` is the data's local precision, if it varies. A patch starts at index `anchor`.
         """
@@ -111,18 +113,19 @@ class PatchStep:
         def band(top: int) -> Array:
             part = np.s_[top : top + height]
             columns, levels = patches[..., part, :].reshape(2 * SIDE**2, -1), octaves[part].ravel()
-            out = np.empty((2, SIDE**2, len(levels)), np.float32)
+            out = np.empty((maps, SIDE**2, len(levels)), np.float32)
             for octave, table in tables.items():
                 mine = np.flatnonzero(levels == octave) if len(tables) > 1 else slice(None)
-                out[:, :, mine] = self._posterior(columns[:, mine], *table)
-            return _overlap_add(out.reshape(2, SIDE, SIDE, -1, cols))
+                for plane, values in zip(out, self._posterior(columns[:, mine], *table), strict=False):
+                    plane[:, mine] = values
+            out *= WINDOW
+            return _overlap_add(out.reshape(maps, SIDE, SIDE, -1, cols))
 
         height = -(-CHUNK // cols)
-        tops, sums = range(0, rows, height), np.zeros_like(pair)
+        tops, sums = range(0, rows, height), np.zeros((maps, *pair.shape[1:]), np.float32)
         for top, part in zip(tops, thread_map(band, tops), strict=True):
             sums[:, top * STRIDE : top * STRIDE + part.shape[1]] += part
-        mean, variance = sums[:, *(slice(b, b + n) for b, n in zip(before, mean.shape, strict=True))]
-        return mean, variance
+        return sums[:, *(slice(b, b + n) for b, n in zip(before, mean.shape, strict=True))]
 
     def _tables(self, precision: float) -> tuple[Array, ...]:
         """Per component: each direction's gain, its part in the log odds, their constant, and the variance."""
@@ -155,19 +158,18 @@ class PatchStep:
         shares += constant
         shares -= shares.max((0, 1))
         np.exp(np.maximum(shares, -25, out=shares), out=shares)
-        shares /= shares.sum((0, 1))
+        shares *= 1 / shares.sum((0, 1))
         return evidence[-1], seen, shares
 
     def _posterior(
         self, patches: Array, gain: Array, odds: Array, constant: Array, variances: Array
-    ) -> tuple[Array, ...]:
-        """For patches in columns: each pixel's mean and variance, times its weight in the average."""
+    ) -> Iterator[Array]:
+        """For patches in columns: each pixel's mean and then, if it is asked for, its variance."""
         count = patches.shape[1]
         level, seen, shares = self._responsibilities(patches, odds, constant)
         seen *= gain @ shares
-        mean = self.back @ seen.reshape(len(self.into), count) + level
-        variance = variances @ shares.reshape(variances.shape[1], count)
-        return WINDOW * mean, WINDOW * variance
+        yield self.back @ seen.reshape(len(self.into), count) + level
+        yield variances @ shares.reshape(variances.shape[1], count)
 
 
 def _overlap_add(patches: Array) -> Array:

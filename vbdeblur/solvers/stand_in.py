@@ -10,6 +10,9 @@ from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 
+SETTLED = 1e-9  # squared error of the solve, in posterior variances, per pixel that the camera did not record
+PSF_ERROR = 1.5e-3  # at least: this costs little where the PSF is exact, and a measured one never is
+
 
 class StandIn:
     """It also guesses what the camera did not record. `strength` multiplies the data's precision."""
@@ -18,7 +21,10 @@ class StandIn:
         self.grid = grid = Grid(data.values.shape, data.kernel.shape, spare=8, even=True)
         self.transfer = grid.transfer(data.kernel)
         self.passed = power(self.transfer)
-        self.scene, self.noise = data.spectra.scene(grid.laplacian), data.spectra.noise(grid.laplacian) / strength
+        self.scene, self.noise = (
+            data.spectra.scene(grid.laplacian),
+            data.spectra.noise(grid.laplacian, PSF_ERROR) / strength,
+        )
         self.values = grid.extend(data.values)
         # Slow changes in the noise are left to the mixture; the solve weighs only what stands out from them.
         self.level = None if data.uniform else _local_weight(data.weights)
@@ -27,28 +33,31 @@ class StandIn:
         contest = self.passed * self.noise * self.scene / (self.passed * self.scene + self.noise) ** 2
         self._white = grid.mean(contest * self.noise) / grid.mean(contest)
         self._mean = grid.forward(self.values) * self.filter(self.scene / 10)
+        self._misfit, self._unseen = self._unexplained(), float((1 - self.trust).sum())
 
     def filter(self, prior: Array | float) -> Array:
         """From the spectrum of the data's residual to the change in the mean."""
-        return self.transfer.conj() / (self.passed + self.noise / prior)
+        return self.transfer.conj() * (1 / (self.passed + self.noise / prior))
 
     def residual(self, centre: Array, prior: Array, steps: int) -> Array:
         """The spectrum of y − A `centre`, with y completed by the posterior where it is missing."""
         grid, blur, back = self.grid, self.transfer, self.transfer.conj()
         pull = self._white / prior
         inverse = 1 / (self.passed + pull)
-        misfit = self.trust * (self.values - grid.inverse(blur * self._mean))
         self._mean = conjugate_gradients(
             lambda x: back * grid.forward(self.trust * grid.inverse(blur * x)) + pull * x,
             lambda r: inverse * r,
             self._mean,
-            back * grid.forward(misfit) + pull * (centre - self._mean),
+            back * self._misfit + pull * (centre - self._mean),
             steps,
-            1e-8 * self._white,
+            SETTLED * self._white * self._unseen,
             grid.dot,
         ).x
-        misfit = self.trust * (self.values - grid.inverse(blur * self._mean))
-        return grid.forward(misfit) + blur * (self._mean - centre)
+        self._misfit = self._unexplained()
+        return self._misfit + blur * (self._mean - centre)
+
+    def _unexplained(self) -> Array:
+        return self.grid.forward(self.trust * (self.values - self.grid.inverse(self.transfer * self._mean)))
 
     def reach(self, prior: float) -> tuple[Array, Array]:
         """Per pixel of the scene: the relative noise of the data that it draws on, and the share that is missing."""
