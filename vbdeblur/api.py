@@ -29,13 +29,14 @@ class Restoration(Summary):
 
     mean: Array
     variance: Array | None  # None only with variance=False
-    psfs: tuple[Array, ...]  # the kernel that was used, or one per channel
+    psfs: tuple[Array, ...]  # the kernel that was given or estimated, or one per channel
     psf_spec: str | None = None  # for an estimated PSF, the formula that gives it, if there is one
 
     @property
     def psf(self) -> Array:
         """The kernel that was used; with one per channel, the first."""
-        return self.psfs[0]
+        better = self.reports[0].better_psf
+        return self.psfs[0] if better is None else better
 
     def __repr__(self) -> str:
         return f"<Restoration of {describe_shape(self.mean.shape)} by {self.method}, noise {self.noise:.3g}>"

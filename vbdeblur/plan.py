@@ -24,7 +24,7 @@ from vbdeblur.threads import thread_map
 
 ALIGNMENT = 16  # regions that start on multiples of this give the same pixels as the whole image
 ON_LIGHT = ("emission", "lasso")  # priors about light above a background, which chroma is not
-ESTIMATE_DOUBT = 0.3  # see `Plan.psf_doubt`
+ESTIMATE_DOUBT, MOST_DOUBT = 0.15, 0.3  # see `Plan.psf_doubt`
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
 POOR_FIT = 0.15  # see `Report.psf_error`
 
@@ -40,6 +40,7 @@ class Report:
     floor: float = 0.0
     psf_error: float = 0.0  # RMS error of the PSF's transfer function
     warnings: tuple[str, ...] = ()
+    better_psf: Array | None = None  # what was used, where the data contradicted the PSF that was given
 
 
 @dataclass(frozen=True)
@@ -109,17 +110,24 @@ def make_plan(source: Source, kernel: Array, settings: Settings, psf_is_estimate
     plan = _plan_with(source, kernel, settings, ESTIMATE_DOUBT * (psf_is_estimate and kernel.size > 1))
     if psf_is_estimate or kernel.max() > SLIGHT:
         return plan
-    warnings: tuple[str, ...] = ()
     if settings.method == "vb" and plan.report.method == "vb:patch" and plan.spectra[0].unnatural:
-        from vbdeblur.blind.second_opinion import second_opinion
+        plan = _reconsidered(plan, source, kernel)
+    if plan.report.psf_error > POOR_FIT and not plan.report.warnings:
+        remedy = "--psf auto" if kernel.ndim == 2 else "one measured from a bead"
+        warning = f"The image holds detail that this PSF would have erased: try a narrower PSF, or {remedy}."
+        return replace(plan, report=replace(plan.report, warnings=(warning,)))
+    return plan
 
-        opinion = second_opinion(source, kernel)
-        if opinion.kernel is not kernel:
-            plan = _plan_with(source, opinion.kernel, replace(settings, method="vb:patch"), 0.0)
-        plan, warnings = replace(plan, psf_doubt=opinion.doubt), opinion.warnings
-    if not warnings and plan.report.psf_error > POOR_FIT:
-        warnings = ("The image holds detail that this PSF would have erased: try a narrower PSF, or --psf auto.",)
-    return replace(plan, report=replace(plan.report, warnings=warnings))
+
+def _reconsidered(plan: Plan, source: Source, kernel: Array) -> Plan:
+    from vbdeblur.blind.second_opinion import second_opinion
+
+    opinion = second_opinion(source, kernel)
+    better = None if opinion.kernel is kernel else opinion.kernel
+    if better is not None:
+        plan = _plan_with(source, better, replace(plan.settings, method="vb:patch"), 0.0)
+    doubt = max(opinion.doubt, min(plan.report.psf_error, MOST_DOUBT))
+    return replace(plan, psf_doubt=doubt, report=replace(plan.report, warnings=opinion.warnings, better_psf=better))
 
 
 def _plan_with(source: Source, kernel: Array, settings: Settings, psf_doubt: float) -> Plan:

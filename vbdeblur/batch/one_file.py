@@ -27,6 +27,7 @@ from vbdeblur.parts import Image, Raster, relative, shape_of, split, whole
 from vbdeblur.pipeline import Blurs, Progress, Summary, estimate_blur, restore_image
 from vbdeblur.workers import Threads, Workers
 
+PREVIEW_PLANES = 31  # of a stack, the most that the preview chooses among
 PREVIEW_SIDE = 3072  # the preview chooses its detail from this much of the middle
 ESTIMATE_SHARE = 0.5  # of the progress, for finding an unknown PSF
 
@@ -86,7 +87,9 @@ def _restore(
             kernel = blurs.kernels[0].astype(np.float32)
             write_draft(path, drafts[path], Picture(kernel, "YX", record=record | ESTIMATE))
         if path := job.outputs.get("preview"):
-            write_draft(path, drafts[path], _preview(image, canvas, blurs, window))
+            better = summary.reports[0].better_psf if len(summary.reports) == 1 else None
+            used = blurs if better is None else Blurs((better,))
+            write_draft(path, drafts[path], _preview(image, canvas, used, window))
     return summary, blurs
 
 
@@ -166,13 +169,15 @@ def _record(job: Job, request: Request, blurs: Blurs) -> Record:
 
 
 def _preview(image: Image, canvas: _Canvas, blurs: Blurs, window: Region) -> Picture:
-    """Of a stack, the middle plane."""
+    """Of a stack, a plane that is rich in contrast."""
     from vbdeblur.preview import render_preview
 
     planes = split(image, [2])
-    plane = planes[len(planes) // 2]
     middles = [(span, (span.start + span.stop - PREVIEW_SIDE) // 2) for span in window]
-    region = plane.locate(tuple(slice(max(s.start, at), min(s.stop, at + PREVIEW_SIDE)) for s, at in middles))
+    middle = tuple(slice(max(s.start, at), min(s.stop, at + PREVIEW_SIDE)) for s, at in middles)
+    some = planes[:: len(planes) // PREVIEW_PLANES + 1]
+    plane = max(some, key=lambda part: float(np.nan_to_num(part.read(middle).values, posinf=0, neginf=0).std()))
+    region = plane.locate(middle)
     place = relative(region, canvas.extent)
     rows = slice(None, None, -1 if canvas.picture.bottom_up else 1)
 

@@ -14,10 +14,10 @@ from vbdeblur.linalg.grid import Grid, power
 
 QUIETEST = 1e-7  # noise variance, for an image that spans 1: float32 solves can't use cleaner data
 LEAST_PSF_ERROR = 1e-4  # no PSF is exact, and trusting one fully ruins a low-noise image
+HIDDEN = 1.5  # of the Laplacian's spectrum: coarser noise is hidden under the scene, so it is taken to be flat
 GRAIN = 3e-5  # every scene has this much white texture
 LOWEST = 0.003  # of the Laplacian's spectrum; coarser structure follows no law
-SLIGHT_ERROR = 0.01  # in the PSF: up to this, ignoring coarse detail loses more than the error does
-MIDDLING, COARSE = 0.6, 0.07  # of the Laplacian's spectrum: a slight error, and a gross one, stop growing below these
+COARSE = 0.07  # a PSF sums to 1, so its error stops growing below this
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,12 @@ class Spectra:
 
     def random(self, laplacian: Array) -> Array:
         """The noise proper."""
-        return self.white + self.smeared * np.exp(-self.smear * laplacian)
+        return self.white + self.smeared * np.exp(-self.smear * np.maximum(laplacian, HIDDEN))
 
-    def noise(self, laplacian: Array, least_error: float = LEAST_PSF_ERROR) -> Array:
+    def noise(self, laplacian: Array, least_error: float = LEAST_PSF_ERROR, coarse: float = COARSE) -> Array:
         """All that is not signal, with the PSF's error, which acts as coloured noise."""
-        slight = min(max(self.psf_error, least_error), SLIGHT_ERROR) * self.scene(np.maximum(laplacian, MIDDLING))
-        gross = max(self.psf_error - SLIGHT_ERROR, 0) * self.scene(np.maximum(laplacian, COARSE))
-        return slight + gross + self.random(laplacian)
+        error = max(self.psf_error, least_error) * self.scene(np.maximum(laplacian, coarse))
+        return error + self.random(laplacian)
 
 
 def is_slight(kernel: Array) -> bool:

@@ -19,11 +19,13 @@ from vbdeblur.solvers.base import Findings, Posterior
 from vbdeblur.threads import thread_map
 
 STEPS = 5  # between updates of the step sizes and of the prior's local precision
-LEARNING_ROUNDS, SOLVING_ROUNDS, MOST_ROUNDS = 12, 16, 60
+LEARNING_ROUNDS, SOLVING_ROUNDS, MOST_ROUNDS = 12, 16, 48
 SETTLED = 0.01  # mean squared movement in a round, in posterior variances, weighted by the light
 FIRST_STRENGTH = 0.6
 BACKGROUND_WAVE = 96  # pixels: the background holds no shorter wave
+ENVELOPE = 61  # pixels: nothing narrower is taken for background
 CONTRASTS = np.geomspace(1e-3, 1e8, 48)  # of the data's precision over the prior's
+MOST_PSF_ERROR = 1e-3
 SHAPE_ERROR = 0.03  # variance, over the light's square: the prior is too smooth for the sharpest structure
 COMPANIONS = 0.05  # variance, over the light nearby: fainter structure goes unseen beside bright
 
@@ -31,13 +33,17 @@ COMPANIONS = 0.05  # variance, over the light nearby: fainter structure goes uns
 class Descent:
     """Accelerated descent to the posterior's mode, scaled as in Richardson-Lucy. Values are in units of the noise."""
 
-    def __init__(self, data: Likelihood, floor: float) -> None:
+    def __init__(self, data: Likelihood) -> None:
         # Opposite edges share one margin: so wide a PSF as a microscope's would otherwise fill the grid.
         self.grid = grid = Grid(data.values.shape, tuple(k // 2 + 1 for k in data.kernel.shape), spare=4)
         self.deviation = data.spectra.variance**0.5
         self.blur = grid.transfer(data.kernel)
         self.back = self.blur.conj()
-        self.values, self.weights = (grid.extend(data.values) - floor) / self.deviation, grid.embed(data.weights)
+        self.floor = _lower_envelope(data)
+        self.values, self.weights = grid.extend(data.values - self.floor) / self.deviation, grid.embed(data.weights)
+        self._brightest = (2 * (abs(self.values).max() + 10) / float(data.kernel.max())) ** 0.5  # that any s can be
+        # An inexact PSF misplaces a share of the light, which is noise that grows with it.
+        self.weights /= 1 + self.weights * min(data.spectra.psf_error, MOST_PSF_ERROR) * self.values**2
         self._own = 4 * float((data.kernel**2).sum()) * self.weights  # curvature per unit of a pixel's own light
         self._missing = _average((data.weights == 0).astype(np.float32), 3) ** 2
         slow = np.maximum(1 - grid.laplacian * (BACKGROUND_WAVE / (2 * math.pi)) ** 2, 0) ** 2
@@ -45,7 +51,7 @@ class Descent:
         self._slow_step = 0.2 * slow[self._slow] / max(float(grid.filter(self.weights, slow).max()), 1e-3)
         roots = np.sqrt(np.maximum(grid.filter(self.values, self.back), 1 / 3))
         self._now = self._before = roots, np.zeros(len(self._slow_step), np.complex64)
-        self._count = 0
+        self._count, self._misfit = 0, self.values
         some = np.s_[:: grid.laplacian.size // 2000 | 1]
         prior = emission.response(grid.laplacian.ravel()[some])
         inverse = 1 / (CONTRASTS[:, None] * power(self.blur).ravel()[some] + prior)
@@ -55,6 +61,7 @@ class Descent:
         grid, roots = self.grid, self._now[0]
         self._prior = emission.Precision.around(roots, strength)
         self._data = 4 * grid.filter(self.weights * grid.filter(roots**2, self.blur), self.back).clip(0)
+        misfit = self._squared_misfit()
         stiffness, first = self._prior.bound(), roots**2
         for _ in range(STEPS):
             momentum = self._count / (self._count + 3)
@@ -67,8 +74,16 @@ class Descent:
             excess = grid.inverse(-2 * self.back * residual)
             curvature = self._data + self._own * (light - first).clip(0) + stiffness + abs(excess)
             roots -= (excess * roots + self._prior.times(roots)) / curvature
-            self._before, self._now = self._now, (abs(roots), background + self._slow_step * residual[self._slow])
+            self._before, self._now = (
+                self._now,
+                (np.minimum(abs(roots), self._brightest), background + self._slow_step * residual[self._slow]),
+            )
             self._count += 1
+        if self._squared_misfit() > 2 * misfit:  # the momentum overshot
+            self._count = 0
+
+    def _squared_misfit(self) -> float:
+        return float(np.vdot(self.weights * self._misfit, self._misfit))
 
     @property
     def light(self) -> Array:
@@ -111,6 +126,16 @@ class Descent:
         return np.interp(contrast, np.log(CONTRASTS), table).astype(np.float32)
 
 
+def _lower_envelope(data: Likelihood) -> Array:
+    """Where the background starts from: under everything that is less than twice as wide as the PSF."""
+    window = [
+        min(max(ENVELOPE, 2 * k + 1), 2 * n + 1) for k, n in zip(data.kernel.shape, data.values.shape, strict=True)
+    ]
+    level = np.minimum(ndimage.uniform_filter(data.values, 5), data.values + 4 * data.spectra.variance**0.5)
+    opened = ndimage.grey_opening(np.pad(level, [(w // 2,) * 2 for w in window], "edge"), window)
+    return ndimage.uniform_filter(opened, ENVELOPE // 2)[*(slice(w // 2, -(w // 2)) for w in window)]
+
+
 def _average(sizes: Array, side: int) -> Array:
     """Running sums can leave a value just under zero."""
     return ndimage.uniform_filter(sizes, side).clip(0)
@@ -119,11 +144,10 @@ def _average(sizes: Array, side: int) -> Array:
 @dataclass(frozen=True)
 class EmissionFit:
     findings: Findings
-    floor: float  # where the background starts from
     strength: float
 
     def solve(self, data: Likelihood) -> Posterior:
-        descent = Descent(data, self.floor)
+        descent = Descent(data)
         for turn in range(1, MOST_ROUNDS + 1):
             before = descent.light
             descent.advance(self.strength)
@@ -131,22 +155,14 @@ class EmissionFit:
                 light, variance = descent.light, descent.variance()
                 if settled := float((light * (light - before) ** 2 / variance).sum()) <= SETTLED * float(light.sum()):
                     break
-        mean = self.floor + descent.deviation * (light + descent.background())
+        mean = descent.floor + descent.deviation * (light + descent.background())
         return Posterior(mean, descent.deviation**2 * variance, settled, {"steps": STEPS * turn})
-
-
-def _floor(sample: Sequence[Likelihood]) -> float:
-    """The level of the dark areas, and no higher than any pixel that is darker than noise could make it."""
-    dark = np.quantile([ndimage.uniform_filter(data.values, 5) for data in sample], 0.02)
-    darkest = np.quantile([data.values for data in sample], 0.001)
-    return float(min(dark, darkest + 4 * sample[0].spectra.variance ** 0.5))
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> EmissionFit:
     if settings.engine == "sparse":
         raise UsageError("vb:emission is matrix-free only: for --engine sparse, use vb:lasso or vb:tv")
-    floor = _floor(sample)
-    descents, history = [Descent(data, floor) for data in sample], [FIRST_STRENGTH]
+    descents, history = [Descent(data) for data in sample], [FIRST_STRENGTH]
 
     def advance(descent: Descent) -> tuple[float, float]:
         descent.advance(history[-1])
@@ -157,4 +173,4 @@ def estimate(sample: Sequence[Likelihood], settings: Settings) -> EmissionFit:
         change = float(np.clip(determined / (energy + 1e-9), 0.5, 2)) if turn > 1 else 1
         history.append(history[-1] * change)
     findings = Findings("vb:emission", sample[0].spectra.variance, {"strength": history[-1]}, {"strength": history})
-    return EmissionFit(findings, floor, history[-1] / settings.strength)
+    return EmissionFit(findings, history[-1] / settings.strength)

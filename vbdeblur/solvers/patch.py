@@ -17,10 +17,10 @@ from vbdeblur.solvers.base import Findings, Posterior
 from vbdeblur.solvers.patch_adaptation import adapt
 from vbdeblur.solvers.patch_network import Draft, correct, trained_weights
 from vbdeblur.solvers.patch_step import PatchStep, Stationary
-from vbdeblur.solvers.stand_in import StandIn
+from vbdeblur.solvers.stand_in import StandIn, hole_variance
 
 TYPICAL = (0.3, 0.03)  # a photograph that spans 1 has this much power at this value of the Laplacian
-STEPS = (8, 2, 2, 2)  # of conjugate gradients: before each pass of the mixture, then before the network
+STEPS = (10, 4, 4, 4)  # at most, of conjugate gradients: before each pass of the mixture, then before the network
 OFFSETS = ((0, 0), (2, 2), (3, 1))  # of each pass's patches
 KEEP = 0.3  # of the pass before, whose patches lay elsewhere
 TEMPER = 1.2  # overlapping patches each apply the prior, so the data count for a little more
@@ -45,7 +45,7 @@ class PatchFit:
     def solve(self, data: Likelihood) -> Posterior:
         grid, mean, draft = self.draft(data)
         change, variance = correct(grid, draft, trained_weights())
-        return Posterior((mean + change)[grid.frame], variance[grid.frame])
+        return Posterior((mean + change)[grid.frame], variance[grid.frame] + hole_variance(data))
 
     def draft(self, data: Likelihood) -> tuple[Grid, Array, Draft]:
         """The mixture's own mean, and what the network needs to correct it."""

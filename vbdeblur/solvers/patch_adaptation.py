@@ -12,7 +12,7 @@ from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import SIDE, PatchPrior
 from vbdeblur.solvers.patch_step import CHUNK, TELLING, PatchStep, Stationary
-from vbdeblur.solvers.stand_in import PSF_ERROR
+from vbdeblur.solvers.stand_in import noise_spectrum
 from vbdeblur.threads import thread_map
 
 PATCHES = 4096
@@ -50,7 +50,7 @@ def _wiener_patches(data: Likelihood, count: int, rng: np.random.Generator) -> A
     grid = Grid(data.values.shape, data.kernel.shape)
     blur, ratio = (
         grid.transfer(data.kernel),
-        data.spectra.noise(grid.laplacian, PSF_ERROR) / data.spectra.scene(grid.laplacian),
+        noise_spectrum(data, grid) / data.spectra.scene(grid.laplacian),
     )
     mean = grid.filter(grid.extend(data.values), blur.conj() * (1 / (power(blur) + ratio)))[grid.frame]
     corners = tuple(rng.integers(margins, room, (min(count, data.values.size // 16), 2)).T)

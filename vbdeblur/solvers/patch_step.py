@@ -12,7 +12,7 @@ from vbdeblur.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import SCALES, SIDE, PatchPrior
-from vbdeblur.solvers.stand_in import PSF_ERROR
+from vbdeblur.solvers.stand_in import noise_spectrum
 from vbdeblur.threads import thread_map
 
 STRIDE = SIDE // 2
@@ -41,7 +41,7 @@ class Stationary:
     @classmethod
     def of(cls, data: Likelihood, strength: float) -> Stationary:
         grid, spectra = Grid((64, 64), data.kernel.shape), data.spectra
-        seen = strength * power(grid.transfer(data.kernel)) / spectra.noise(grid.laplacian, PSF_ERROR)
+        seen = strength * power(grid.transfer(data.kernel)) / noise_spectrum(data, grid)
         return cls(grid, spectra.scene(grid.laplacian), seen, float(spectra.scene(np.array(TYPICAL[0]))) / TYPICAL[1])
 
     @property

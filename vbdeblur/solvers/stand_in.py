@@ -10,8 +10,13 @@ from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 
-SETTLED = 1e-9  # squared error of the solve, in posterior variances, per pixel that the camera did not record
+SETTLED = 1e-3  # squared error of the solve, in posterior variances, per pixel that the camera did not record
 PSF_ERROR = 1.5e-3  # at least: this costs little where the PSF is exact, and a measured one never is
+COARSE = 0.6  # of the Laplacian's spectrum: below this, doubting the data loses more than the PSF's error does
+
+
+def noise_spectrum(data: Likelihood, grid: Grid) -> Array:
+    return data.spectra.noise(grid.laplacian, PSF_ERROR, COARSE)
 
 
 class StandIn:
@@ -23,7 +28,7 @@ class StandIn:
         self.passed = power(self.transfer)
         self.scene, self.noise = (
             data.spectra.scene(grid.laplacian),
-            data.spectra.noise(grid.laplacian, PSF_ERROR) / strength,
+            noise_spectrum(data, grid) / strength,
         )
         self.values = grid.extend(data.values)
         # Slow changes in the noise are left to the mixture; the solve weighs only what stands out from them.
@@ -68,6 +73,20 @@ class StandIn:
         if self.level is None:
             return np.ones_like(missing), missing
         return grid.filter(grid.extend(1 / self.level), spread).clip(1 / 64), missing
+
+
+def hole_variance(data: Likelihood) -> Array | float:
+    """Deep in a hole, the scene's waves that are shorter than the distance to any data are unknown.
+
+    A patch can't see that far, so this comes on top of its own variance.
+    """
+    if data.weights.all():
+        return 0.0
+    grid, depths = Grid((128, 128), (1, 1)), np.array([2, 4, 8, 16, 32, 64])
+    scene = data.spectra.scene(grid.laplacian) * (grid.laplacian > 0)
+    unknown = np.array([grid.mean(scene * np.expm1(-grid.laplacian * depth**2 / 2) ** 2) for depth in depths])
+    depth = ndimage.distance_transform_edt(data.weights == 0)
+    return np.interp(depth, depths, unknown - unknown[0]).astype(np.float32)
 
 
 def _local_weight(weights: Array) -> Array:

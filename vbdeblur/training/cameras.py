@@ -10,7 +10,7 @@ from vbdeblur.arrays import Array
 from vbdeblur.model import families
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.missing import fill_missing
-from vbdeblur.model.spectrum import fit_spectra
+from vbdeblur.model.spectrum import fit_spectra, is_slight
 from vbdeblur.training.scenes import log_uniform
 
 
@@ -29,7 +29,10 @@ def _kernels(rng: np.random.Generator, error: float) -> tuple[Array, Array]:
     """The true kernel, and the user's, whose size is off by about `error` of itself."""
     kind, angle, off = rng.random(), rng.uniform(0, 180), float(np.exp(rng.normal(0, error)))
     if kind < 0.3:
-        sigma, squash = log_uniform(rng, 0.6, 3.5), min(1, rng.uniform(0.5, 3))
+        sigma, squash = (
+            log_uniform(rng, 0.6 if kind > 0.06 else 0.2, 3.5 if kind > 0.06 else 0.7),
+            min(1, rng.uniform(0.5, 3)),
+        )
         return families.gauss(sigma, sigma * squash, angle), families.gauss(off * sigma, off * sigma * squash, angle)
     if kind < 0.48:
         radius = log_uniform(rng, 1.5, 9)
@@ -45,12 +48,18 @@ def _kernels(rng: np.random.Generator, error: float) -> tuple[Array, Array]:
 
 def photograph_of(scene: Array, rng: np.random.Generator) -> tuple[Likelihood, Array]:
     """A blurred, noisy frame of the scene, and the truth under it."""
-    true, told = _kernels(rng, 0.1 if rng.random() < 0.2 else 0)
+    real = rng.random() < 0.25  # a lens, a guessed or measured PSF, and noise that the camera has smeared
+    true, told = _kernels(rng, rng.uniform(0.02, 0.1) if real else 0)
+    if real:
+        scene = ndimage.gaussian_filter(scene, rng.uniform(0, 0.7))
+    if rng.random() < 0.1:  # a border just outside the frame
+        scene = np.pad(scene[6:-6, 6:-6], 6, constant_values=rng.random())
     frame = signal.fftconvolve(scene, true, "valid")
     truth = scene[*(slice(k // 2, k // 2 + n) for k, n in zip(true.shape, frame.shape, strict=True))]
     sigma = log_uniform(rng, *((0.003, 0.035) if rng.random() < 0.8 else (0.001, 0.1)))
     noise, weights, fault = rng.normal(0, sigma, frame.shape), np.ones(frame.shape, np.float32), rng.random()
-    if fault < 0.1:  # shot noise
+    fault *= 0.35 if real else 1.5
+    if fault < 0.06:  # shot noise
         variance = frame.clip(0) + log_uniform(rng, 0.01, 0.3)
         weights *= variance.mean() / variance
     elif fault < 0.2:  # demosaiced or resampled
@@ -64,5 +73,5 @@ def photograph_of(scene: Array, rng: np.random.Generator) -> tuple[Likelihood, A
         weights *= blobs < np.quantile(blobs, rng.uniform(0.85, 0.999))
     offset, scale = values.mean(), max(np.ptp(values), 1)
     values, truth = (((a - offset) / scale).astype(np.float32) for a in (values, 255 * truth))
-    spectra = fit_spectra([values], told, None)
+    spectra = fit_spectra([values], told, (255 * sigma / scale) ** 2 if is_slight(told) else None)
     return Likelihood(fill_missing(values, weights > 0), weights, told, spectra, False, (0, 0)), truth

@@ -112,5 +112,5 @@ def collage(rng: np.random.Generator, side: int) -> Array:
 
 def scene(rng: np.random.Generator, side: int) -> Array:
     image = photograph(rng, side, log_uniform(rng, 0.35, 1.1)) if rng.random() < 0.5 else collage(rng, side)
-    image = image + rng.normal(0, log_uniform(rng, 0.001, 0.008), image.shape).astype(np.float32)
+    image = image + rng.normal(0, log_uniform(rng, 0.001, 0.012), image.shape).astype(np.float32)
     return ndimage.gaussian_filter(image.clip(0, 1), rng.uniform(0.3, 0.9) * (rng.random() < 0.15))

@@ -1,0 +1,73 @@
+"""The default method on stars, fibres and volumes."""
+
+import numpy as np
+import pytest
+from photographs import CAMERA, counts, coverage, expose, rms
+from scipy import ndimage
+from skimage import restoration
+
+from vbdeblur import psf, restore
+from vbdeblur.priors import emission
+
+
+def fibres(shape, number, seed=0):
+    rng, scene = np.random.default_rng(seed), np.zeros(shape)
+    for _ in range(number):
+        heading = 4 * rng.normal(size=(len(shape), 1)) + 0.2 * rng.normal(size=(len(shape), 300)).cumsum(1)
+        path = rng.uniform(0, 200, (len(shape), 1)) + 0.3 * (heading / np.linalg.norm(heading, axis=0)).cumsum(1)
+        np.add.at(scene, tuple(path.astype(int) % np.array(shape)[:, None]), 1)
+    return ndimage.gaussian_filter(scene, 0.7)
+
+
+@pytest.mark.parametrize("slope", [0, 1.5])
+def test_stars_keep_their_flux_and_get_no_dark_rings(slope):
+    sky = 60 + slope * np.indices((110, 110))[1]
+    stars, fluxes = np.zeros(sky.shape), [6e3, 3e4, 2e5]
+    stars[[30, 55, 80], [35, 75, 40]] = fluxes
+    frame, truth = expose(sky + stars, "moffat:4,3")
+    result, background = restore(counts(frame), "moffat:4,3"), expose(sky, "moffat:4,3")[1]
+    light = result.mean - background
+    assert result.method == "vb:emission" and result.converged
+    assert 81 * ndimage.uniform_filter(light, 9)[truth > 1e3] == pytest.approx(fluxes, rel=0.05)
+    assert light.min() > -20
+
+
+def test_fibres_beat_richardson_lucy_at_its_best():
+    frame, truth = expose(600 * fibres((120, 120), 10) + 10, "gauss:1.8")
+    image = counts(frame)
+    result, padded = restore(image, "gauss:1.8"), np.pad(image, 16, "symmetric").astype(float)
+    peers = (restoration.richardson_lucy(padded, psf("gauss:1.8"), n, clip=False) for n in (10, 20, 40, 80))
+    assert result.method == "vb:emission"
+    assert rms(result.mean, truth) < min(rms(peer[16:-16, 16:-16], truth) for peer in peers)
+    assert coverage(result, truth) > 0.9
+
+
+def test_a_dark_photograph_keeps_the_patch_prior():
+    frame, _ = expose(255 * (CAMERA / 255) ** 5, "disk:3", 1)
+    assert restore(frame, "disk:3").method == "vb:patch"
+
+
+def test_a_volume_is_restored():
+    kernel = ndimage.gaussian_filter(np.pad([[[1.0]]], [(6, 6), (4, 4), (4, 4)]), (2, 1.2, 1.2))
+    frame, truth = expose(2000 * fibres((28, 36, 36), 4) + 5, kernel)
+    result = restore(counts(frame), kernel)
+    assert result.method == "vb:emission"
+    assert rms(result.mean, truth) < 0.5 * rms(frame, truth) and coverage(result, truth) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_descent_is_stable_at_any_contrast(seed):
+    rng = np.random.default_rng(seed)
+    scene = 10 ** rng.uniform(0, 6, (30, 30)) * (rng.random((30, 30)) < 0.2)
+    spec = f"gauss:{rng.uniform(0.2, 1.5):.2f}"
+    frame, truth = expose(scene, spec, 1e-3)
+    mask = rng.random(frame.shape) > 0.05
+    result = restore(frame, spec, method="vb:emission", mask=mask, noise=1.0, keep_hot_pixels=True)
+    assert np.isfinite(result.variance).all() and rms(result.mean[mask]) < 2 * rms(truth)
+
+
+def test_the_step_size_bounds_the_priors_rows():
+    roots = np.random.default_rng(0).lognormal(0, 2, (7, 6))
+    prior = emission.Precision.around(roots, 0.5)
+    matrix = np.stack([prior.times(unit.reshape(7, 6)).ravel() for unit in np.eye(42)], 1)
+    assert abs(matrix).sum(1) == pytest.approx(prior.bound().ravel())
