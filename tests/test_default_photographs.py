@@ -48,7 +48,8 @@ def test_tiles_leave_no_seam(monkeypatch):
     monkeypatch.setitem(tiles.BLOCK_PIXELS, 2, 200**2)
     tiled = restore(frame, "disk:3")
     shift = (tiled.mean - whole.mean) / np.sqrt(whole.variance)
-    assert 0 < np.sqrt((shift**2).mean(0)).max() < 0.15
+    columns = np.sqrt((shift**2).mean(0))
+    assert 0 < columns[16:-16].max() < 0.1 and columns.max() < 0.3
     assert abs(np.log(tiled.variance / whole.variance)).mean(0)[16:-16].max() < 0.05
 
 

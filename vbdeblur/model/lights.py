@@ -60,7 +60,7 @@ def find_lights(values: Array, weights: Array, clipped: Array, kernel: Array, no
 
 
 def _cliff_tops(values: Array, clipped: Array, kernel: Array, height: float) -> Array:
-    """Clipped pixels with a clipped neighbour on one side, and on the other a drop that no edge of white would leave."""
+    """Clipped pixels with a clipped neighbour on one side, and on the other a drop too steep for an edge of white."""
     tops = np.zeros_like(clipped)
     for axis in range(values.ndim):
         level, top, found = (np.moveaxis(a, axis, 0) for a in (values, clipped, tops))

@@ -58,7 +58,7 @@ class ShotNoise:
 
 
 def plain_share(crops: Sequence[Array], usable: Sequence[Array], variances: Sequence[Array]) -> float:
-    """The noise in the plainer areas, over these `variances`. Under a slight blur, a spectrum takes texture for noise."""
+    """The noise in the plainer areas, over these `variances`, which may have taken texture for noise."""
     levels, smooth = [], []
     for crop, use, variance in zip(crops, usable, variances, strict=True):
         some = (slice(None, None, BLOCK // 2),) * crop.ndim

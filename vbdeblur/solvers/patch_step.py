@@ -95,7 +95,7 @@ class PatchStep:
         return cls(evidence, into, back, signal, unseen, float(1 / data.sum()), prior.weights, prior.roots @ vectors)
 
     def apply(self, mean: Array, centre: Array, precision: Array | None, anchor: Shape, maps: int) -> Array:
-        """The mean under the mixture and, if `maps` is 2, its variance, from the `mean` under a stand-in centred on `centre`.
+        """The mixture's mean (and variance, if `maps` is 2), from the `mean` under a stand-in centred on `centre`.
 
         `precision` is the data's local precision, if it varies. A patch starts at index `anchor`.
         """
