@@ -9,6 +9,9 @@ from scipy import ndimage, signal, stats
 from vbdeblur import psf, restore
 from vbdeblur.model.clipping import beyond, find_limits
 from vbdeblur.model.missing import fill_missing
+from vbdeblur.model.source import ArraySource, Block
+from vbdeblur.planning import make_plan
+from vbdeblur.settings import Settings
 
 
 @pytest.mark.parametrize("offset", [0, 2000])
@@ -59,6 +62,13 @@ def test_a_white_page_is_not_a_field_of_lamps():
 def test_a_sensors_ceiling_is_recognised(top, ceiling):
     values = np.linspace(100, top, 5000).astype(np.uint16)
     assert find_limits(values, values.dtype)[1] == ceiling
+
+
+def test_a_ceiling_that_the_sample_never_reached_is_still_recognised():
+    sky = counts(np.full((60, 60), 200.0))
+    plan = make_plan(ArraySource(sky[None]), psf("gauss:1.5"), Settings("smooth"))
+    sky[30:32, 30:32] = 4095
+    assert plan.restore(Block(sky[None], (0, 0))).flags["clipped"].sum() == 4
 
 
 def test_a_clipped_value_is_the_truncated_normals_mean():

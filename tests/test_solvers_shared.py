@@ -9,7 +9,7 @@ from solver_problems import SKEW, blocks, observe, points, rms
 
 import vbdeblur
 from vbdeblur.model.source import ArraySource
-from vbdeblur.plan import make_plan
+from vbdeblur.planning import make_plan
 from vbdeblur.settings import Settings
 from vbdeblur.solvers import gibbs, solver_names
 

@@ -17,7 +17,8 @@ from vbdeblur.errors import DeblurError
 from vbdeblur.model.source import Block, Source
 from vbdeblur.model.specs import mirror_spec
 from vbdeblur.parts import Image, Part, relative, shape_of, split, whole
-from vbdeblur.plan import Plan, Report, Restored, make_plan
+from vbdeblur.plan import Plan, Report, Restored
+from vbdeblur.planning import make_plan
 from vbdeblur.settings import Settings
 from vbdeblur.threads import using_cores
 from vbdeblur.tiles import BLOCK_PIXELS, cut, memory_needed

@@ -27,15 +27,19 @@ class Opinion:
     warnings: tuple[str, ...] = ()
 
 
-def second_opinion(source: Source, kernel: Array) -> Opinion:
-    """Too wide a PSF ruins an image and too narrow a one only leaves it soft, so a rival never sharpens much more."""
+def second_opinion(source: Source, kernel: Array, any_shape: bool) -> Opinion:
+    """Too wide a PSF ruins an image and too narrow a one only leaves it soft, so a rival never sharpens much more.
+
+    Without `any_shape`, only a Gaussian is fitted, which is much quicker.
+    """
     crops = best_crops(source)[:1] if min(source.shape) >= SMALLEST_SIDE else []
     if not crops:
         return Opinion(kernel)
     periodogram, widest = Periodogram(crops), min(2 * max(kernel.shape), min(crops[0].values.shape) // 4)
     chance = max(periodogram.chance, QUIRKS * periodogram.chance**2)
+    names = FAMILIES if any_shape else ["gauss"]
     sharp = Candidate(NO_BLUR, None, periodogram.score(NO_BLUR).nats + chance / 2)
-    rival = max(sharp, *thread_map(lambda name: fit_family(name, periodogram, widest), FAMILIES), key=lambda c: c.nats)
+    rival = max(sharp, *thread_map(lambda name: fit_family(name, periodogram, widest), names), key=lambda c: c.nats)
     lead, wider = (rival.nats - periodogram.score(kernel).nats) / chance, _radius(rival.kernel) / _radius(kernel)
     if lead < DOUBTED:
         return Opinion(kernel)

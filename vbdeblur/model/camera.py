@@ -32,14 +32,20 @@ class Observation:
 class Camera:
     kernel: Array
     spectra: Spectra
-    limits: tuple[float, float]
+    bottom: float  # values at the bottom, or at a ceiling that nothing exceeds, are clipped
+    ceilings: tuple[float, ...]
     spike_ratio: float | None  # None keeps hot pixels
     shot: ShotNoise | None = None
     textured: bool = False  # the spectrum took texture for noise, so the noise was measured in plain areas
 
     @classmethod
     def fit(
-        cls, sample: Sequence[Exposure], kernel: Array, limits: tuple[float, float], keep_hot_pixels: bool
+        cls,
+        sample: Sequence[Exposure],
+        kernel: Array,
+        bottom: float,
+        ceilings: tuple[float, ...],
+        keep_hot_pixels: bool,
     ) -> tuple[Camera, list[Observation]]:
         """The camera, and its view of the sample. Faults spoil the noise estimate that finds them, so this repeats."""
         given = [noise.mean() for _, noise in sample if noise is not None]
@@ -47,14 +53,14 @@ class Camera:
         present = [np.isfinite(values) for values, _ in sample]
         crops = [fill_missing(values, there) for (values, _), there in zip(sample, present, strict=True)]
         spectra = fit_spectra(crops, kernel, known, float(np.mean(present)))
-        camera = cls(kernel, spectra, limits, None if keep_hot_pixels else sharpest(kernel))
+        camera = cls(kernel, spectra, bottom, ceilings, None if keep_hot_pixels else sharpest(kernel))
         seen = [camera.observe(*exposure) for exposure in sample]
         repaired = any(view.lights or view.flags["hot"].any() for view in seen)
         if repaired:
             crops = [view.values for view in seen]
             camera = replace(camera, spectra=fit_spectra(crops, kernel, known, float(np.mean(present))))
         if known is None:
-            faults = ((view.weights < 0.5) | (crop >= limits[1]) for view, crop in zip(seen, crops, strict=True))
+            faults = ((view.weights < 0.5) | (crop >= ceilings[0]) for view, crop in zip(seen, crops, strict=True))
             camera = camera._with_noise_of(crops, [_clear_of(fault) for fault in faults])
         if repaired or camera.shot or camera.textured:
             seen = [camera.observe(*exposure, view.lights) for exposure, view in zip(sample, seen, strict=True)]
@@ -65,7 +71,7 @@ class Camera:
         smoother, typical = Smoother(crops[0].shape, self.kernel, self.spectra), self.spectra.variance
         shot = fit_shot_noise(crops, usable, smoother, typical)
         # With shot noise, zeros are counts rather than bounds.
-        camera = replace(self, shot=shot, limits=(-np.inf, self.limits[1])) if shot else self
+        camera = replace(self, shot=shot, bottom=-np.inf) if shot else self
         if not is_slight(self.kernel):
             return camera
         share = plain_share(crops, usable, [camera._variance(crop, None) for crop in crops])
@@ -90,7 +96,8 @@ class Camera:
             values = fill_missing(values, present)
             variance = self._variance(values, noise)
         weights: Array = (present * np.float32(typical) / variance).astype(np.float32)
-        low, high = (present & (values == limit) for limit in self.limits)
+        top = float(values.max(where=present, initial=-np.inf))
+        low, high = present & (values == self.bottom), present & (values == top) & (top in self.ceilings)
         if lights is None and high.any():
             lights = find_lights(values, weights, high, self.kernel, typical)
         if lights:

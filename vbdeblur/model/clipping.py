@@ -30,6 +30,13 @@ def find_limits(values: Array, dtype: np.dtype) -> tuple[float, float]:
     return bottom, min([largest, *(ceiling for ceiling in SENSOR_CEILINGS if high == ceiling)])
 
 
+def higher_ceilings(highest: float, dtype: np.dtype) -> list[float]:
+    """Those that a sample never reached, but a few stars elsewhere might."""
+    if dtype.kind not in "iu" or dtype.itemsize != 2:
+        return []
+    return [ceiling for ceiling in (*SENSOR_CEILINGS, np.iinfo(dtype).max) if ceiling > highest]
+
+
 def past_limits(values: Array, low: Array, high: Array, deviation: Array) -> Array:
     """Give each pixel that is clipped `low` or `high` the value that it would most likely have had."""
     expected = ndimage.uniform_filter(values, 3)

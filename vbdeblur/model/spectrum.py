@@ -14,7 +14,6 @@ from vbdeblur.linalg.grid import Grid, power
 
 QUIETEST = 1e-7  # noise variance, for an image that spans 1: float32 solves can't use cleaner data
 LEAST_PSF_ERROR = 1e-4  # no PSF is exact, and trusting one fully ruins a low-noise image
-HIDDEN = 1.5  # of the Laplacian's spectrum: coarser noise is hidden under the scene, so it is taken to be flat
 GRAIN = 3e-5  # every scene has this much white texture
 LOWEST = 0.003  # of the Laplacian's spectrum; coarser structure follows no law
 COARSE = 0.07  # a PSF sums to 1, so its error stops growing below this
@@ -46,17 +45,22 @@ class Spectra:
         return self.white + self.smeared * float(special.i0e(2 * self.smear)) ** 2
 
     @property
-    def unnatural(self) -> bool:
-        """Whether the fit had to strain, as it does under a wrong PSF."""
-        return self.psf_error > 1e-3 or not 1.08 < self.slope < 1.65 or self.smeared > 3 * self.white
+    def strained(self) -> bool:
+        """Whether the fit is unlike a photograph's, as it is under a PSF of the wrong width."""
+        return self.misshapen or not 1.08 < self.slope < 1.65 or self.smeared > 3 * self.white
+
+    @property
+    def misshapen(self) -> bool:
+        """Whether the data have power where the PSF has none, as they do if its shape is wrong."""
+        return self.psf_error > 1e-3 or (self.slope > 1.7 and self.smeared > 3 * self.white)
 
     def random(self, laplacian: Array) -> Array:
         """The noise proper."""
-        return self.white + self.smeared * np.exp(-self.smear * np.maximum(laplacian, HIDDEN))
+        return self.white + self.smeared * np.exp(-self.smear * laplacian)
 
-    def noise(self, laplacian: Array, least_error: float = LEAST_PSF_ERROR, coarse: float = COARSE) -> Array:
+    def noise(self, laplacian: Array) -> Array:
         """All that is not signal, with the PSF's error, which acts as coloured noise."""
-        error = max(self.psf_error, least_error) * self.scene(np.maximum(laplacian, coarse))
+        error = max(self.psf_error, LEAST_PSF_ERROR) * self.scene(np.maximum(laplacian, COARSE))
         return error + self.random(laplacian)
 
 

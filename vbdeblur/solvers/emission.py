@@ -19,13 +19,13 @@ from vbdeblur.solvers.base import Findings, Posterior
 from vbdeblur.threads import thread_map
 
 STEPS = 5  # between updates of the step sizes and of the prior's local precision
-LEARNING_ROUNDS, SOLVING_ROUNDS, MOST_ROUNDS = 12, 16, 48
+LEARNING_ROUNDS, SOLVING_ROUNDS, MOST_ROUNDS = 12, 12, 48
 SETTLED = 0.01  # mean squared movement in a round, in posterior variances, weighted by the light
 FIRST_STRENGTH = 0.6
 BACKGROUND_WAVE = 96  # pixels: the background holds no shorter wave
 ENVELOPE = 61  # pixels: nothing narrower is taken for background
 CONTRASTS = np.geomspace(1e-3, 1e8, 48)  # of the data's precision over the prior's
-MOST_PSF_ERROR = 1e-3
+MOST_PSF_ERROR = 1e-3  # a larger estimate is the spectrum's failure, not the PSF's
 SHAPE_ERROR = 0.03  # variance, over the light's square: the prior is too smooth for the sharpest structure
 COMPANIONS = 0.05  # variance, over the light nearby: fainter structure goes unseen beside bright
 
@@ -74,10 +74,8 @@ class Descent:
             excess = grid.inverse(-2 * self.back * residual)
             curvature = self._data + self._own * (light - first).clip(0) + stiffness + abs(excess)
             roots -= (excess * roots + self._prior.times(roots)) / curvature
-            self._before, self._now = (
-                self._now,
-                (np.minimum(abs(roots), self._brightest), background + self._slow_step * residual[self._slow]),
-            )
+            background += self._slow_step * residual[self._slow]
+            self._before, self._now = self._now, (np.minimum(abs(roots), self._brightest), background)
             self._count += 1
         if self._squared_misfit() > 2 * misfit:  # the momentum overshot
             self._count = 0
@@ -111,14 +109,8 @@ class Descent:
         laplace = near**2 * spread / (near + 3 * spread)
         unexplained = ndimage.uniform_filter((self._misfit * (self.weights > 0))[frame], 5) ** 2
         unseen = self._missing * (1 + _average(light**2, 15))
-        return (
-            laplace
-            + SHAPE_ERROR * light**2
-            + COMPANIONS * _average(light, 15)
-            + _average(unexplained, 9)
-            + unseen
-            + 1e-6
-        )
+        missed = SHAPE_ERROR * light**2 + COMPANIONS * _average(light, 15) + _average(unexplained, 9)
+        return laplace + missed + unseen + 1e-6
 
     def _locally(self, table: Array) -> Array:
         """Look up what would hold if the precisions were everywhere as they are at each pixel."""

@@ -19,7 +19,6 @@ from vbdeblur.solvers.patch_network import Draft, correct, trained_weights
 from vbdeblur.solvers.patch_step import PatchStep, Stationary
 from vbdeblur.solvers.stand_in import StandIn, hole_variance
 
-TYPICAL = (0.3, 0.03)  # a photograph that spans 1 has this much power at this value of the Laplacian
 STEPS = (10, 4, 4, 4)  # at most, of conjugate gradients: before each pass of the mixture, then before the network
 OFFSETS = ((0, 0), (2, 2), (3, 1))  # of each pass's patches
 KEEP = 0.3  # of the pass before, whose patches lay elsewhere

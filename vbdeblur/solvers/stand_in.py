@@ -13,17 +13,21 @@ from vbdeblur.model.likelihood import Likelihood
 SETTLED = 1e-3  # squared error of the solve, in posterior variances, per pixel that the camera did not record
 PSF_ERROR = 1.5e-3  # at least: this costs little where the PSF is exact, and a measured one never is
 COARSE = 0.6  # of the Laplacian's spectrum: below this, doubting the data loses more than the PSF's error does
+HIDDEN = 1.5  # likewise: coarser noise is hidden under the scene, so it is taken to be flat
 
 
 def noise_spectrum(data: Likelihood, grid: Grid) -> Array:
-    return data.spectra.noise(grid.laplacian, PSF_ERROR, COARSE)
+    """`Spectra.noise`, but kinder to coarse detail, since the mixture can tell that from noise."""
+    spectra, laplacian = data.spectra, grid.laplacian
+    error = max(spectra.psf_error, PSF_ERROR) * spectra.scene(np.maximum(laplacian, COARSE))
+    return error + spectra.random(np.maximum(laplacian, HIDDEN))
 
 
 class StandIn:
     """It also guesses what the camera did not record. `strength` multiplies the data's precision."""
 
     def __init__(self, data: Likelihood, strength: float) -> None:
-        self.grid = grid = Grid(data.values.shape, data.kernel.shape, spare=8, even=True)
+        self.grid = grid = Grid(data.values.shape, data.kernel.shape, spare=16, even=True)
         self.transfer = grid.transfer(data.kernel)
         self.passed = power(self.transfer)
         self.scene, self.noise = (
