@@ -53,6 +53,15 @@ def test_tiles_leave_no_seam(monkeypatch):
     assert abs(np.log(tiled.variance / whole.variance)).mean(0)[16:-16].max() < 0.05
 
 
+def test_a_bright_edge_just_past_the_frame_leaves_no_ripples():
+    scene = 0.6 * CAMERA
+    scene[:, :7] = 255
+    frame, truth = expose(scene, "motion:19,10", 1)
+    plain, plain_truth = expose(0.6 * CAMERA, "motion:19,10", 1)
+    error, least = restore(frame, "motion:19,10").mean - truth, restore(plain, "motion:19,10").mean - plain_truth
+    assert rms(error[:, 8:]) < 1.3 * rms(least[:, 8:])
+
+
 def test_adapting_the_prior_restores_striped_cloth(monkeypatch):
     rows, cols = np.indices(CAMERA.shape)
     cloth = CAMERA + 30 * (cols < 80) * np.sin(1.3 * cols + 0.7 * rows + 3 * np.sin(rows / 20))

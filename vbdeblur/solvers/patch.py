@@ -19,8 +19,9 @@ from vbdeblur.solvers.patch_network import Draft, correct, trained_weights
 from vbdeblur.solvers.patch_step import PatchStep, Stationary
 from vbdeblur.solvers.stand_in import StandIn, hole_variance
 
-STEPS = (10, 4, 4, 4)  # at most, of conjugate gradients: before each pass of the mixture, then before the network
+STEPS = (24, 6, 4, 4)  # at most, of conjugate gradients: before each pass of the mixture, then before the network
 OFFSETS = ((0, 0), (2, 2), (3, 1))  # of each pass's patches
+OUTSIDE = 0.03  # of the first stand-in's precision: an edge just past the frame must not ripple within it
 KEEP = 0.3  # of the pass before, whose patches lay elsewhere
 TEMPER = 1.2  # overlapping patches each apply the prior, so the data count for a little more
 BOLD, CAUTIOUS = 2.0, 0.25  # variances of the stand-in priors, over the Wiener filter's squared error
@@ -56,7 +57,7 @@ class PatchFit:
         centre[0, 0] = grid.size * mean[0, 0]
         for turn, (cap, step) in enumerate(self.passes):
             prior = np.minimum(stand_in.scene, cap)
-            change = stand_in.filter(prior) * stand_in.residual(centre, prior, STEPS[turn])
+            change = stand_in.filter(prior) * stand_in.residual(centre, prior, STEPS[turn], 1 if turn else OUTSIDE)
             anchor = tuple(np.array([part.start for part in grid.frame]) - data.origin + OFFSETS[turn])
             last = turn == len(self.passes) - 1
             new, *variance = step.apply(mean + grid.inverse(change), mean, precision, anchor, 1 + last)

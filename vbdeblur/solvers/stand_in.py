@@ -10,7 +10,7 @@ from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 
-SETTLED = 1e-3  # squared error of the solve, in posterior variances, per pixel that the camera did not record
+SETTLED = 3e-4  # squared error of the solve, in posterior variances, per pixel that the camera did not record
 PSF_ERROR = 1.5e-3  # at least: this costs little where the PSF is exact, and a measured one never is
 COARSE = 0.6  # of the Laplacian's spectrum: below this, doubting the data loses more than the PSF's error does
 HIDDEN = 1.5  # likewise: coarser noise is hidden under the scene, so it is taken to be flat
@@ -48,16 +48,24 @@ class StandIn:
         """From the spectrum of the data's residual to the change in the mean."""
         return self.transfer.conj() * (1 / (self.passed + self.noise / prior))
 
-    def residual(self, centre: Array, prior: Array, steps: int) -> Array:
-        """The spectrum of y − A `centre`, with y completed by the posterior where it is missing."""
+    def residual(self, centre: Array, prior: Array, steps: int, outside: float = 1.0) -> Array:
+        """The spectrum of y − A `centre`, with y completed by the posterior where it is missing.
+
+        The prior's precision past the frame is `outside` times that within.
+        """
         grid, blur, back = self.grid, self.transfer, self.transfer.conj()
         pull = self._white / prior
-        inverse = 1 / (self.passed + pull)
+        inverse, root = 1 / (self.passed + pull), np.sqrt(pull)
+        hold = np.pad(np.ones(self.values[grid.frame].shape, np.float32), grid.margins, constant_values=outside)
+
+        def penalty(x: Array) -> Array:
+            return pull * x if outside == 1 else root * grid.forward(hold * grid.inverse(root * x))
+
         self._mean = conjugate_gradients(
-            lambda x: back * grid.forward(self.trust * grid.inverse(blur * x)) + pull * x,
+            lambda x: back * grid.forward(self.trust * grid.inverse(blur * x)) + penalty(x),
             lambda r: inverse * r,
             self._mean,
-            back * self._misfit + pull * (centre - self._mean),
+            back * self._misfit + penalty(centre - self._mean),
             steps,
             SETTLED * self._white * self._unseen,
             grid.dot,
