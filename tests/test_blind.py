@@ -9,6 +9,8 @@ from skimage import data
 
 import vbdeblur
 from vbdeblur.blind import estimate_psf, kernels, regions
+from vbdeblur.blind.evidence import Periodogram
+from vbdeblur.blind.streaks import find_streak
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model import families
 from vbdeblur.model.simulate import observe
@@ -207,3 +209,21 @@ def test_thinning_narrows_a_soft_trail_and_spares_a_thin_one():
 def test_what_cannot_be_estimated_is_refused(shape, spec, error, words):
     with pytest.raises(error, match=words):
         estimate_psf(ArraySource(np.zeros(shape)), spec)
+
+
+def night(kernel, lamps=14):
+    """A dim scene with small lamps, of which a few clip."""
+    rng, scene = np.random.default_rng(2), 0.5 * CAMERA[40:300, 140:400]
+    places = 30 + 50 * np.array(np.unravel_index(rng.permutation(25)[:lamps], (5, 5)))
+    scene[*places] = np.geomspace(2500, 25_000, lamps)
+    return photograph(kernel, scene)
+
+
+def test_lamps_draw_the_shake_at_night():
+    crop = regions.best_crops(ArraySource(night(SHAKE)[None]))[0]
+    assert likeness(find_streak(crop, Periodogram([crop]), 51), SHAKE) > 0.85
+    assert likeness(estimate(night(SHAKE)).kernel, SHAKE) > 0.9
+
+
+def test_a_sharp_night_scene_is_left_alone():
+    assert estimate(night(np.ones((1, 1)))).kernel.max() > 0.9

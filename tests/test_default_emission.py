@@ -1,8 +1,9 @@
 """The default method on stars, fibres and volumes."""
 
+import imagecodecs
 import numpy as np
 import pytest
-from photographs import CAMERA, counts, coverage, expose, rms
+from photographs import CAMERA, counts, coverage, eight_bit, expose, rms
 from scipy import ndimage
 from skimage import restoration
 
@@ -45,6 +46,13 @@ def test_fibres_beat_richardson_lucy_at_its_best():
 def test_a_dark_photograph_keeps_the_patch_prior():
     frame, _ = expose(255 * (CAMERA / 255) ** 5, "disk:3", 1)
     assert restore(frame, "disk:3").method == "vb:patch"
+
+
+def test_a_dark_jpeg_keeps_the_patch_prior():
+    frame, _ = expose(255 * (CAMERA / 255) ** 5, "disk:3", 2)
+    assert (
+        restore(imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode(eight_bit(frame), 70)), "disk:3").method == "vb:patch"
+    )
 
 
 def test_a_volume_is_restored():

@@ -98,7 +98,8 @@ def _luma_chroma_spectra(
     def fit(channel: int) -> Spectra:
         values, weights = zip(*(crop[channel] for crop in crops), strict=True)
         present = float(np.mean(np.greater(weights, 0)))
-        return fit_spectra(values, cameras[0].kernel, noises[channel] if fixed else None, present)
+        spectra = fit_spectra(values, cameras[0].kernel, noises[channel] if fixed else None, present)
+        return replace(spectra, glare_error=max(camera.spectra.glare_error for camera in cameras))
 
     return thread_map(fit, range(3))
 

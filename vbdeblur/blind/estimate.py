@@ -12,7 +12,8 @@ from vbdeblur.blind.evidence import NO_BLUR, Candidate, Periodogram
 from vbdeblur.blind.parametric import FAMILIES, fit_family
 from vbdeblur.blind.phase import scattering
 from vbdeblur.blind.regions import CROP_SIDE, Crop, best_crops, tiles
-from vbdeblur.blind.shake import fit_shake
+from vbdeblur.blind.shake import fit_shake, polish
+from vbdeblur.blind.streaks import find_streak
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
 from vbdeblur.model.specs import BLIND
@@ -81,6 +82,11 @@ def _estimate(source: Source, family: str, advance: Callable[[float], None]) -> 
     if not family:
         fits.append(fit_shake(crops, periodogram, widest, lambda share: advance(0.55 * share)))
     gain, best = max(((_gain(fit, periodogram, crops[0]), fit) for fit in fits), key=lambda pair: pair[0])
+    if not family and (streak := find_streak(crops[0], periodogram, widest)) is not None:
+        kernel = polish(kernels.reframe(streak, 4, widest), crops, periodogram, widest)
+        # The streaks vouch for its shape and phase, so it is spared the tests that guard against a free fit.
+        if periodogram.score(kernel).nats > max(best.nats, periodogram.unblurred.nats + periodogram.chance):
+            return Estimate(kernel, None)
     if gain < CONVINCING and uniformity.is_partly_sharp(source):
         return _untrusted(NOT_UNIFORM)
     # A scene's quirks don't average out, so in a large sample the gain per frequency must be worth having too.

@@ -37,12 +37,16 @@ def fit_shake(
         traced.append(_trace(crops, widest, count, noise))
         advance(0.25)
     kernel = max(traced, key=lambda each: _evidence(each, periodogram))
-    kernel = _outline(kernel, crops, max(EDGE_COSTS[1], NOISE_COST * noise), FAINTEST[1], 3)
-    advance(0.1)
-    kernel = _refine(kernels.reframe(kernel, 3, widest), crops, periodogram.score(kernel).noise)
-    kernel = kernels.centre(kernels.thin(kernel))
-    advance(0.4)
+    kernel = polish(kernel, crops, periodogram, widest)
+    advance(0.5)
     return Candidate(kernel, None, _evidence(kernel, periodogram))
+
+
+def polish(kernel: Array, crops: Sequence[Crop], periodogram: Periodogram, widest: int) -> Array:
+    """Fit a kernel of about the right shape to the image's edges, at full resolution."""
+    kernel = _outline(kernel, crops, max(EDGE_COSTS[1], NOISE_COST * periodogram.unblurred.noise), FAINTEST[1], 3)
+    kernel = _refine(kernels.reframe(kernel, 3, widest), crops, periodogram.score(kernel).noise)
+    return kernels.centre(kernels.thin(kernel))
 
 
 def _evidence(kernel: Array, periodogram: Periodogram) -> float:

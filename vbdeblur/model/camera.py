@@ -16,6 +16,7 @@ from vbdeblur.model.missing import fill_missing
 from vbdeblur.model.noise import ShotNoise, Smoother, fit_shot_noise, plain_share
 from vbdeblur.model.spectrum import Spectra, fit_spectra, is_slight
 
+GLARE_ERROR = 0.01  # of a PSF that doesn't quite fit, beside lights: it would leave long ripples
 ROUNDING = 255**-2 / 12  # the noise of 8 bits
 Exposure = tuple[Array, Array | None]  # float32 values, not finite where missing; the user's noise variances
 
@@ -58,7 +59,10 @@ class Camera:
         repaired = any(view.lights or view.flags["hot"].any() for view in seen)
         if repaired:
             crops = [view.values for view in seen]
-            camera = replace(camera, spectra=fit_spectra(crops, kernel, known, float(np.mean(present))))
+            spectra = fit_spectra(crops, kernel, known, float(np.mean(present)))
+            if spectra.misshapen and any(view.lights for view in seen):
+                spectra = replace(spectra, glare_error=GLARE_ERROR)
+            camera = replace(camera, spectra=spectra)
         if known is None:
             faults = ((view.weights < 0.5) | (crop >= ceilings[0]) for view, crop in zip(seen, crops, strict=True))
             camera = camera._with_noise_of(crops, [_clear_of(fault) for fault in faults])
@@ -99,7 +103,7 @@ class Camera:
         top = float(values.max(where=present, initial=-np.inf))
         low, high = present & (values == self.bottom), present & (values == top) & (top in self.ceilings)
         if lights is None and high.any():
-            lights = find_lights(values, weights, high, self.kernel, typical)
+            lights = find_lights(values, weights, high, self.kernel, typical + self.spectra.glare_error / 10)
         if lights:
             weights = weights / (1 + weights * lights.doubt / typical)
             weights[weights < 1e-6] = 0

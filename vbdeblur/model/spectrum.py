@@ -34,6 +34,7 @@ class Spectra:
     white: float
     smeared: float = 0.0
     smear: float = 0.0
+    glare_error: float = 0.0  # further error of the PSF, that lights make felt at coarse scales too
 
     def scene(self, laplacian: Array) -> Array:
         log = np.log(np.maximum(laplacian, 1e-6))

@@ -36,6 +36,9 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
         return "vb:patch"
     if skew > SURELY_SPARSE:
         return "vb:emission"
+    spectra = sample[0].spectra
+    if spectra.misshapen or spectra.smeared > spectra.white:  # the contest would reward fitting those faults
+        return "vb:patch"
     crop = _busiest(sample[0], details[0])
     return min(("vb:patch", "vb:emission"), key=lambda method: _prediction_error(method, crop))
 

@@ -19,7 +19,7 @@ from vbdeblur.solvers.base import Findings, Posterior
 from vbdeblur.threads import thread_map
 
 STEPS = 5  # between updates of the step sizes and of the prior's local precision
-LEARNING_ROUNDS, SOLVING_ROUNDS, MOST_ROUNDS = 12, 12, 48
+LEARNING_ROUNDS, SOLVING_ROUNDS, MOST_ROUNDS = 12, 16, 48
 SETTLED = 0.01  # mean squared movement in a round, in posterior variances, weighted by the light
 FIRST_STRENGTH = 0.6
 BACKGROUND_WAVE = 96  # pixels: the background holds no shorter wave

@@ -13,6 +13,7 @@ from vbdeblur.model.likelihood import Likelihood
 SETTLED = 3e-4  # squared error of the solve, in posterior variances, per pixel that the camera did not record
 PSF_ERROR = 1.5e-3  # at least: this costs little where the PSF is exact, and a measured one never is
 COARSE = 0.6  # of the Laplacian's spectrum: below this, doubting the data loses more than the PSF's error does
+GLARE = 0.03  # likewise, where there are lights
 HIDDEN = 1.5  # likewise: coarser noise is hidden under the scene, so it is taken to be flat
 
 
@@ -20,6 +21,8 @@ def noise_spectrum(data: Likelihood, grid: Grid) -> Array:
     """`Spectra.noise`, but kinder to coarse detail, since the mixture can tell that from noise."""
     spectra, laplacian = data.spectra, grid.laplacian
     error = max(spectra.psf_error, PSF_ERROR) * spectra.scene(np.maximum(laplacian, COARSE))
+    if spectra.glare_error:
+        error += spectra.glare_error * spectra.scene(np.maximum(laplacian, GLARE))
     return error + spectra.random(np.maximum(laplacian, HIDDEN))
 
 
