@@ -4,7 +4,7 @@ import imagecodecs
 import numpy as np
 import pytest
 from photographs import CAMERA, counts, coverage, eight_bit, expose, rms
-from scipy import ndimage
+from scipy import ndimage, signal
 from skimage import restoration
 
 from vbdeblur import psf, restore
@@ -29,7 +29,8 @@ def test_stars_keep_their_flux_and_get_no_dark_rings(slope):
     result, background = restore(counts(frame), "moffat:4,3"), expose(sky, "moffat:4,3")[1]
     light = result.mean - background
     assert result.method == "vb:emission" and result.converged
-    assert 81 * ndimage.uniform_filter(light, 9)[truth > 1e3] == pytest.approx(fluxes, rel=0.05)
+    aperture, field = (side**2 * ndimage.uniform_filter(light, side)[truth > 1e3] for side in (9, 15))
+    assert aperture - (field - aperture) * 81 / 144 == pytest.approx(fluxes, rel=0.03)
     assert light.min() > -20
 
 
@@ -61,6 +62,19 @@ def test_a_volume_is_restored():
     result = restore(counts(frame), kernel)
     assert result.method == "vb:emission"
     assert rms(result.mean, truth) < 0.5 * rms(frame, truth) and coverage(result, truth) > 0.9
+
+
+def test_a_widefield_volumes_noise_is_measured_through_its_haze():
+    kernel = psf("widefield:na=1.4,wavelength=520,index=1.515,pixel=100,step=250")
+    scene = np.pad(4e4 * fibres((8, 24, 24), 1), 4)
+    result = restore(2 * counts(signal.fftconvolve(scene, kernel, "same") + 50), kernel)
+    assert result.reports[0].gain == pytest.approx(2, rel=0.25) and not result.warnings
+
+
+def test_stars_show_that_a_psf_is_far_too_wide():
+    sky = np.full((90, 90), 30.0)
+    sky[20::25, 20::25] = 1e5
+    assert "PSF" in restore(counts(expose(sky, "gauss:1.5")[0]), "gauss:3").warnings[0]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -108,7 +108,8 @@ def _report(units: Units, cameras: Sequence[Camera], spectra: Spectra, fits: Seq
     findings = tuple(fit.findings for fit in fits)
     typical = findings[0].noise if len(cameras) == 1 else np.mean([camera.spectra.variance for camera in cameras])
     noise = float(units.encode_variance(np.zeros(()), np.array(typical)).mean()) ** 0.5
-    report = Report(findings[0].method, noise, findings, psf_error=spectra.psf_error**0.5)
+    psf_error = findings[0].parameters.get("psf_error", spectra.psf_error**0.5)  # a solver may know better
+    report = Report(findings[0].method, noise, findings, psf_error=psf_error)
     shot = cameras[len(cameras) // 2].shot
     if shot is None or units.white:
         return report

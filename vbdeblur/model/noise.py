@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from vbdeblur.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.model.spectrum import Spectra
+from vbdeblur.model.spectrum import Spectra, finest
 
 POINTS = 40_000  # pixels in the fit
 BLOCK = 12  # pixels on a side of a plain area
@@ -28,7 +28,9 @@ class Smoother:
 
     def expected(self, values: Array) -> Array:
         """Each pixel's noise-free value, from the others alone: weights that knew its own noise would bias the flux."""
-        response = np.minimum(self._signal / (self._signal + self._noise), np.exp(-0.3 * self.grid.laplacian))
+        response = np.exp(-0.3 * self.grid.laplacian)
+        if values.ndim == 2:  # a volume's spectrum is too poorly known
+            response = np.minimum(self._signal / (self._signal + self._noise), response)
         response[(0,) * response.ndim] = 1
         own = self.grid.mean(response)
         return self._filter(values, (response - own) / (1 - own))
@@ -36,7 +38,7 @@ class Smoother:
     def noise(self, values: Array) -> Array:
         """The frequencies that hold the least of the scene, scaled to the noise's own variance."""
         share = self._noise / (self._signal + self._noise)
-        response = (share / share.max()) ** 3
+        response = (share / share.max()) ** 3 if values.ndim == 2 else finest(self.grid)
         scale = self.grid.mean(self._random) / self.grid.mean(response**2 * self._random)
         return self._filter(values, response * scale**0.5)
 

@@ -100,11 +100,26 @@ class Periodogram:
         return cls(data, laplacian, passed, count[full])
 
 
+def finest(grid: Grid) -> Array:
+    """A filter for each plane's finest detail, which a microscope can't pass."""
+    return (np.sin(np.pi * grid.frequencies[-1]) * np.sin(np.pi * grid.frequencies[-2])) ** 4 + 0 * grid.laplacian
+
+
+def _finest_power(crops: Sequence[Array]) -> float:
+    """A volume's noise. Its haze leaks into the frequencies that the PSF misses, and spoils any fit to them all."""
+    grid = Grid(crops[0].shape, (1,) * crops[0].ndim, 16)
+    response = finest(grid)
+    details = [grid.filter(np.pad(crop, grid.margins, "symmetric"), response)[grid.frame] for crop in crops]
+    return float(np.mean(np.square(details))) / grid.mean(response**2)
+
+
 def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None, present: float = 1.0) -> Spectra:
     """Maximise Whittle's likelihood.
 
     `known` is the noise's variance, if the user gave it. Only the share `present` of the pixels holds any noise.
     """
+    if kernel.ndim > 2 and not known:
+        known = max(_finest_power(crops) / max(present, 0.05), QUIETEST)
     cells = Periodogram.of(crops, kernel)
     if cells.count.sum() < 12:
         return Spectra(1e-3, 1.2, 0, 0, known or 1e-4)

@@ -22,11 +22,14 @@ STEPS = 5  # between updates of the step sizes and of the prior's local precisio
 LEARNING_ROUNDS, SOLVING_ROUNDS, MOST_ROUNDS = 12, 16, 48
 SETTLED = 0.01  # mean squared movement in a round, in posterior variances, weighted by the light
 FIRST_STRENGTH = 0.6
+VOLUME_FIRMNESS = 2.2  # over the evidence's strength, which leaves simulated volumes too rough
 BACKGROUND_WAVE = 96  # pixels: the background holds no shorter wave
 ENVELOPE = 61  # pixels: nothing narrower is taken for background
 CONTRASTS = np.geomspace(1e-3, 1e8, 48)  # of the data's precision over the prior's
-MOST_PSF_ERROR = 1e-3  # a larger estimate is the spectrum's failure, not the PSF's
-SHAPE_ERROR = 0.03  # variance, over the light's square: the prior is too smooth for the sharpest structure
+MISPLACED = (0.0, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16)  # shares of the light that an inexact PSF may put elsewhere
+FAIR_MISFIT = 1.25  # noise alone leaves 1
+SHAPE_ERROR = 0.05  # variance, over the light's square: the prior is too smooth for the sharpest structure
+BACKGROUND_ERROR = 0.05  # of how far it moved: haze and background are hard to tell apart
 COMPANIONS = 0.05  # variance, over the light nearby: fainter structure goes unseen beside bright
 
 
@@ -42,8 +45,6 @@ class Descent:
         self.floor = _lower_envelope(data)
         self.values, self.weights = grid.extend(data.values - self.floor) / self.deviation, grid.embed(data.weights)
         self._brightest = (2 * (abs(self.values).max() + 10) / float(data.kernel.max())) ** 0.5  # that any s can be
-        # An inexact PSF misplaces a share of the light, which is noise that grows with it.
-        self.weights /= 1 + self.weights * min(data.spectra.psf_error, MOST_PSF_ERROR) * self.values**2
         self._own = 4 * float((data.kernel**2).sum()) * self.weights  # curvature per unit of a pixel's own light
         self._missing = _average((data.weights == 0).astype(np.float32), 3) ** 2
         slow = np.maximum(1 - grid.laplacian * (BACKGROUND_WAVE / (2 * math.pi)) ** 2, 0) ** 2
@@ -80,6 +81,15 @@ class Descent:
         if self._squared_misfit() > 2 * misfit:  # the momentum overshot
             self._count = 0
 
+    def allow_for(self, misplaced: float) -> None:
+        """An inexact PSF misplaces a share of the light, which is noise that grows with it."""
+        self.weights = self.weights / (1 + self.weights * (misplaced * self.values) ** 2)
+
+    def misfits(self) -> list[float]:
+        """The mean squared residual, in variances of the noise, for each share in MISPLACED."""
+        squares, seen = self.weights * self._misfit**2, max(np.count_nonzero(self.weights), 1)
+        return [float((squares / (1 + self.weights * (share * self.values) ** 2)).sum()) / seen for share in MISPLACED]
+
     def _squared_misfit(self) -> float:
         return float(np.vdot(self.weights * self._misfit, self._misfit))
 
@@ -110,7 +120,7 @@ class Descent:
         unexplained = ndimage.uniform_filter((self._misfit * (self.weights > 0))[frame], 5) ** 2
         unseen = self._missing * (1 + _average(light**2, 15))
         missed = SHAPE_ERROR * light**2 + COMPANIONS * _average(light, 15) + _average(unexplained, 9)
-        return laplace + missed + unseen + 1e-6
+        return laplace + missed + unseen + (BACKGROUND_ERROR * self.background()) ** 2 + 1e-6
 
     def _locally(self, table: Array) -> Array:
         """Look up what would hold if the precisions were everywhere as they are at each pixel."""
@@ -137,9 +147,11 @@ def _average(sizes: Array, side: int) -> Array:
 class EmissionFit:
     findings: Findings
     strength: float
+    misplaced: float
 
     def solve(self, data: Likelihood) -> Posterior:
         descent = Descent(data)
+        descent.allow_for(self.misplaced)
         for turn in range(1, MOST_ROUNDS + 1):
             before = descent.light
             descent.advance(self.strength)
@@ -160,9 +172,19 @@ def estimate(sample: Sequence[Likelihood], settings: Settings) -> EmissionFit:
         descent.advance(history[-1])
         return descent.evidence()
 
-    for turn in range(LEARNING_ROUNDS):
-        determined, energy = np.sum(thread_map(advance, descents), 0)
-        change = float(np.clip(determined / (energy + 1e-9), 0.5, 2)) if turn > 1 else 1
-        history.append(history[-1] * change)
-    findings = Findings("vb:emission", sample[0].spectra.variance, {"strength": history[-1]}, {"strength": history})
-    return EmissionFit(findings, history[-1] / settings.strength)
+    def learn(rounds: int) -> None:
+        for _ in range(rounds):
+            determined, energy = np.sum(thread_map(advance, descents), 0)
+            change = float(np.clip(determined / (energy + 1e-9), 0.5, 2)) if len(history) > 2 else 1
+            history.append(history[-1] * change)
+
+    learn(LEARNING_ROUNDS)
+    misfits = np.mean([descent.misfits() for descent in descents], 0)
+    if misplaced := MISPLACED[min(np.count_nonzero(misfits > FAIR_MISFIT), len(MISPLACED) - 1)]:
+        for descent in descents:
+            descent.allow_for(misplaced)
+        learn(LEARNING_ROUNDS // 2)
+    parameters = {"strength": history[-1], "psf_error": misplaced}
+    findings = Findings("vb:emission", sample[0].spectra.variance, parameters, {"strength": history})
+    firmness = VOLUME_FIRMNESS if sample[0].kernel.ndim > 2 else 1
+    return EmissionFit(findings, firmness * history[-1] / settings.strength, misplaced)
