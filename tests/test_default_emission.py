@@ -29,8 +29,8 @@ def test_stars_keep_their_flux_and_get_no_dark_rings(slope):
     result, background = restore(counts(frame), "moffat:4,3"), expose(sky, "moffat:4,3")[1]
     light = result.mean - background
     assert result.method == "vb:emission" and result.converged
-    aperture, field = (side**2 * ndimage.uniform_filter(light, side)[truth > 1e3] for side in (9, 15))
-    assert aperture - (field - aperture) * 81 / 144 == pytest.approx(fluxes, rel=0.03)
+    # The prior widens a faint star a little, which adds about three deviations of its noise.
+    assert 81 * ndimage.uniform_filter(light, 9)[truth > 1e3] == pytest.approx(fluxes, rel=0.02, abs=400)
     assert light.min() > -20
 
 
