@@ -16,6 +16,7 @@ class Solution(NamedTuple):
     x: Array
     steps: int
     converged: bool
+    residual: Array | float = 0.0  # b − Q x
 
 
 def real_dot(a: Array, b: Array) -> float:
@@ -41,15 +42,15 @@ def conjugate_gradients(
     size = dot(residual, direction)
     for step in range(steps):
         if size <= tolerance:
-            return Solution(x, step, True)
+            return Solution(x, step, True, residual)
         image = apply(direction)
         curvature = dot(direction, image)
         if not curvature > 0:
-            return Solution(x, step, False)
+            return Solution(x, step, False, residual)
         x += size / curvature * direction
         residual -= size / curvature * image
         search = precondition(residual)
         size, last = dot(residual, search), size
         direction *= size / last
         direction += search
-    return Solution(x, steps, size <= tolerance)
+    return Solution(x, steps, size <= tolerance, residual)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from vbdeblur.arrays import Array
+from vbdeblur.arrays import Array, Shape
 from vbdeblur.threads import thread_map
 
 ROWS = 96  # per product: BLAS multiplies matrices this small without repacking them
@@ -15,12 +16,25 @@ BATCH = 6  # products per call
 TASK = 12 * BATCH  # products per thread's task
 
 
+def aligned_zeros(shape: Shape) -> Array:
+    """Starting on a cache line, which makes small matrix products a quarter faster."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 16, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
+
+
+def aligned(values: Array) -> Array:
+    result = aligned_zeros(values.shape)
+    result[...] = values
+    return result
+
+
 class FeatureMap:
     """(height, width, channels), stored flat with zeros at both ends. Each row runs on into the next."""
 
     def __init__(self, height: int, width: int, channels: int, reach: int) -> None:
         self.width, self._products, self._lead = width, -(-height * width // ROWS), reach * (width + 1)
-        self._flat = np.zeros((self._products * ROWS + 2 * self._lead, channels), np.float32)
+        self._flat = aligned_zeros((self._products * ROWS + 2 * self._lead, channels))
         self._body = self._flat[self._lead : -self._lead].reshape(self._products, ROWS, channels)
         self.values = self._flat[self._lead : self._lead + height * width].reshape(height, width, channels)
 

@@ -60,7 +60,7 @@ class Descent:
             seen[self._slow] += background
             self._misfit = self.values - grid.inverse(seen)
             residual = grid.forward(self.weights * self._misfit)
-            excess = grid.inverse(-2 * self.back * residual)
+            excess = -2 * grid.inverse(residual, self.back)
             curvature = self._data + self._own * (light - first).clip(0) + stiffness + abs(excess)
             roots -= (excess * roots + self._prior.times(roots)) / curvature
             background += self._slow_step * residual[self._slow]

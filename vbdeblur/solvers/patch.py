@@ -9,7 +9,7 @@ import numpy as np
 
 from vbdeblur.arrays import Array
 from vbdeblur.errors import UsageError
-from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import PatchPrior, patch_prior
 from vbdeblur.settings import Settings
@@ -18,10 +18,12 @@ from vbdeblur.solvers.patch_adaptation import adapt
 from vbdeblur.solvers.patch_network import Draft, correct, trained_weights
 from vbdeblur.solvers.patch_step import PatchStep, Stationary
 from vbdeblur.solvers.stand_in import StandIn, hole_variance
+from vbdeblur.threads import thread_map
 
 STEPS = (24, 6, 4, 4)  # at most, of conjugate gradients: before each pass of the mixture, then before the network
 OFFSETS = ((0, 0), (2, 2), (3, 1))  # of each pass's patches
 OUTSIDE = 0.03  # of the first stand-in's precision: an edge just past the frame must not ripple within it
+CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
 KEEP = 0.3  # of the pass before, whose patches lay elsewhere
 TEMPER = 1.2  # overlapping patches each apply the prior, so the data count for a little more
 BOLD, CAUTIOUS = 2.0, 0.25  # variances of the stand-in priors, over the Wiener filter's squared error
@@ -38,14 +40,15 @@ class PatchFit:
     def of(cls, data: Likelihood, prior: PatchPrior, settings: Settings) -> PatchFit:
         strength = TEMPER * settings.strength
         model = Stationary.of(data, strength)
-        first, later = ((cap, PatchStep.prepare(model, cap, prior)) for cap in (np.inf, BOLD * model.linear_error))
+        caps = np.inf, BOLD * model.linear_error
+        first, later = thread_map(lambda cap: (cap, PatchStep.prepare(model, cap, prior)), caps)
         findings = Findings("vb:patch", data.spectra.variance, {"contrast": model.unit**0.5})
         return cls(findings, strength, model.linear_error, (first, later, later))
 
     def solve(self, data: Likelihood) -> Posterior:
         grid, mean, draft = self.draft(data)
         change, variance = correct(grid, draft, trained_weights())
-        return Posterior((mean + change)[grid.frame], variance[grid.frame] + hole_variance(data))
+        return Posterior((mean + change)[grid.frame], CAUTION * variance[grid.frame] + hole_variance(data))
 
     def draft(self, data: Likelihood) -> tuple[Grid, Array, Draft]:
         """The mixture's own mean, and what the network needs to correct it."""
@@ -57,24 +60,26 @@ class PatchFit:
         centre[0, 0] = grid.size * mean[0, 0]
         for turn, (cap, step) in enumerate(self.passes):
             prior = np.minimum(stand_in.scene, cap)
-            change = stand_in.filter(prior) * stand_in.residual(centre, prior, STEPS[turn], 1 if turn else OUTSIDE)
+            residual = stand_in.residual(centre, prior, STEPS[turn], 1 if turn else OUTSIDE)
+            solved = mean + grid.inverse(residual, stand_in.gain(prior))
             anchor = tuple(np.array([part.start for part in grid.frame]) - data.origin + OFFSETS[turn])
             last = turn == len(self.passes) - 1
-            new, *variance = step.apply(mean + grid.inverse(change), mean, precision, anchor, 1 + last)
+            new, *variance = step.apply(solved, mean, precision, anchor, 1 + last)
             trend = new - mean
             mean = new - KEEP * trend if turn else new
             centre = grid.forward(mean)
 
         residual = stand_in.residual(centre, np.minimum(stand_in.scene, bold), STEPS[-1])
-        filters = np.stack([stand_in.filter(bold), stand_in.filter(CAUTIOUS * self.linear_error)])
-        noise, white = (grid.mean(power(filters[0]) * n) for n in (stand_in.noise, data.spectra.white / self.strength))
-        filters *= np.array([[[3]], [[12]]], np.float32)  # so that the network's inputs are of similar sizes
+        gains = np.stack([stand_in.gain(bold), stand_in.gain(CAUTIOUS * self.linear_error)])
+        amplified = stand_in.passed * gains[0] ** 2
+        noise, white = (grid.mean(amplified * n) for n in (stand_in.noise, data.spectra.white / self.strength))
+        gains *= np.array([[[3]], [[12]]], np.float32)  # so that the network's inputs are of similar sizes
         hints = noise * noisiness, self.linear_error * missing, np.full_like(missing, max(noise - white, 0))
         draft = Draft(
-            detail=grid.inverse(centre * (0.5 * grid.laplacian / (grid.laplacian + 0.1))),
+            detail=grid.inverse(centre, 0.5 * grid.laplacian / (grid.laplacian + 0.1)),
             trend=3 * trend,
-            residuals=np.stack([grid.inverse(residual * f) for f in filters]),
-            responses=(filters * stand_in.transfer).real,
+            residuals=np.stack([grid.inverse(residual, gain) for gain in gains]),
+            responses=gains * stand_in.passed,
             deviation=np.sqrt(variance[0]),
             hints=np.sqrt(hints),
         )

@@ -20,6 +20,7 @@ ROUNDS = 2
 LOYALTY = 40  # patches' worth of trust in each trained shape
 HASTE = 2  # EM is slow where the data are weak, so its step is raised to this power
 NARROWEST = 0.7  # a variance shrinks by no more than this in a round
+NEW_TEXTURE = 3.0  # unless a variance grew by this much, another round is not worth its time
 OWN_WEIGHTS = 0.3  # the image's say in how common each component is
 
 
@@ -38,6 +39,8 @@ def adapt(prior: PatchPrior, sample: Sequence[Likelihood]) -> PatchPrior:
         roots = step.roots.copy()
         roots[..., -len(moments[0]) :] += roots[..., -len(moments[0]) :] @ stretch
         prior = PatchPrior(roots, (1 - OWN_WEIGHTS) * prior.weights + OWN_WEIGHTS * counts / counts.sum())
+        if values.max() < NEW_TEXTURE:
+            break
     return prior
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.arrays import Array
-from vbdeblur.linalg.convolution import FeatureMap
+from vbdeblur.linalg.convolution import FeatureMap, aligned
 from vbdeblur.linalg.grid import Grid
 
 FILE = Path(__file__).with_name("patch_network.npz")
@@ -40,7 +40,7 @@ class Draft:
 @cache
 def trained_weights() -> dict[str, Array]:
     with np.load(FILE) as stored:
-        return {name: np.ascontiguousarray(stored[name], np.float32) for name in stored}
+        return {name: aligned(stored[name]) for name in stored}
 
 
 def _gate(mixing: Array, product: Array) -> Array:
@@ -61,9 +61,9 @@ def correct(grid: Grid, draft: Draft, weights: dict[str, Array]) -> tuple[Array,
     def features(images: list[Array], spare: int = 0) -> FeatureMap:
         result = blank(4 * len(images) + spare)
         for index, image in enumerate(images):
-            scaled = image / units
-            for corner, (row, col) in enumerate(np.ndindex(2, 2)):
-                result.values[..., 4 * index + corner] = scaled[row::2, col::2]
+            pairs = result.values[..., 4 * index : 4 * index + 4].view(np.complex64)  # two pixels move as one
+            scaled = (image / units).view(np.complex64)
+            pairs[..., 0], pairs[..., 1] = scaled[::2], scaled[1::2]
         return result
 
     def read(name: str) -> Array:
@@ -81,9 +81,9 @@ def correct(grid: Grid, draft: Draft, weights: dict[str, Array]) -> tuple[Array,
         if block == CHECK:
             early = read("early") * units
             spectrum = grid.forward(early)
-            left = [a - grid.inverse(spectrum * seen) for a, seen in zip(draft.residuals, draft.responses, strict=True)]
+            left = [a - grid.inverse(spectrum, seen) for a, seen in zip(draft.residuals, draft.responses, strict=True)]
             features(left).convolve(weights["check"], state, state)
-        halves = np.stack(np.hsplit(weights[f"gate{block}"], 2))[:, None]
+        halves = aligned(np.stack(np.hsplit(weights[f"gate{block}"], 2))[:, None])
         state.convolve(halves, state, other, dilation, partial(_gate, weights[f"mix{block}"]))
         state, other = other, state
     change, widening = early + read("late") * units, read("widening").clip(*WIDENING)

@@ -44,45 +44,44 @@ class StandIn:
         # Conjugate gradients needs white noise: take its level where the data and the prior compete.
         contest = self.passed * self.noise * self.scene / (self.passed * self.scene + self.noise) ** 2
         self._white = grid.mean(contest * self.noise) / grid.mean(contest)
-        self._mean = grid.forward(self.values) * self.filter(self.scene / 10)
-        self._misfit, self._unseen = self._unexplained(), float((1 - self.trust).sum())
+        self._back, self._unseen = self.transfer.conj(), float((1 - self.trust).sum())
+        self._mean = grid.forward(self.values) * self._back * self.gain(self.scene / 10)
+        self._tug = self._back * grid.forward(self.trust * (self.values - grid.inverse(self._mean, self.transfer)))
 
-    def filter(self, prior: Array | float) -> Array:
-        """From the spectrum of the data's residual to the change in the mean."""
-        return self.transfer.conj() * (1 / (self.passed + self.noise / prior))
+    def gain(self, prior: Array | float) -> Array:
+        """From the spectrum of Aᵀ times the data's residual, to the change in the mean."""
+        return 1 / (self.passed + self.noise / prior)
 
     def residual(self, centre: Array, prior: Array, steps: int, outside: float = 1.0) -> Array:
-        """The spectrum of y − A `centre`, with y completed by the posterior where it is missing.
+        """The spectrum of Aᵀ(y − A `centre`), with y completed by the posterior where it is missing.
 
         The prior's precision past the frame is `outside` times that within.
         """
-        grid, blur, back = self.grid, self.transfer, self.transfer.conj()
-        pull = self._white / prior
+        grid, pull = self.grid, self._white / prior
         inverse, root = 1 / (self.passed + pull), np.sqrt(pull)
-        hold = np.pad(np.ones(self.values[grid.frame].shape, np.float32), grid.margins, constant_values=outside)
+        hold = np.full(grid.shape, outside, np.float32)
+        hold[grid.frame] = 1
 
         def penalty(x: Array) -> Array:
-            return pull * x if outside == 1 else root * grid.forward(hold * grid.inverse(root * x))
+            return pull * x if outside == 1 else root * grid.forward(hold * grid.inverse(x, root))
 
-        self._mean = conjugate_gradients(
-            lambda x: back * grid.forward(self.trust * grid.inverse(blur * x)) + penalty(x),
+        solution = conjugate_gradients(
+            lambda x: self._back * grid.forward(self.trust * grid.inverse(x, self.transfer)) + penalty(x),
             lambda r: inverse * r,
             self._mean,
-            back * self._misfit + penalty(centre - self._mean),
+            self._tug + penalty(centre - self._mean),
             steps,
             SETTLED * self._white * self._unseen,
             grid.dot,
-        ).x
-        self._misfit = self._unexplained()
-        return self._misfit + blur * (self._mean - centre)
-
-    def _unexplained(self) -> Array:
-        return self.grid.forward(self.trust * (self.values - self.grid.inverse(self.transfer * self._mean)))
+        )
+        self._mean, shift = solution.x, solution.x - centre
+        self._tug = solution.residual + penalty(shift)  # Aᵀ times what the mean leaves of the recorded data
+        return self._tug + self.passed * shift
 
     def reach(self, prior: float) -> tuple[Array, Array]:
         """Per pixel of the scene: the relative noise of the data that it draws on, and the share that is missing."""
         grid = self.grid
-        draws = grid.inverse(self.filter(prior)) ** 2
+        draws = grid.inverse(self._back, self.gain(prior)) ** 2
         spread = grid.forward(draws / draws.sum())
         missing = grid.filter(1 - self.trust, spread).clip(0, 1)
         if self.level is None:
