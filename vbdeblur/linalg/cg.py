@@ -16,7 +16,7 @@ class Solution(NamedTuple):
     x: Array
     steps: int
     converged: bool
-    residual: Array | float = 0.0  # b − Q x
+    residual: Array | float = 0.0  # b − Q x, where the solver kept it
 
 
 def real_dot(a: Array, b: Array) -> float:

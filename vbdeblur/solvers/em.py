@@ -32,7 +32,7 @@ def find_mode(model: Model, data: Likelihood, settings: Settings) -> tuple[Poste
     x, converged = None, False
     objective: list[float] = []
     while not converged and len(objective) < MOST_ITERATIONS:
-        x, _, solved = engine.solve(precision, weights, x, STEPS, TOLERANCE)
+        x, _, solved, _ = engine.solve(precision, weights, x, STEPS, TOLERANCE)
         squares = engine.squares(x) + (ROUNDING / strength) ** 2
         weights = model.prior.weights(strength, squares)
         objective.append(precision * engine.misfit(x) / 2 + strength * model.prior.energy(squares))

@@ -76,7 +76,7 @@ class FftEngine:
             wanted = LEAST_PROGRESS * grid.dot(residual, periodic_inverse * residual)
             tolerance = min(tolerance, max(wanted, 1e-4 * tolerance))
         found = conjugate_gradients(apply, precondition, guess, residual, steps, tolerance, grid.dot)
-        return found._replace(x=grid.inverse(found.x))
+        return Solution(grid.inverse(found.x), found.steps, found.converged)
 
     def spread(self, precision: float, weights: Weights) -> LocalSpread:
         return LocalSpread(self._medium, self.seen * precision, precision * self.typical_weight, weights)
