@@ -9,15 +9,16 @@ import numpy as np
 from vbdeblur.arrays import Array
 from vbdeblur.blind.evidence import NO_BLUR, Periodogram
 from vbdeblur.blind.parametric import FAMILIES, Candidate, fit_family
-from vbdeblur.blind.regions import best_crops
+from vbdeblur.blind.regions import tiles
 from vbdeblur.model.source import Source
 from vbdeblur.threads import thread_map
 
 # The rival's lead in evidence, over what a scene's quirks can give it.
 DOUBTED, CONTRADICTED = 0.45, 2.5
 QUIRKS = 0.014  # nats per frequency: past some size, quirks stop averaging out
+RIVAL_DOUBT = 0.3  # see `Opinion.doubt`
 MUCH_WIDER = 1.3
-SMALLEST_SIDE = 64
+SMALLEST_SIDE, CROP_SIDE = 64, 256
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def second_opinion(source: Source, kernel: Array, any_shape: bool) -> Opinion:
 
     Without `any_shape`, only a Gaussian is fitted, which is much quicker.
     """
-    crops = best_crops(source)[:1] if min(source.shape) >= SMALLEST_SIDE else []
+    crops = tiles(source, max(CROP_SIDE, 5 * max(kernel.shape)), 4)[:1] if min(source.shape) >= SMALLEST_SIDE else []
     if not crops:
         return Opinion(kernel)
     periodogram, widest = Periodogram(crops), min(2 * max(kernel.shape), min(crops[0].values.shape) // 4)
@@ -44,16 +45,15 @@ def second_opinion(source: Source, kernel: Array, any_shape: bool) -> Opinion:
     if lead < DOUBTED:
         return Opinion(kernel)
     if lead < CONTRADICTED and rival is not sharp:
-        return (
-            Opinion(_blend(kernel, rival.kernel), 0.3) if wider < 1 else Opinion(kernel, min(3 * (wider - 1), 1) + 0.2)
-        )
+        if wider < 1:
+            return Opinion(_blend(kernel, rival.kernel), RIVAL_DOUBT)
+        return Opinion(kernel, min(3 * (wider - 1), 1) + 0.2)  # the blur that is left is error
     if wider > MUCH_WIDER:
         return Opinion(kernel, 1.5, (f"The blur looks wider than this PSF: try --psf {rival.spec} or --psf auto.",))
     done = f"was restored with {rival.spec}, which fits better" if rival.spec else "was not sharpened"
     advice = "Try --psf auto, or --method vb:patch to keep your PSF."
-    return Opinion(
-        rival.kernel, 0.3, (f"The image holds detail that this PSF would have erased, so it {done}. {advice}",)
-    )
+    warning = f"The image holds detail that this PSF would have erased, so it {done}. {advice}"
+    return Opinion(rival.kernel, RIVAL_DOUBT, (warning,))
 
 
 def _radius(kernel: Array) -> float:

@@ -48,7 +48,8 @@ class Spectra:
     @property
     def strained(self) -> bool:
         """Whether the fit is unlike a photograph's, as it is under a PSF of the wrong width."""
-        return self.misshapen or not 1.08 < self.slope < 1.65 or self.smeared > 3 * self.white
+        too_crisp, too_soft = self.slope < 1.15 and self.rolloff < 0.2, self.slope > 1.6 and self.rolloff > 0.9
+        return self.misshapen or too_crisp or too_soft or self.smeared > 3 * self.white
 
     @property
     def misshapen(self) -> bool:
