@@ -87,4 +87,6 @@ def correct(grid: Grid, draft: Draft, weights: dict[str, Array]) -> tuple[Array,
         state.convolve(halves, state, other, dilation, partial(_gate, weights[f"mix{block}"]))
         state, other = other, state
     change, widening = early + read("late") * units, read("widening").clip(*WIDENING)
+    for axis in (0, 1):  # or the cells would show in the map
+        widening = (np.roll(widening, 1, axis) + 2 * widening + np.roll(widening, -1, axis)) / 4
     return trust * change, draft.deviation**2 * np.exp(trust * widening)

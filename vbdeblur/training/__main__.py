@@ -1,4 +1,4 @@
-"""Refit the two files that ship in the package. It takes about an hour and a half of one core, and 6 GB."""
+"""Refit the two files that ship in the package. It takes about an hour and a half of one core, and 8 GB."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ def _example(seed: int) -> Example:
 
 
 @click.command(help=__doc__)
-@click.option("--examples", default=2700, show_default=True, help="Simulated photographs for the network.")
-@click.option("--steps", default=15_000, type=click.IntRange(20), show_default=True, help="Of the network's training.")
+@click.option("--examples", default=4000, show_default=True, help="Simulated photographs for the network.")
+@click.option("--steps", default=26_000, type=click.IntRange(20), show_default=True, help="Of the network's training.")
 def main(examples: int, steps: int) -> None:
     rng = np.random.default_rng(0)
     click.echo("Fitting the mixture", err=True)
