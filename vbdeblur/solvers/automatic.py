@@ -18,6 +18,7 @@ from vbdeblur.solvers.base import Fit
 # Light on a dark ground is skewed, in its values and in its detail. Between these two levels, the priors compete.
 MAYBE_SPARSE, SURELY_SPARSE = 0.7, 4.0
 CONTEST_SIDE = 160
+TIE = 0.02  # of the noise's variance: a smaller lead is chance, and only the emission prior rules out dark rings
 SPLIT = 0.5  # the noise that the contest adds, over the image's own
 
 
@@ -40,7 +41,8 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
     if spectra.misshapen or spectra.smeared > spectra.white:  # the contest would reward fitting those faults
         return "vb:patch"
     crop = _busiest(sample[0], details[0])
-    return min(("vb:patch", "vb:emission"), key=lambda method: _prediction_error(method, crop))
+    lead = _prediction_error("vb:emission", crop) - _prediction_error("vb:patch", crop)
+    return "vb:patch" if lead > TIE * spectra.variance * crop.values.size else "vb:emission"
 
 
 def _detail(values: Array) -> Array:
