@@ -92,6 +92,11 @@ def test_a_drawing_in_pure_colours_comes_back(seed):
     assert rms(restore(drawing, "gauss:0.3", channel_axis=-1).mean.clip(0, 255), drawing) < 3
 
 
+def test_dither_is_not_taken_for_noise():
+    dither = (255 * (CAMERA > np.random.default_rng(0).uniform(0, 255, CAMERA.shape))).astype(np.uint8)
+    assert rms(restore(dither, "gauss:0.3").mean.clip(0, 255), dither) < 5
+
+
 def test_a_faint_ramp_survives_channels_that_lie_far_apart():
     ramp = (np.add.outer(np.arange(40), np.arange(50))[..., None] + [50000, 9000, 100]).astype(np.uint16)
     assert rms(restore(ramp, "gauss:1", channel_axis=-1).mean, ramp) < 1

@@ -17,6 +17,7 @@ from vbdeblur.model.noise import ShotNoise, Smoother, fit_shot_noise, plain_shar
 from vbdeblur.model.spectrum import Spectra, fit_spectra, is_slight
 
 GLARE_ERROR = 0.01  # of a PSF that doesn't quite fit, beside lights: it would leave long ripples
+UNBLURRED = 0.9  # a PSF with this much of its light in one pixel allows any spike
 ROUNDING = 255**-2 / 12  # the noise of 8 bits
 Exposure = tuple[Array, Array | None]  # float32 values, not finite where missing; the user's noise variances
 
@@ -54,7 +55,9 @@ class Camera:
         present = [np.isfinite(values) for values, _ in sample]
         crops = [fill_missing(values, there) for (values, _), there in zip(sample, present, strict=True)]
         spectra = fit_spectra(crops, kernel, known, float(np.mean(present)))
-        camera = cls(kernel, spectra, bottom, ceilings, None if keep_hot_pixels else sharpest(kernel))
+        camera = cls(
+            kernel, spectra, bottom, ceilings, None if keep_hot_pixels or kernel.max() > UNBLURRED else sharpest(kernel)
+        )
         seen = [camera.observe(*exposure) for exposure in sample]
         repaired = any(view.lights or view.flags["hot"].any() for view in seen)
         if repaired:
@@ -79,8 +82,12 @@ class Camera:
         if not is_slight(self.kernel):
             return camera
         share = plain_share(crops, usable, [camera._variance(crop, None) for crop in crops])
-        if self.kernel.max() > 0.9 and typical > 0.8 * np.var(crops):
-            share = 0  # a pattern like static: with no blur to tell it from noise, keep it
+        if (
+            self.kernel.max() > UNBLURRED
+            and not shot
+            and (typical > 0.8 * np.var(crops) or len(np.unique(crops)) <= 16)
+        ):
+            share = 0  # static, dither or lettering: with no blur to tell it from noise, keep it
         if share > 0.7 or typical < ROUNDING:
             return camera
         share = max(share, ROUNDING / typical)
