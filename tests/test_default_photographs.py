@@ -93,7 +93,7 @@ def test_a_drawing_in_pure_colours_comes_back(seed):
 
 
 def test_dither_is_not_taken_for_noise():
-    dither = (255 * (CAMERA > np.random.default_rng(0).uniform(0, 255, CAMERA.shape))).astype(np.uint8)
+    dither = (255 * (np.random.default_rng(0).uniform(0, 255, CAMERA.shape) < CAMERA)).astype(np.uint8)
     assert rms(restore(dither, "gauss:0.3").mean.clip(0, 255), dither) < 5
 
 
