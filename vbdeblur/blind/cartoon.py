@@ -6,15 +6,8 @@ import numpy as np
 
 from vbdeblur.arrays import Array, Shape
 from vbdeblur.blind.regions import Crop
+from vbdeblur.linalg.differences import differences, differences_adjoint
 from vbdeblur.linalg.grid import Grid, power
-
-
-def _differences(image: Array) -> Array:
-    return np.stack([np.roll(image, -1, axis) - image for axis in (0, 1)])
-
-
-def _differences_adjoint(parts: Array) -> Array:
-    return np.roll(parts[0], 1, 0) + np.roll(parts[1], 1, 1) - parts[0] - parts[1]
 
 
 class Cartoon:
@@ -23,7 +16,7 @@ class Cartoon:
         self.values = grid.extend(crop.values)
         self.seen = seen = grid.embed(crop.usable)
         self.usable = seen & np.roll(seen, -1, 0) & np.roll(seen, -1, 1)
-        self.gradients = _differences(self.values)
+        self.gradients = differences(self.values, 1)
 
     def normal_equations(self, transfer: Array, edge_cost: float) -> tuple[Array, Array]:
         """Spectra of the Hessian and the descent, in the kernel, of the misfit between gradients.
@@ -44,11 +37,11 @@ class Cartoon:
         data, coupling = transfer.conj() * grid.forward(self.values), 0.8 * edge_cost
         scene = data * (1 / (passed + coupling * grid.laplacian))
         while True:
-            edges = _differences(grid.inverse(scene))
+            edges = differences(grid.inverse(scene), 1)
             edges *= edges[0] ** 2 + edges[1] ** 2 > edge_cost / coupling
             if coupling > 10 / 3:
                 break
-            scene = data + coupling * grid.forward(_differences_adjoint(edges))
+            scene = data + coupling * grid.forward(differences_adjoint(edges, 1))
             scene *= 1 / (passed + coupling * grid.laplacian)
             coupling *= 3
         # The scene goes on where the camera saw nothing: its guessed blur there is the next round's data.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from vbdeblur.arrays import Array
 from vbdeblur.blind.evidence import NO_BLUR, Periodogram
 from vbdeblur.blind.parametric import FAMILIES, Candidate, fit_family
 from vbdeblur.blind.regions import tiles
+from vbdeblur.model.measured import centre_and_spread
 from vbdeblur.model.source import Source
 from vbdeblur.threads import thread_map
 
@@ -39,7 +41,7 @@ def second_opinion(source: Source, kernel: Array, any_shape: bool) -> Opinion:
     periodogram, widest = Periodogram(crops), min(2 * max(kernel.shape), min(crops[0].values.shape) // 4)
     chance = max(periodogram.chance, QUIRKS * periodogram.chance**2)
     names = FAMILIES if any_shape else ["gauss"]
-    sharp = Candidate(NO_BLUR, None, periodogram.score(NO_BLUR).nats + chance / 2)
+    sharp = Candidate(NO_BLUR, None, periodogram.unblurred.nats + chance / 2)
     rival = max(sharp, *thread_map(lambda name: fit_family(name, periodogram, widest), names), key=lambda c: c.nats)
     lead, wider = (rival.nats - periodogram.score(kernel).nats) / chance, _radius(rival.kernel) / _radius(kernel)
     if lead < DOUBTED:
@@ -58,8 +60,7 @@ def second_opinion(source: Source, kernel: Array, any_shape: bool) -> Opinion:
 
 def _radius(kernel: Array) -> float:
     """Root mean square, about the centre of mass."""
-    places, weights = np.indices(kernel.shape).reshape(2, -1), kernel.clip(0).ravel()
-    return float(np.trace(np.cov(places, aweights=weights, ddof=0))) ** 0.5
+    return math.hypot(*centre_and_spread(kernel)[1])
 
 
 def _blend(first: Array, second: Array) -> Array:

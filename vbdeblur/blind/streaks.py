@@ -23,13 +23,14 @@ def find_streak(crop: Crop, periodogram: Periodogram, widest: int) -> Array | No
     """The streak that best explains the spectrum, if the crop has clipped lights and others look the same."""
     if crop.usable.all():
         return None
-    streaks = sorted(_thin_shapes(crop, widest), key=lambda streak: -periodogram.score(streak, steps=6).nats)
+    streaks = _thin_shapes(crop, widest)
     if len(streaks) < WITNESSES:
         return None
+    best = max(streaks, key=lambda streak: periodogram.score(streak, steps=6).nats)
     grid = Grid((widest, widest), (widest, widest))
-    spectra = [grid.transfer(streak / np.linalg.norm(streak)) for streak in streaks]
-    alike = sum(grid.inverse(spectra[0] * other.conj()).max() > ALIKE for other in spectra)
-    return streaks[0] if alike >= WITNESSES else None
+    own, *spectra = (grid.transfer(streak / np.linalg.norm(streak)) for streak in (best, *streaks))
+    alike = sum(grid.inverse(own * other.conj()).max() > ALIKE for other in spectra)
+    return best if alike >= WITNESSES else None
 
 
 def _thin_shapes(crop: Crop, widest: int) -> list[Array]:

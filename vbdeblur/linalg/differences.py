@@ -24,10 +24,24 @@ def differences(image: Array, order: int) -> Array:
     """L x on a periodic grid."""
     if order == 0:
         return image[None]
+    if order == 2:
+        return periodic_laplacian(image)[None]
     gradient = np.empty((image.ndim, *image.shape), image.dtype)
     for axis, part in enumerate(gradient):
         np.subtract(np.roll(image, -1, axis), image, out=part)
-    return gradient if order == 1 else differences_adjoint(gradient, 1)[None]
+    return gradient
+
+
+def periodic_laplacian(image: Array) -> Array:
+    """DᵀD x."""
+    result = 2 * image.ndim * image
+    for axis in range(image.ndim):
+        source, target = np.moveaxis(image, axis, 0), np.moveaxis(result, axis, 0)
+        target[1:] -= source[:-1]
+        target[:-1] -= source[1:]
+        target[0] -= source[-1]
+        target[-1] -= source[0]
+    return result
 
 
 def differences_adjoint(parts: Array, order: int) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.arrays import Array
+from vbdeblur.linalg.differences import periodic_laplacian
 
 SPARSITY, CURVATURE = 0.35, 0.7  # over the smoothness, in the dark
 FAINT = 0.3  # in deviations of the noise: structure below this is all held equally tightly
@@ -36,28 +37,17 @@ class Precision:
 
     def times(self, roots: Array) -> Array:
         """Taking the precisions to vary slowly."""
-        rough = self.smoothness * _laplacian(roots)
-        return self.sparsity * roots + rough + CURVATURE * _laplacian(rough)
+        rough = self.smoothness * periodic_laplacian(roots)
+        return self.sparsity * roots + rough + CURVATURE * periodic_laplacian(rough)
 
     def bound(self) -> Array:
         """Each row's absolute sum, which makes a safe step size."""
         width = 4 * self.smoothness.ndim
         return self.sparsity + width * (
-            (1 + CURVATURE * width) * self.smoothness - CURVATURE * _laplacian(self.smoothness)
+            (1 + CURVATURE * width) * self.smoothness - CURVATURE * periodic_laplacian(self.smoothness)
         )
 
 
 def response(laplacian: Array) -> Array:
     """The precision over the smoothness, at these values of the Laplacian's spectrum."""
     return SPARSITY + laplacian + CURVATURE * laplacian**2
-
-
-def _laplacian(image: Array) -> Array:
-    result = 2 * image.ndim * image
-    for axis in range(image.ndim):
-        source, target = np.moveaxis(image, axis, 0), np.moveaxis(result, axis, 0)
-        target[1:] -= source[:-1]
-        target[:-1] -= source[1:]
-        target[0] -= source[-1]
-        target[-1] -= source[0]
-    return result
