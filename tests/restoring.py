@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from PIL import Image
 from scipy import ndimage
 
-from vbdeblur import tiles
 from vbdeblur.cli import cli
+from vbdeblur.pipeline import tiles
 
 QUICK = ("--method", "smooth", "--engine", "fft")
 # Next to no blur and next to no noise, so the output is the input.

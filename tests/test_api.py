@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from restoring import scene
 
 import vbdeblur
-from vbdeblur import tiles
 from vbdeblur.api import load_blurs
-from vbdeblur.pipeline import Summary
-from vbdeblur.plan import Report
+from vbdeblur.pipeline import tiles
+from vbdeblur.pipeline.plan import Report
+from vbdeblur.pipeline.run import Summary
 
 QUICK = {"method": "smooth", "engine": "fft"}
 

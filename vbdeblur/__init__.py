@@ -7,7 +7,7 @@ __all__ = ["Blur", "DeblurError", "Restoration", "UsageError", "gaussian_posteri
 
 # Each name is imported when first used, so that `vbdeblur --help` need not wait for NumPy.
 _HOMES = {
-    "Blur": "model.blur",
+    "Blur": "optics.blur",
     "DeblurError": "errors",
     "Restoration": "api",
     "UsageError": "errors",
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from vbdeblur.api import Restoration, restore
     from vbdeblur.errors import DeblurError, UsageError
     from vbdeblur.files.psf import psf
-    from vbdeblur.model.blur import Blur
+    from vbdeblur.optics.blur import Blur
     from vbdeblur.solvers.general import gaussian_posterior
 
 

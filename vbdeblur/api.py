@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vbdeblur.arrays import Array, Region
-from vbdeblur.axes import check_axes, describe_shape, looks_like_colour, parse_axes, stack_axes
+from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, parse_axes, stack_axes
+from vbdeblur.core.settings import Settings
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf
-from vbdeblur.model.specs import is_blind
-from vbdeblur.parts import Image
-from vbdeblur.pipeline import Blurs, Progress, Summary, estimate_blur, restore_image
-from vbdeblur.settings import Settings
+from vbdeblur.optics.specs import is_blind
+from vbdeblur.pipeline.parts import Image
+from vbdeblur.pipeline.run import Blurs, Progress, Summary, estimate_blur, restore_image
+from vbdeblur.pipeline.workers import Threads
 from vbdeblur.solvers import load_solver
-from vbdeblur.workers import Threads
 
 Spec = str | Path | Array
 

@@ -15,7 +15,7 @@ from vbdeblur.batch.one_file import run_job
 from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.batch.runner import JobProgress
 from vbdeblur.errors import DeblurError, UsageError
-from vbdeblur.workers import PROCESS_BYTES, Threads, in_order, on_cores
+from vbdeblur.pipeline.workers import PROCESS_BYTES, Threads, in_order, on_cores
 
 try:
     import distributed

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from vbdeblur import __version__
-from vbdeblur.arrays import Array, Region
 from vbdeblur.batch.request import Job, Outcome, Request
+from vbdeblur.core.arrays import Array, Region
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import TIFF, output_format
 from vbdeblur.files.layers import read_layer, read_mask
@@ -23,9 +23,9 @@ from vbdeblur.files.psf_file import ESTIMATE
 from vbdeblur.files.reading import open_picture
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.writing import clipping_warnings, filling, fit_values, write_draft
-from vbdeblur.parts import Image, Raster, relative, shape_of, split, whole
-from vbdeblur.pipeline import Blurs, Progress, Summary, estimate_blur, restore_image
-from vbdeblur.workers import Threads, Workers
+from vbdeblur.pipeline.parts import Image, Raster, relative, shape_of, split, whole
+from vbdeblur.pipeline.run import Blurs, Progress, Summary, estimate_blur, restore_image
+from vbdeblur.pipeline.workers import Threads, Workers
 
 PREVIEW_PLANES = 31  # of a stack, the most that the preview chooses among
 PREVIEW_SIDE = 3072  # the preview chooses its detail from this much of the middle
@@ -170,7 +170,7 @@ def _record(job: Job, request: Request, blurs: Blurs) -> Record:
 
 def _preview(image: Image, canvas: _Canvas, blurs: Blurs, window: Region) -> Picture:
     """Of a stack, a plane that is rich in contrast."""
-    from vbdeblur.preview import render_preview
+    from vbdeblur.batch.preview import render_preview
 
     planes = split(image, [2])
     middles = [(span, (span.start + span.stop - PREVIEW_SIDE) // 2) for span in window]

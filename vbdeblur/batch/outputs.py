@@ -25,7 +25,7 @@ from vbdeblur.files.formats import (
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.reading import open_picture
 from vbdeblur.files.writing import check_holds, default_format
-from vbdeblur.tiles import BLOCK_PIXELS, memory_needed
+from vbdeblur.pipeline.tiles import BLOCK_PIXELS, memory_needed
 
 
 def plan_jobs(paths: Sequence[Path], request: Request) -> list[Job | Outcome]:

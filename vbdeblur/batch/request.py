@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbdeblur.api import is_estimated, load_blurs
+from vbdeblur.core.settings import Settings
 from vbdeblur.errors import UsageError
 from vbdeblur.files.failures import explain
 from vbdeblur.files.formats import split_hdu
 from vbdeblur.files.layers import open_layer
 from vbdeblur.files.picture import Picture
-from vbdeblur.model.specs import needs_voxel
-from vbdeblur.pipeline import Blurs, Summary
-from vbdeblur.settings import Settings
+from vbdeblur.optics.specs import needs_voxel
+from vbdeblur.pipeline.run import Blurs, Summary
 from vbdeblur.solvers import load_solver
 
 

@@ -15,8 +15,8 @@ from statistics import median_low
 from vbdeblur.batch.one_file import run_job
 from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.errors import DeblurError
-from vbdeblur.tiles import BLOCK_PIXELS
-from vbdeblur.workers import PROCESS_BYTES, Threads
+from vbdeblur.pipeline.tiles import BLOCK_PIXELS
+from vbdeblur.pipeline.workers import PROCESS_BYTES, Threads
 
 JobProgress = Callable[[Job, float], None]
 

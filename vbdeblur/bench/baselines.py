@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from skimage import restoration
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid
 
 SPARE = 24  # more room between opposite edges, so that the fade from one to the other is gentle

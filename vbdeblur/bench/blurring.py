@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
-from vbdeblur.model.simulate import observe_mirrored
-from vbdeblur.parts import Image, split, whole
-from vbdeblur.workers import free_memory
+from vbdeblur.optics.simulate import observe_mirrored
+from vbdeblur.pipeline.parts import Image, split, whole
+from vbdeblur.pipeline.workers import free_memory
 
 BYTES_PER_VALUE = 48  # a few float64 copies and their spectra
 

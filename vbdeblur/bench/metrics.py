@@ -9,8 +9,8 @@ from scipy import ndimage, special
 from skimage.metrics import structural_similarity
 from skimage.registration import phase_cross_correlation
 
-from vbdeblur.arrays import Array, Region
 from vbdeblur.bench.problems import Problem
+from vbdeblur.core.arrays import Array, Region
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 CEILING = 1e20  # 200 dB: stands for a perfect result, since JSON has no infinity

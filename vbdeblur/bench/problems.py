@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.reading import open_picture
-from vbdeblur.model.simulate import margins, observe
+from vbdeblur.optics.simulate import margins, observe
 
 BUNDLED = ("camera", "coffee")  # CC0, inside scikit-image's wheel, and never trained on
 DEFAULT_NOISE = 0.01  # of the peak

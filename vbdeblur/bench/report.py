@@ -16,12 +16,12 @@ import numpy as np
 from PIL import Image
 
 from vbdeblur import __version__
-from vbdeblur.arrays import Array
+from vbdeblur.batch.display import INFERNO, Levels, as_rgb, heat_map, over_channels
 from vbdeblur.bench.charts import Axis, Series, chart
 from vbdeblur.bench.metrics import LEVELS
 from vbdeblur.bench.table import MEASURES, Row, as_row, cells, describe_problem, means_by_method
 from vbdeblur.bench.trials import Trial
-from vbdeblur.display import INFERNO, Levels, as_rgb, heat_map, over_channels
+from vbdeblur.core.arrays import Array
 
 PALETTE = "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #7a4fd1 #8c6d31 #b5bd22 #e7298a #17868f #a50f15 #637939"
 GREY = "#8a8f98"

@@ -10,16 +10,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vbdeblur.api import restore
-from vbdeblur.arrays import Array
 from vbdeblur.bench.baselines import BASELINES, run_baseline
 from vbdeblur.bench.metrics import Score, score
 from vbdeblur.bench.problems import Problem
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import available_cores
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.failures import explain
-from vbdeblur.parts import Image
-from vbdeblur.pipeline import estimate_blur
+from vbdeblur.pipeline.parts import Image
+from vbdeblur.pipeline.run import estimate_blur
 from vbdeblur.solvers import BUILT_IN, solver_names
-from vbdeblur.threads import available_cores
 
 USUAL_METHODS = ("tikhonov", "smooth", "vb:tv", "vb")
 WARM_UP_SIZE = 96

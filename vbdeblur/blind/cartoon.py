@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from vbdeblur.arrays import Array, Shape
 from vbdeblur.blind.regions import Crop
+from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.differences import differences, differences_adjoint
 from vbdeblur.linalg.grid import Grid, power
 

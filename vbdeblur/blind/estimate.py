@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind import kernels, stars, uniformity
 from vbdeblur.blind.evidence import NO_BLUR, Candidate, Periodogram
 from vbdeblur.blind.parametric import FAMILIES, fit_family
@@ -14,10 +13,11 @@ from vbdeblur.blind.phase import scattering
 from vbdeblur.blind.regions import CROP_SIDE, Crop, best_crops, tiles
 from vbdeblur.blind.shake import fit_shake, polish
 from vbdeblur.blind.streaks import find_streak
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
-from vbdeblur.model.specs import BLIND
-from vbdeblur.threads import thread_map
+from vbdeblur.optics.specs import BLIND
 
 SMALLEST_SIDE = 32
 WIDEST_KERNEL = 101

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind.regions import Crop
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.spectrum import LOWEST, taper
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 
 FAINT = 0.05  # of the peak

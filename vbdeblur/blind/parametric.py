@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage, optimize
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind.evidence import LENS, NO_SOFTNESS, Candidate, Periodogram, Score
-from vbdeblur.model import families
+from vbdeblur.core.arrays import Array
+from vbdeblur.optics import families
 
 FAMILIES = ("gauss", "disk", "motion")
 Numbers = tuple[float, ...]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind.regions import Crop
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid
 
 HARMLESS = 0.01  # the right kernel stays below this on most pictures

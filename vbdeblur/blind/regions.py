@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.threads import thread_map
 from vbdeblur.model.clipping import find_limits
 from vbdeblur.model.missing import fill_missing
 from vbdeblur.model.source import Source
-from vbdeblur.threads import thread_map
 
 CROP_SIDE = 512  # five times the widest kernel
 PIXELS_PER_CROP = 1_500_000  # a larger image earns more crops

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind.evidence import NO_BLUR, Periodogram
 from vbdeblur.blind.parametric import FAMILIES, Candidate, fit_family
 from vbdeblur.blind.regions import tiles
-from vbdeblur.model.measured import centre_and_spread
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
 from vbdeblur.model.source import Source
-from vbdeblur.threads import thread_map
+from vbdeblur.optics.measured import centre_and_spread
 
 # The rival's lead in evidence, over what a scene's quirks can give it.
 DOUBTED, CONTRADICTED = 0.45, 2.5

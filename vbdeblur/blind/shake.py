@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind import kernels
 from vbdeblur.blind.cartoon import Cartoon
 from vbdeblur.blind.evidence import Candidate, Periodogram
 from vbdeblur.blind.regions import Crop
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.threads import thread_map
 
 RATIO = math.sqrt(2)  # between scales
 SEED = np.pad(np.outer([1, 2, 1], [1, 2, 1]) / 16, 2)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind.regions import Crop
-from vbdeblur.model.pedestal import light_above_noise
+from vbdeblur.core.arrays import Array
+from vbdeblur.optics.pedestal import light_above_noise
 
 FEWEST = 3  # spots that must look alike
 MOST = 60  # the brightest spots that are compared

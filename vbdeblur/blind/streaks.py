@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind import kernels
 from vbdeblur.blind.evidence import Periodogram
 from vbdeblur.blind.regions import Crop
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid
 
 PEAKS = 60  # the brightest that are followed

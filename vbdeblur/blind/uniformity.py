@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from vbdeblur.arrays import Array
 from vbdeblur.blind.evidence import ANY_SOFTNESS, NO_BLUR, SMEARED, SOFTNESS, WHITE, Periodogram
 from vbdeblur.blind.parametric import likely_motions
 from vbdeblur.blind.regions import Crop, tiles
-from vbdeblur.model import families
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
 from vbdeblur.model.source import Source
-from vbdeblur.threads import thread_map
+from vbdeblur.optics import families
 
 DETAILED = 0.05  # of the best tile's information: plainer tiles neither show a blur nor suffer from a wrong one
 CONTRADICTS = 2.0  # in units of `Periodogram.chance`

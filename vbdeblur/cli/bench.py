@@ -15,13 +15,13 @@ from vbdeblur.cli import FAILED, ListingMethods, options
 from vbdeblur.cli.messages import printable, say
 from vbdeblur.cli.paths import about, check_outputs
 from vbdeblur.errors import DeblurError, UsageError
-from vbdeblur.model.specs import is_blind
+from vbdeblur.optics.specs import is_blind
 
 if TYPE_CHECKING:
-    from vbdeblur.arrays import Array
     from vbdeblur.bench.problems import Problem
     from vbdeblur.bench.table import Row
     from vbdeblur.bench.trials import Trial
+    from vbdeblur.core.arrays import Array
 
 USUAL_PSFS = ("gauss:2", "disk:4", "motion:15,30")
 
@@ -75,7 +75,7 @@ def command(
     from vbdeblur.bench.report import render_report
     from vbdeblur.bench.trials import choose_methods, run_trials
     from vbdeblur.files.staging import naming, staged
-    from vbdeblur.model.simulate import check_noise
+    from vbdeblur.optics.simulate import check_noise
 
     names = choose_methods(methods)
     for noise in noises:

@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from vbdeblur import __version__
-from vbdeblur.axes import parse_axes
 from vbdeblur.cli import options
 from vbdeblur.cli.messages import say
 from vbdeblur.cli.paths import about, check_outputs
+from vbdeblur.core.axes import parse_axes
 from vbdeblur.files.formats import output_format
 
 
@@ -52,8 +52,8 @@ def command(
     from vbdeblur.bench.blurring import blur_image
     from vbdeblur.files.reading import open_picture
     from vbdeblur.files.writing import check_holds, clipping_warnings, fit_values, write_picture
-    from vbdeblur.model.simulate import check_noise
-    from vbdeblur.parts import whole
+    from vbdeblur.optics.simulate import check_noise
+    from vbdeblur.pipeline.parts import whole
 
     check_noise(noise)
     with about(source):

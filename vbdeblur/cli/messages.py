@@ -15,7 +15,7 @@ import click
 
 if TYPE_CHECKING:
     from vbdeblur.batch.request import Job, Outcome
-    from vbdeblur.pipeline import Summary
+    from vbdeblur.pipeline.run import Summary
 
 STEPS = 1000
 CLEAR_LINE = "\r\x1b[K"

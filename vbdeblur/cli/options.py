@@ -11,8 +11,8 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from vbdeblur.core.settings import WEIGHT_RULES
 from vbdeblur.files.formats import split_hdu
-from vbdeblur.settings import WEIGHT_RULES
 
 PATH = click.Path(path_type=Path, readable=False)
 LEAST_MEMORY = 2**20
@@ -59,7 +59,7 @@ class Spec(Value):
     name = "spec"
 
     def suggestions(self) -> list[str]:
-        from vbdeblur.model.specs import BLIND, FAMILIES
+        from vbdeblur.optics.specs import BLIND, FAMILIES
 
         return [*BLIND, *(f"{family}:" for family in FAMILIES)]
 

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vbdeblur.axes import describe_shape, parse_axes
 from vbdeblur.cli import options
 from vbdeblur.cli.messages import say
 from vbdeblur.cli.paths import about, check_outputs
+from vbdeblur.core.axes import describe_shape, parse_axes
 from vbdeblur.errors import UsageError
 from vbdeblur.files.formats import FITS, extension_of
-from vbdeblur.model.specs import is_blind
+from vbdeblur.optics.specs import is_blind
 
 if TYPE_CHECKING:
-    from vbdeblur.arrays import Array
+    from vbdeblur.core.arrays import Array
     from vbdeblur.files.picture import Picture
-    from vbdeblur.pipeline import Blurs
+    from vbdeblur.pipeline.run import Blurs
 
 SHADES = " .:-=+*#%@"
 MOST_CELLS = 39  # on a side of the sketch
@@ -94,8 +94,8 @@ def command(
 
 
 def _estimate(picture: Picture, spec: str, quiet: bool) -> Blurs:
-    from vbdeblur.pipeline import estimate_blur
-    from vbdeblur.threads import available_cores
+    from vbdeblur.core.threads import available_cores
+    from vbdeblur.pipeline.run import estimate_blur
 
     hidden = quiet or not sys.stderr.isatty()
     with click.progressbar(length=100, label="Estimating", file=sys.stderr, hidden=hidden) as bar:
@@ -117,7 +117,7 @@ def _save(kernel: Array, estimated: bool, path: Path, frame: tuple[int, ...] | N
     from scipy import sparse
 
     from vbdeblur.files.staging import naming, staged
-    from vbdeblur.model.blur import Blur
+    from vbdeblur.optics.blur import Blur
 
     blur = Blur(kernel, frame)
     matrix = blur.tosparse()
@@ -129,8 +129,8 @@ def _save(kernel: Array, estimated: bool, path: Path, frame: tuple[int, ...] | N
 def _describe(kernel: Array, bottom_up: bool) -> Iterator[str]:
     import numpy as np
 
-    from vbdeblur.display import kernel_views
-    from vbdeblur.model.measured import centre_and_spread
+    from vbdeblur.batch.display import kernel_views
+    from vbdeblur.optics.measured import centre_and_spread
 
     views = kernel_views(np.flip(kernel, -2) if bottom_up else kernel)
     for name, view in views.items():

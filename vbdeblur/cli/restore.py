@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from vbdeblur.axes import parse_axes
 from vbdeblur.cli import COMMANDS, FAILED, WRONG_CALL, ListingMethods, messages, options
 from vbdeblur.cli.signals import stopping_promptly
+from vbdeblur.core.axes import parse_axes
+from vbdeblur.core.settings import ENGINES, Settings
 from vbdeblur.errors import UsageError
 from vbdeblur.files.formats import extension_of
-from vbdeblur.settings import ENGINES, Settings
 
 if TYPE_CHECKING:
     from vbdeblur.batch.request import Request
@@ -88,7 +88,7 @@ def command(
     from vbdeblur.batch.request import Job, Outcome
     from vbdeblur.batch.runner import run_jobs
     from vbdeblur.files.staging import remove_drafts
-    from vbdeblur.workers import Threads
+    from vbdeblur.pipeline.workers import Threads
 
     local, planned = Threads.within(jobs, memory), plan_jobs(inputs, request)
     work = [item for item in planned if isinstance(item, Job)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.picture import Deferred, Picture, bare_picture
 

@@ -9,7 +9,7 @@ import numpy as np
 from vbdeblur.files.formats import split_hdu
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.reading import open_picture
-from vbdeblur.parts import Raster
+from vbdeblur.pipeline.parts import Raster
 
 
 def open_layer(path: Path) -> Picture:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from vbdeblur import __version__
-from vbdeblur.arrays import Array, Region, Shape
-from vbdeblur.axes import LIST_AXES, check_axes, looks_like_colour
+from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.axes import LIST_AXES, check_axes, looks_like_colour
 from vbdeblur.errors import DeblurError
-from vbdeblur.parts import Image, Raster, native, shape_of
+from vbdeblur.pipeline.parts import Image, Raster, native, shape_of
 
 SOFTWARE = f"vbdeblur {__version__}"
 Record = dict[str, Any]  # how an output was made: its source, PSF, method and version
@@ -44,7 +44,7 @@ class Deferred:
 @dataclass(frozen=True)
 class Picture:
     pixels: Raster
-    axes: str  # see `vbdeblur.axes`
+    axes: str  # see `vbdeblur.core.axes`
     colour: str = "grey"  # or "rgb" or "cmyk": what the samples are, less alpha
     alpha: bool = False  # whether the last sample is opacity
     premultiplied: bool = False

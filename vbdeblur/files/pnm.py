@@ -8,7 +8,7 @@ from pathlib import Path
 import netpbmfile
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files import png
 from vbdeblur.files.picture import Picture, flat_picture

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.failures import explain
-from vbdeblur.model import families
-from vbdeblur.model.limits import check_psf_values
-from vbdeblur.model.measured import as_kernel, resample
-from vbdeblur.model.specs import Formula, parse_spec
+from vbdeblur.optics import families
+from vbdeblur.optics.limits import check_psf_values
+from vbdeblur.optics.measured import as_kernel, resample
+from vbdeblur.optics.specs import Formula, parse_spec
 
 Voxel = tuple[float, ...]  # nanometres: (z,) y, x
 SAME_PIXEL = 0.02  # sizes that differ by less than this share are taken to be equal
@@ -48,7 +48,7 @@ def psf(spec: str | Path | Array) -> Array:
 def _evaluate(formula: Formula, voxel: Voxel | None) -> Array:
     if formula.family != "widefield":
         return getattr(families, formula.family)(**formula.parameters)
-    from vbdeblur.model.widefield import widefield
+    from vbdeblur.optics.widefield import widefield
 
     given = formula.parameters
     z, y, x = (None, None, None, *(voxel or ()))[-3:]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import FITS, NPY, extension_of, identify, output_format
 from vbdeblur.files.picture import Picture, Record
@@ -15,7 +15,7 @@ from vbdeblur.files.reading import open_picture
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.table import read_table
 from vbdeblur.files.writing import write_picture
-from vbdeblur.model.limits import check_psf_values
+from vbdeblur.optics.limits import check_psf_values
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 ESTIMATE = {"content": "estimated PSF"}  # in the record of a file

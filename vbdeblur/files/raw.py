@@ -14,9 +14,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from vbdeblur.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.errors import DeblurError
-from vbdeblur.parts import shape_of
+from vbdeblur.pipeline.parts import shape_of
 
 
 class RawRaster:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from vbdeblur.arrays import Array
-from vbdeblur.axes import describe_shape
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import FITS, TIFF, Format, identify
 from vbdeblur.files.picture import Deferred, Picture
-from vbdeblur.parts import Raster
+from vbdeblur.pipeline.parts import Raster
 
 MAX_VALUES = 2**36  # pixels × channels × planes, of a file that is read by region
 MAX_DECODED_VALUES = 2**30  # of a file that has to be decoded whole
@@ -60,7 +60,7 @@ def check_size(shape: tuple[int, ...], limit: int) -> None:
 
 def check_free_memory(size: int) -> None:
     """Decoding takes about two copies of the pixels, and the output is a third."""
-    from vbdeblur.workers import free_memory
+    from vbdeblur.pipeline.workers import free_memory
 
     if size > ALWAYS_FITS and 3 * size > (free := free_memory()):
         raise DeblurError(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 
 MAX_BYTES = 64 * 2**20

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from vbdeblur.arrays import Array
-from vbdeblur.axes import describe_shape
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import PNG, TIFF, Format, output_format
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.staging import naming, staged
-from vbdeblur.parts import Raster
+from vbdeblur.pipeline.parts import Raster
 
 
 def write_picture(path: Path, picture: Picture) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg, sparse
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 SMALLEST_BLOCK = 32  # smaller blocks spend their time in Python
 

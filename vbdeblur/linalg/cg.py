@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 Operator = Callable[[Array], Array]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from vbdeblur.arrays import Array, Shape
-from vbdeblur.threads import thread_map
+from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.threads import thread_map
 
 ROWS = 96  # per product: BLAS multiplies matrices this small without repacking them
 BATCH = 6  # products per call

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vbdeblur.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Shape
 
 if TYPE_CHECKING:
     from scipy import sparse

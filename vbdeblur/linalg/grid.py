@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 
-from vbdeblur.arrays import Array, Shape
-from vbdeblur.threads import cores
+from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.threads import cores
 
 THREADED_FFT_SIZE = 100_000  # below this, threads cost more than they save
 

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.differences import components, differences
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.modes import penalty_spectrum, pool_modes

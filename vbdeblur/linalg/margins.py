@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import fft
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid
 
 RIDGE = 1e-5  # keeps R positive definite in float32

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.model.clipping import past_limits
 from vbdeblur.model.hot_pixels import find_spikes, sharpest
 from vbdeblur.model.lights import Lights, find_lights

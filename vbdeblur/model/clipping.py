@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy import ndimage, special
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 SENSOR_CEILINGS = (1023, 4095, 16383)  # of 10, 12 and 14 bits, in a 16-bit file
 COMMON = 1e-3  # a smaller share of pixels at the bottom of the range does no harm

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.model.camera import Camera, Observation
 
 # Orthogonal, and scaled so that the luma of a grey pixel is its value.

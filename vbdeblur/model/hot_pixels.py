@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 REACH = 3  # of the window in which the background is the darkest pixel
 SIGNIFICANT = 6.0  # standard deviations of the noise

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.threads import thread_map
 
 # All for an image that spans 1.
 CLIFF = 0.02  # how much further than the edge of a white area a light must fall from the ceiling, in one pixel

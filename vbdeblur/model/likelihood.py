@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vbdeblur.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.model.spectrum import Spectra
 
 

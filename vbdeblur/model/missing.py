@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 
 def fill_missing(values: Array, present: Array) -> Array:

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from vbdeblur.arrays import Shape
+from vbdeblur.core.arrays import Shape
 from vbdeblur.errors import DeblurError
 from vbdeblur.model.source import Block, Source
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from vbdeblur.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region, Shape
 
 
 @dataclass(frozen=True)

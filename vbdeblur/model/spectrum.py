@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 from scipy import optimize, special
 
-from vbdeblur.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 
 QUIETEST = 1e-7  # noise variance, for an image that spans 1: float32 solves can't use cleaner data

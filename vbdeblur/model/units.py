@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 TOE, TOE_SLOPE = 0.04045, 12.92  # the straight start of the sRGB curve
 

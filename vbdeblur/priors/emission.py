@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.differences import periodic_laplacian
 
 SPARSITY, CURVATURE = 0.35, 0.7  # over the smoothness, in the dark

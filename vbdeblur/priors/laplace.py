@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 SHORTEST = 1e-12  # keeps Λ finite where L x is exactly zero
 STIFFEST_DRAW = 30  # Λ / θ². Rarer, stiffer draws would pin L x only a little nearer zero, and stall the solver.

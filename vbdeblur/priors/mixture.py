@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 
 class ScaleMixture(Protocol):

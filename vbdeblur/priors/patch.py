@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 SIDE = 8
 SCALES = 4.0 ** np.arange(-4, 2)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 PLUGIN_GROUP = "vbdeblur.solvers"
 BUILT_IN = {
     "vb": "vbdeblur.solvers.automatic:estimate",
-    "vb:patch": "vbdeblur.solvers.patch:estimate",
-    "vb:emission": "vbdeblur.solvers.emission:estimate",
+    "vb:patch": "vbdeblur.solvers.patch.fit:estimate",
+    "vb:emission": "vbdeblur.solvers.emission.fit:estimate",
     "vb:gaussian": "vbdeblur.solvers.variational:gaussian",
     "vb:tv": "vbdeblur.solvers.variational:tv",
     "vb:lasso": "vbdeblur.solvers.variational:lasso",

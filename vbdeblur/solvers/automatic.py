@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.settings import Settings
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.settings import Settings
 from vbdeblur.solvers import load_solver
 from vbdeblur.solvers.base import Fit
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.settings import Settings
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.settings import Settings
 
 
 @dataclass(frozen=True)

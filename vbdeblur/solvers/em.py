@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.settings import Settings
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION, Laplace
-from vbdeblur.settings import Settings
 from vbdeblur.solvers import variational
 from vbdeblur.solvers.base import Posterior
 from vbdeblur.solvers.engines.base import Engine, Weights

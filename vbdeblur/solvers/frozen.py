@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.settings import Settings
 from vbdeblur.errors import DeblurError
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.mixture import ScaleMixture
-from vbdeblur.settings import Settings
 from vbdeblur.solvers.base import Findings, Posterior
 from vbdeblur.solvers.engines import make_engine
 from vbdeblur.solvers.engines.base import Engine

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError, UsageError
 
 Form = Literal["auto", "normal", "svd", "data"]

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
+from vbdeblur.core.settings import Settings
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.gamma import Gamma
 from vbdeblur.priors.gaussian import SMOOTHNESS
 from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION
 from vbdeblur.priors.mixture import ScaleMixture
-from vbdeblur.settings import Settings
 from vbdeblur.solvers.base import Posterior
 from vbdeblur.solvers.frozen import Model, ModelFit
 from vbdeblur.solvers.hierarchy import Hyperpriors, findings

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 
 class _Welford:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from vbdeblur.core.settings import Settings
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.gaussian import Gaussian
-from vbdeblur.settings import Settings
 from vbdeblur.solvers.base import Findings, Posterior
 from vbdeblur.solvers.frozen import Model, ModelFit, first_model, informative
 

@@ -14,19 +14,19 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.settings import Settings
+from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.cg import Solution
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.gamma import Gamma
 from vbdeblur.priors.gaussian import SMOOTHNESS
 from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION
 from vbdeblur.priors.mixture import ScaleMixture
-from vbdeblur.settings import Settings
 from vbdeblur.solvers.base import Posterior
 from vbdeblur.solvers.engines.base import Engine, Spread, Weights
 from vbdeblur.solvers.frozen import Model, ModelFit, first_model, informative
 from vbdeblur.solvers.hierarchy import Hyperpriors, findings, pixels_seen
-from vbdeblur.threads import thread_map
 
 MOST_ITERATIONS = 100
 STEPS = 60  # of conjugate gradients in an iteration; what is left over, the next one takes up

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.differences import cosine_eigenvalues
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.modes import FAINTEST_GAIN, penalty_spectrum, pool_modes
@@ -92,7 +92,7 @@ def _modes(data: Likelihood, order: int, centre: float, engine: str) -> Modes:
 
 
 def _exact_modes(data: Likelihood, scene: tuple[int, ...], order: int, centre: float) -> Modes:
-    from vbdeblur.model.blur import Blur  # SciPy's sparse arrays are slow to import
+    from vbdeblur.optics.blur import Blur  # SciPy's sparse arrays are slow to import
 
     seen = data.weights.ravel() > 0
     roots = np.sqrt(data.weights.ravel()[seen].astype(float))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 import numpy as np
 
+from vbdeblur.core.threads import thread_map, using_cores
 from vbdeblur.priors import patch
-from vbdeblur.solvers import patch_network
-from vbdeblur.threads import thread_map, using_cores
+from vbdeblur.solvers.patch import network as patch_network
 from vbdeblur.training.cameras import photograph_of
 from vbdeblur.training.examples import Example
 from vbdeblur.training.mixture import fit_mixture

@@ -6,11 +6,11 @@ import imagecodecs
 import numpy as np
 from scipy import ndimage, signal
 
-from vbdeblur.arrays import Array
-from vbdeblur.model import families
+from vbdeblur.core.arrays import Array
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.missing import fill_missing
 from vbdeblur.model.spectrum import fit_spectra, is_slight
+from vbdeblur.optics import families
 from vbdeblur.training.scenes import log_uniform
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.settings import Settings
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import patch_prior
-from vbdeblur.settings import Settings
-from vbdeblur.solvers.patch import PatchFit
+from vbdeblur.solvers.patch.fit import PatchFit
 
 CROP, REACH = 96, 40  # REACH is how far a correction is felt in the residuals
 PERIOD = 128

@@ -9,8 +9,8 @@ import torch
 from pytorch_optimizer import SOAP
 from torch.nn import functional
 
-from vbdeblur.arrays import Array
-from vbdeblur.solvers.patch_network import CHECK, DILATIONS, NEIGHBOURHOOD, WIDENING, WIDTH
+from vbdeblur.core.arrays import Array
+from vbdeblur.solvers.patch.network import CHECK, DILATIONS, NEIGHBOURHOOD, WIDENING, WIDTH
 from vbdeblur.training.examples import DEVIATION, ERROR, FRAME, HINTS, RESIDUALS, SIGNED, Example
 
 BATCH = 4

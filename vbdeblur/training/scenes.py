@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from skimage import data
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 
 # How often each is drawn: ordinary photographs count for more than textures.
 PICTURES = {

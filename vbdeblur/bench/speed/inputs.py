@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from vbdeblur.arrays import Array, Shape
 from vbdeblur.bench.problems import bundled_scene
+from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.files.psf import psf
-from vbdeblur.model.simulate import observe_mirrored
+from vbdeblur.optics.simulate import observe_mirrored
 
 NOISE = 2.55
 TILE = 1024  # the grey picture and its mirror image, so that tiles join up

@@ -16,17 +16,17 @@ import numpy as np
 from skimage import restoration
 
 from vbdeblur.api import restore
-from vbdeblur.arrays import Array
 from vbdeblur.bench.speed import inputs
 from vbdeblur.bench.speed.clock import Job, Timing, python, race, seconds, vbdeblur, watch_memory
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import available_cores
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.psf import psf
 from vbdeblur.files.reading import read_picture
 from vbdeblur.files.writing import write_picture
-from vbdeblur.parts import Image
-from vbdeblur.pipeline import estimate_blur
+from vbdeblur.pipeline.parts import Image
+from vbdeblur.pipeline.run import estimate_blur
 from vbdeblur.solvers import solver_names
-from vbdeblur.threads import available_cores
 
 GAUSS = psf("gauss:2")
 PEER_SCRIPT = """import numpy as np, imageio.v3 as iio

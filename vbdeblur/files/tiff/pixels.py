@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from vbdeblur.arrays import Shape
+from vbdeblur.core.arrays import Shape
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.raw import RawRaster
-from vbdeblur.parts import Raster
+from vbdeblur.pipeline.parts import Raster
 
 WHOLE_BYTES = 2**26  # up to this, decoding into memory is quicker
 SEGMENT_BYTES = 2**28  # a strip or tile is decoded whole

@@ -15,8 +15,8 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from vbdeblur.arrays import Array
-from vbdeblur.axes import LIST_AXES, looks_like_colour
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.axes import LIST_AXES, looks_like_colour
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import RAW_ADVICE
 from vbdeblur.files.picture import Deferred, Picture, bare_picture

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.files.picture import SOFTWARE, Picture
 from vbdeblur.files.raw import RawRaster
 from vbdeblur.files.tiff import ome
 from vbdeblur.files.tiff.reader import RECORD_TAG, XMP_TAG
-from vbdeblur.parts import Raster
+from vbdeblur.pipeline.parts import Raster
 
 CLASSIC_BYTES = 2**32 - 2**26  # past this, offsets need BigTIFF
 STRIP_BYTES = 2**20  # so that other programs can read by region too

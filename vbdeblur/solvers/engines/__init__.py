@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from vbdeblur.arrays import Shape
+from vbdeblur.core.arrays import Shape
 from vbdeblur.errors import DeblurError
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.solvers.engines.base import Engine

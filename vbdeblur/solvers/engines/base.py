@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from vbdeblur.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region
 from vbdeblur.linalg.cg import Solution
 
 Weights: TypeAlias = Array | float  # Λ: one for each pixel of the scene, or one for all

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.cg import Operator, Solution, conjugate_gradients
 from vbdeblur.linalg.differences import components, differences, differences_adjoint
 from vbdeblur.linalg.grid import Grid, power

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from vbdeblur.arrays import Array
+from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.linalg.banded import BandedCholesky
 from vbdeblur.linalg.cg import Solution
 from vbdeblur.linalg.differences import cosine_eigenvalues, difference_matrix
-from vbdeblur.model.blur import Blur
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.optics.blur import Blur
 from vbdeblur.solvers.engines.base import Weights
 
 

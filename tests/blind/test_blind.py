@@ -1,0 +1,229 @@
+"""Estimating a PSF, against kernels that are known."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import ndimage, signal
+from skimage import data
+
+import vbdeblur
+from vbdeblur.blind import estimate_psf, kernels, regions
+from vbdeblur.blind.evidence import Periodogram
+from vbdeblur.blind.streaks import find_streak
+from vbdeblur.core.threads import using_cores
+from vbdeblur.errors import DeblurError, UsageError
+from vbdeblur.model.source import ArraySource
+from vbdeblur.optics import families
+from vbdeblur.optics.simulate import observe
+from vbdeblur.training.cameras import shake
+
+CAMERA = 20 + 0.8 * data.camera()
+SCENE = CAMERA[70:270, 160:360]
+SHAKE = shake(np.random.default_rng(3), 8)
+
+
+def photograph(kernel, scene=SCENE):
+    return observe(scene, kernel, 1.0, np.random.default_rng(0)).round().clip(0, 255).astype(np.uint8)
+
+
+def estimate(image, spec="auto", progress=None, cores=1):
+    with using_cores(cores):
+        return estimate_psf(ArraySource(image.reshape(-1, *image.shape[-2:])), spec, progress)
+
+
+def likeness(first, second):
+    """The correlation at the best shift, of kernels softened so that a fraction of a pixel matters little."""
+    first, second = (ndimage.gaussian_filter(np.pad(kernel, 3), 0.8) for kernel in (first, second))
+    return signal.correlate(first, second).max() / np.linalg.norm(first) / np.linalg.norm(second)
+
+
+def numbers(found, family):
+    name, _, text = found.spec.partition(":")
+    assert name == family
+    return [float(word) for word in text.split(",")]
+
+
+def star_field(kernel, count=30):
+    rng = np.random.default_rng(1)
+    sky = np.zeros((180, 180))
+    sky[*rng.integers(180, size=(2, count))] = 3e4 * rng.lognormal(0, 0.7, count)
+    counts = rng.poisson(observe(sky, kernel, 0, rng) + 100)
+    counts[*rng.integers(len(counts), size=(2, 12))] = 9000  # hot pixels
+    return counts.astype(np.uint16)
+
+
+@cache
+def shaken():
+    shares = []
+    return estimate(photograph(SHAKE), progress=shares.append), shares
+
+
+@pytest.mark.parametrize(
+    ("family", "truth", "error"), [("gauss", [1.8], 0.2), ("disk", [4.3], 0.1), ("motion", [13, 115], 1)]
+)
+def test_the_right_family_is_chosen_and_its_spec_can_be_pasted(family, truth, error):
+    found = estimate(photograph(getattr(families, family)(*truth)))
+    assert numbers(found, family) == pytest.approx(truth, abs=error)
+    assert found.trusted and np.allclose(vbdeblur.psf(found.spec), found.kernel)
+
+
+def test_a_named_family_is_kept_to():
+    assert estimate(photograph(families.disk(3)), "gauss:auto").spec.startswith("gauss:")
+
+
+def test_shake_is_found_the_right_way_round_and_at_its_own_size():
+    found, _ = shaken()
+    assert found.spec is None and found.trusted
+    assert likeness(found.kernel, SHAKE) > 0.95 > likeness(found.kernel, SHAKE[::-1, ::-1])
+    assert max(found.kernel.shape) <= len(SHAKE) + 8
+    assert found.kernel.min() >= 0 and found.kernel.sum() == pytest.approx(1)
+    assert ndimage.center_of_mass(found.kernel) == pytest.approx([n // 2 for n in found.kernel.shape], abs=0.5)
+
+
+def test_progress_rises_to_one():
+    _, shares = shaken()
+    assert len(shares) > 4 and shares == sorted(shares) and shares[0] > 0 and shares[-1] == 1
+
+
+def test_the_estimate_does_not_depend_on_the_cores():
+    assert np.array_equal(estimate(photograph(SHAKE), cores=2).kernel, shaken()[0].kernel)
+
+
+def test_a_shaken_photograph_is_restored():
+    blurred = photograph(SHAKE)
+    result = vbdeblur.restore(blurred, "auto", variance=False, jobs=1)
+
+    def error(image):
+        """At the best shift, which a blind estimate is free to choose."""
+        inner = image[12:-12, 12:-12]
+        return min(
+            np.std(inner - SCENE[y:, x:][: len(inner), : len(inner)]) for y in range(17, 26) for x in range(17, 26)
+        )
+
+    assert error(result.mean) < 0.6 * error(blurred)
+
+
+def test_a_kernel_of_ninety_pixels_is_found():
+    kernel = shake(np.random.default_rng(5), 45)
+    assert likeness(estimate(photograph(kernel, CAMERA)).kernel, kernel) > 0.85
+
+
+def test_clipped_lights_do_not_mislead():
+    lights = np.zeros_like(SCENE)
+    lights[[30, 60, 150, 170], [160, 30, 170, 60]] = 1e5
+    night = photograph(SHAKE, 0.7 * SCENE + ndimage.convolve(lights, families.disk(2.5)))
+    assert (night == 255).mean() > 0.01
+    assert likeness(estimate(night).kernel, SHAKE) > 0.9
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda image: image * 1e-20,
+        lambda image: image + 1e9,
+        lambda image: np.stack([image, image // 2, 255 - image]),
+        lambda image: np.where(np.random.default_rng(0).random(image.shape) < 0.03, np.nan, image),
+        lambda image: np.where(np.arange(len(image)) < 60, np.nan, image),
+    ],
+    ids=["scale", "offset", "colour", "holes", "masked"],
+)
+def test_units_colour_and_missing_pixels_change_little(change):
+    found = estimate(change(photograph(families.disk(3.5))), "disk:auto")
+    assert numbers(found, "disk") == pytest.approx([3.5], abs=0.15)
+
+
+def test_a_large_frame_is_estimated_from_its_detailed_part():
+    frame = np.random.default_rng(0).normal(100, 1, (700, 1400)).round().astype(np.uint8)
+    subject = photograph(families.motion(21, 30), CAMERA)
+    frame[-len(subject) :, -subject.shape[1] :] = subject
+    (crop,) = regions.best_crops(ArraySource(frame[None]))
+    assert np.corrcoef(crop.values.ravel(), frame[-512:, -512:].ravel())[0, 1] > 0.999
+
+
+@pytest.mark.parametrize("stripes", [0, 30])
+def test_a_sharp_image_is_left_alone(stripes):
+    rows, columns = np.indices(SCENE.shape)
+    found = estimate(photograph(np.ones((1, 1)), SCENE + stripes * np.sin(rows + 0.6 * columns) * (rows > 100)))
+    assert found.kernel.shape == (1, 1) and found.spec == "gauss:0" and found.trusted
+
+
+def test_a_sharp_regular_pattern_is_not_taken_for_motion():
+    assert estimate(photograph(np.ones((1, 1)), 20 + 0.8 * data.checkerboard()), "motion:auto").spec == "gauss:0"
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        np.zeros((64, 64), np.uint8),
+        np.full((64, 64), np.nan),
+        np.random.default_rng(0).normal(100, 3, (96, 96)) + np.arange(96),
+        np.kron([[0.0, 1.0]], np.ones((64, 32))),
+    ],
+    ids=["blank", "missing", "shaded noise", "one edge"],
+)
+def test_no_psf_is_trusted_without_detail(image):
+    found = estimate(image)
+    assert not found.trusted and found.kernel.shape == (1, 1) and "no detail" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "halves",
+    [(families.motion(15, 20), families.motion(15, 110)), (families.disk(4), np.ones((1, 1)))],
+    ids=["two motions", "half sharp"],
+)
+def test_no_psf_is_trusted_where_the_blur_differs_across_the_frame(halves):
+    scene = CAMERA[70:330, 130:390]
+    left, right = (ndimage.convolve(scene, kernel) for kernel in halves)
+    found = estimate(photograph(np.ones((1, 1)), np.where(np.arange(260) < 130, left, right)))
+    assert not found.trusted and found.kernel.shape == (1, 1) and "differs across the frame" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "kernel", [families.moffat(4), families.gauss(3, 1.5, 30), SHAKE], ids=["seeing", "oval", "trail"]
+)
+def test_the_psf_is_measured_from_stars(kernel):
+    found = estimate(star_field(kernel))
+    assert found.spec is None and likeness(found.kernel, kernel) > 0.98
+    assert (found.kernel**2).sum() == pytest.approx((kernel**2).sum(), rel=0.2)
+
+
+def test_a_family_is_fitted_to_stars():
+    assert numbers(estimate(star_field(families.gauss(1.8)), "gauss:auto"), "gauss") == pytest.approx([1.8], abs=0.15)
+
+
+def test_thinning_narrows_a_soft_trail_and_spares_a_thin_one():
+    thin = np.pad(families.motion(12, 30), 4)
+    soft = ndimage.gaussian_filter(thin, 1)
+    assert kernels.thin(soft).max() > 1.2 * soft.max() and likeness(kernels.thin(thin), thin) > 0.995
+
+
+@pytest.mark.parametrize(
+    ("shape", "spec", "error", "words"),
+    [
+        ((1, 20, 64), "auto", DeblurError, "too small"),
+        ((1, 40, 40, 40), "auto", DeblurError, "2-D"),
+        ((1, 64, 64), "box:auto", UsageError, "choose from"),
+    ],
+)
+def test_what_cannot_be_estimated_is_refused(shape, spec, error, words):
+    with pytest.raises(error, match=words):
+        estimate_psf(ArraySource(np.zeros(shape)), spec)
+
+
+def night(kernel, lamps=14):
+    """A dim scene with small lamps, of which a few clip."""
+    rng, scene = np.random.default_rng(2), 0.5 * CAMERA[40:300, 140:400]
+    places = 30 + 50 * np.array(np.unravel_index(rng.permutation(25)[:lamps], (5, 5)))
+    scene[*places] = np.geomspace(2500, 25_000, lamps)
+    return photograph(kernel, scene)
+
+
+def test_lamps_draw_the_shake_at_night():
+    crop = regions.best_crops(ArraySource(night(SHAKE)[None]))[0]
+    assert likeness(find_streak(crop, Periodogram([crop]), 51), SHAKE) > 0.85
+    assert likeness(estimate(night(SHAKE)).kernel, SHAKE) > 0.9
+
+
+def test_a_sharp_night_scene_is_left_alone():
+    assert estimate(night(np.ones((1, 1)))).kernel.max() > 0.9

@@ -1,0 +1,104 @@
+"""One picture that shows a restoration: before, after, its uncertainty and the PSF."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from vbdeblur.batch.display import Levels, as_rgb, heat_map, kernel_views, over_channels
+from vbdeblur.core.arrays import Array, Region
+
+PANEL = 512  # the most pixels shown on a side: shrinking a larger image would hide its blur
+SMALLEST = 256  # room for the captions and the side column
+SIDE = 128
+MARGIN, GAP, HEADER = 24, 12, 60
+BACKGROUND, OUTLINE, TITLE, CAPTION = "#14161b", "#353a45", "#f2f3f5", "#9aa1ae"
+
+
+class Sheet:
+    def __init__(self, width: int, height: int) -> None:
+        self.image = Image.new("RGB", (width, height), BACKGROUND)
+        self.draw = ImageDraw.Draw(self.image)
+
+    def text(self, x: int, y: int, words: str, size: int = 14, colour: str = CAPTION, anchor: str = "ls") -> None:
+        self.draw.text((x, y), words, colour, ImageFont.load_default(size), anchor)
+
+    def heading(self, x: int, width: int, title: str, caption: str) -> None:
+        self.text(x, HEADER - 14, title, 22, TITLE)
+        self.text(x + width, HEADER - 14, caption, anchor="rs")
+
+    def picture(self, x: int, y: int, rgb: Array, width: int, height: int) -> None:
+        """Enlarged pixels stay square, so that nothing here looks like blur."""
+        method = Image.Resampling.NEAREST if width >= rgb.shape[1] else Image.Resampling.BOX
+        self.image.paste(Image.fromarray(rgb).resize((width, height), method), (x, y))
+        self.draw.rectangle((x - 1, y - 1, x + width, y + height), outline=OUTLINE)
+
+
+def render_preview(before: Array, after: Array, deviation: Array | None, kernel: Array) -> Array:
+    """An 8-bit RGB picture. The images are 2-D, grey or with channels last, in any one unit.
+
+    Of a large image it shows, pixel for pixel, the part that changed most.
+    """
+    region = _most_changed(before, after)
+    is_detail = before[region].shape != before.shape
+    before, after = before[region], after[region]
+    levels = Levels.of_image(before if before.dtype == np.uint8 else after)
+    zoom = PANEL // max(before.shape[:2])
+    height, width = zoom * before.shape[0], zoom * before.shape[1]
+    where = f"detail at x {region[1].start}, y {region[0].start}" if is_detail else ""
+    panels = [("Before", where, as_rgb(before, levels)), ("After", "", as_rgb(after, levels))]
+    scale = None
+    if deviation is not None:
+        spread = over_channels(deviation[region])
+        scale = Levels.of_map(spread)
+        panels.append(("Uncertainty", "standard deviation", heat_map(spread, scale)))
+
+    column = max(width, SMALLEST)
+    side = MARGIN + len(panels) * (column + GAP) + GAP
+    body = max(height, SMALLEST + (SIDE + GAP) * (kernel.ndim == 3))
+    sheet = Sheet(side + SIDE + MARGIN, HEADER + body + MARGIN)
+    for index, (title, caption, rgb) in enumerate(panels):
+        left = MARGIN + index * (column + GAP)
+        sheet.heading(left, column, title, caption)
+        sheet.picture(left, HEADER, rgb, width, height)
+    below = _draw_kernel(sheet, side, kernel)
+    if scale is not None:
+        _draw_colour_bar(sheet, side, below + 2 * GAP, HEADER + body, scale)
+    return np.array(sheet.image)
+
+
+def _most_changed(before: Array, after: Array) -> Region:
+    """A window of at most PANEL pixels a side, found on a coarse grid so that size costs nothing."""
+    stride = -(-max(before.shape[:2]) // PANEL)
+    coarse = np.s_[::stride, ::stride]
+    change = np.nan_to_num(over_channels(after[coarse].astype(float) - before[coarse]), posinf=0)
+    rows, columns = (max(min(PANEL // stride, n), 1) for n in change.shape)
+    total = np.pad(change.cumsum(0).cumsum(1), (1, 0))
+    windows = total[rows:, columns:] - total[:-rows, columns:] - total[rows:, :-columns] + total[:-rows, :-columns]
+    corner = np.unravel_index(windows.argmax(), windows.shape)
+    starts = [max(0, min(int(at) * stride, n - PANEL)) for at, n in zip(corner, before.shape, strict=False)]
+    return tuple(slice(start, start + PANEL) for start in starts)
+
+
+def _draw_kernel(sheet: Sheet, left: int, kernel: Array) -> int:
+    """Returns where the drawing ends."""
+    sheet.heading(left, SIDE, "PSF", "")
+    views, top = kernel_views(kernel), HEADER
+    for name, view in views.items():
+        side = max(view.shape) + 2
+        square = np.pad(view, [((side - n) // 2, (side - n + 1) // 2) for n in view.shape])
+        sheet.picture(left, top, as_rgb(square, Levels(0, view.max(), 0.6)), SIDE, SIDE)
+        if len(views) > 1:
+            sheet.text(left + 6, top + 16, name)
+        top += SIDE + GAP
+    sheet.text(left, top + 8, " x ".join(map(str, kernel.shape[::-1])) + " px")
+    return top + 8
+
+
+def _draw_colour_bar(sheet: Sheet, left: int, top: int, bottom: int, levels: Levels) -> None:
+    sheet.text(left, top + 12, "Uncertainty", colour=TITLE)
+    top += 22
+    ramp = np.linspace(1, 0, bottom - top)[:, None]
+    sheet.picture(left, top, heat_map(ramp, Levels(0, 1)), 16, bottom - top)
+    for share, anchor in ((1, "lt"), (0.5, "lm"), (0, "ls")):
+        sheet.text(left + 26, round(bottom - share * (bottom - top)), f"{share * levels.high:g}", anchor=anchor)

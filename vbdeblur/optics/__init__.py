@@ -1,0 +1,1 @@
+"""From a description of a blur to its PSF and its operator."""

@@ -1,0 +1,201 @@
+"""Turn a measured or typed picture of a point into a kernel, and say what that took."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from vbdeblur.core.arrays import Array, Region
+from vbdeblur.errors import UsageError
+from vbdeblur.optics.limits import check_psf_shape
+from vbdeblur.optics.pedestal import MIN_WIDTH, find_background, light_above_noise
+
+Repair = tuple[Array, str] | None  # the new values and a sentence about them, or None if all was well
+
+EMPTY = 1e-9  # of the peak: rounding error, not light
+MAX_MARGIN = 8  # narrower empty margins cost little, and keeping them keeps the shape of the blur matrix
+NEGLIGIBLE = 0.005  # of the light
+MAX_NEGATIVE = 0.1  # of the light
+
+
+def as_kernel(values: Array, repair: bool = True) -> tuple[Array, list[str]]:
+    """A 2-D or 3-D kernel that sums to 1, and a sentence for each repair. A clean one is only scaled."""
+    kernel = values.astype(float)
+    if bad := np.count_nonzero(~np.isfinite(kernel)):
+        raise UsageError(f"{bad} of its values are NaN or infinite: set them to the background's level")
+    if not kernel.any():
+        raise UsageError("it has no light in it: every value is 0")
+    if not 1e-100 < abs(kernel).max() < 1e100:  # squares must neither overflow nor vanish
+        kernel /= abs(kernel).max()
+    notes = []
+    steps = (_invert, _unwrap, _remove_background, _remove_flat_floor, _clip_negatives, _recentre, _doubt)
+    for step in steps if repair else (_clip_negatives,):
+        if repaired := step(kernel):
+            kernel = repaired[0]
+            notes.append(repaired[1])
+    kernel = _trim(np.maximum(kernel, 0))
+    check_psf_shape(kernel.shape)
+    return kernel / kernel.sum(), notes
+
+
+def resample(kernel: Array, zooms: Sequence[float]) -> Array:
+    """The same light on pixels that are `zooms` times smaller, by interpolating its running total."""
+    from scipy.interpolate import PchipInterpolator
+
+    halves = [math.ceil((n // 2 + 0.5) * zoom - 0.5) for n, zoom in zip(kernel.shape, zooms, strict=True)]
+    check_psf_shape([2 * half + 1 for half in halves])
+    for axis in np.argsort(zooms):  # shrinking first keeps the arrays small
+        n, half = kernel.shape[axis], halves[axis]
+        edges = np.arange(n + 1) - n // 2 - 0.5
+        new_edges = np.clip(np.arange(-half - 0.5, half + 1) / zooms[axis], edges[0], edges[-1])
+        total = np.insert(kernel.cumsum(axis), 0, 0, axis)
+        kernel = np.diff(PchipInterpolator(edges, total, axis)(new_edges), axis=axis).clip(0)
+    return kernel / kernel.sum()
+
+
+def centre_and_spread(kernel: Array) -> tuple[list[float], list[float]]:
+    """The centroid, counted from the origin, and the standard deviation, on each axis."""
+    axes = [(profile, np.arange(len(profile)) - len(profile) // 2) for profile in _profiles(kernel)]
+    centre = [float(profile @ places) for profile, places in axes]
+    return centre, [math.sqrt(profile @ (places - at) ** 2) for (profile, places), at in zip(axes, centre, strict=True)]
+
+
+def _invert(kernel: Array) -> Repair:
+    if min(kernel.shape[-2:]) < MIN_WIDTH or np.ptp(kernel) == 0:
+        return None
+    rim = np.ones(kernel.shape, bool)
+    rows, columns = (n // 8 for n in kernel.shape[-2:])
+    rim[..., rows:-rows, columns:-columns] = False
+    paper = np.median(kernel[rim])
+    ink = paper - kernel.min()
+    if kernel.max() - paper > 0.3 * ink or paper - np.quantile(kernel[rim], 0.05) > 0.2 * ink:
+        return None
+    return kernel.max() - kernel, "The PSF was dark on a bright background, so it was inverted."
+
+
+def _unwrap(kernel: Array) -> Repair:
+    """Undo `ifftshift`, which leaves a quarter of the spot in each corner."""
+    if min(kernel.shape[-2:]) < 4 or np.allclose(kernel, np.flip(kernel), 1e-6, 0):
+        return None
+    light = (kernel - np.quantile(kernel, 0.1)).clip(0)
+    if not light.any() or not _wraps_round(light.reshape(-1, *light.shape[-2:]).max(axis=0) / light.max()):
+        return None
+    axes = [-2, -1]
+    if kernel.ndim == 3 and _at_ends(_profiles(_spot(light))[0]) > 0.1:
+        axes.append(0)
+    return np.fft.fftshift(kernel, axes), "The PSF's origin was in its corner, so it was moved to the middle."
+
+
+def _wraps_round(light: Array) -> bool:
+    """Whether a plane that peaks at 1 is dark in the middle, and holds one spot that crosses its edges."""
+    row, column = (n // 2 for n in light.shape)
+    if light[row, column] > 0.25:
+        return False
+    peaks_in_corners = light[0, 0] > 0.9 and light[[0, -1, -1], [-1, 0, -1]].min() > 0.1
+    crosses_edge = max(np.minimum(light[0], light[-1]).max(), np.minimum(light[:, 0], light[:, -1]).max()) > 0.02
+    is_quartered = crosses_edge and max(light[row].max(), light[:, column].max()) < 0.02
+    return peaks_in_corners or is_quartered or min(map(_at_ends, _profiles(_spot(light)))) > 0.7
+
+
+def _at_ends(profile: Array) -> float:
+    """1 if all the light is at the ends of an axis, and −1 if it is all in the middle."""
+    return float(profile @ np.cos(np.linspace(0, 2 * np.pi, len(profile), endpoint=False)))
+
+
+def _remove_background(kernel: Array) -> Repair:
+    measured = _bounds(kernel != 0)  # a crop may have been padded with zeros
+    background = find_background(kernel[measured])
+    if background is None:
+        return None
+    if kernel.min() >= 0 and background.level * kernel[measured].size < NEGLIGIBLE * kernel.sum():
+        return None
+    light = np.zeros_like(kernel)
+    light[measured] = light_above_noise(kernel[measured] - background.level, background.noise)
+    pedestal = f"A pedestal of {background.level:.4g} and noise" if background.level else "Background noise"
+    verb = "were" if background.level else "was"
+    return light, f"{pedestal} of {background.noise:.2g} {verb} removed from the PSF."
+
+
+def _remove_flat_floor(kernel: Array) -> Repair:
+    """A floor without noise may be meant, as glare, unless it outweighs the spot."""
+    floor = kernel.min()
+    if floor == 0 or min(kernel.shape[-2:]) < MIN_WIDTH:
+        return None
+    if np.ptp(kernel) == 0 or np.median(kernel) - floor > 1e-3 * abs(floor):
+        return None
+    share = floor * kernel.size / abs(kernel).sum()
+    if floor < 0 or share > 0.5:
+        return kernel - floor, f"A flat pedestal of {floor:.4g} was removed from the PSF."
+    if share > 0.05:
+        return (
+            kernel,
+            f"A flat floor holds {share:.0%} of the PSF's light, and was kept: subtract it if it isn't glare.",
+        )
+    return None
+
+
+def _clip_negatives(kernel: Array) -> Repair:
+    positive, negative = float(kernel[kernel > 0].sum()), float(-kernel[kernel < 0].sum())
+    if positive <= EMPTY * negative:
+        raise UsageError("it has no light in it: no value is above 0")
+    if negative > MAX_NEGATIVE * positive:
+        raise UsageError(
+            f"its negative values weigh {negative / positive:.0%} as much as its light: "
+            "give the picture of a blurred point, not a sharpening filter"
+        )
+    if negative < 1e-4 * positive:
+        return None
+    return kernel.clip(0), f"The PSF's negative values, {negative / positive:.2%} of its light, were set to 0."
+
+
+def _recentre(kernel: Array) -> Repair:
+    """A trail of camera shake may lie anywhere around the origin. A spot that misses it was cropped carelessly."""
+    offsets, spreads = centre_and_spread(_spot(kernel))
+    distance, radius = math.hypot(*offsets), math.hypot(*spreads)
+    if distance < max(1.25 * radius, 1):
+        return None
+    where = f"The PSF's light is {distance:.1f} pixels from its middle"
+    if distance <= 2 * max(radius, 1):
+        return kernel, f"{where}, so the restored image moves by as much."
+    lit = _bounds(kernel > EMPTY * kernel.max())
+    origins = [n // 2 + round(at) for n, at in zip(kernel.shape, offsets, strict=True)]
+    ends = [(at - part.start, part.stop - 1 - at) for part, at in zip(lit, origins, strict=True)]
+    check_psf_shape([2 * max(pair) + 1 for pair in ends])
+    padding = [(max(pair) - pair[0], max(pair) - pair[1]) for pair in ends]
+    return np.pad(kernel[lit], padding), f"{where}, so it was centred."
+
+
+def _doubt(kernel: Array) -> Repair:
+    """Nothing can mend a PSF that was cropped inside its light, or a picture of something else."""
+    if min(kernel.shape[-2:]) < 2 * MIN_WIDTH or np.ptp(kernel) == 0:
+        return None
+    rim = np.concatenate([kernel[..., [0, -1], :], kernel[..., [0, -1]]], axis=None)
+    if (share := np.median(rim) / kernel.max()) < 0.03:
+        return None
+    return kernel, f"The PSF's edges are {share:.0%} as bright as its peak: it should be one whole point on black."
+
+
+def _trim(kernel: Array) -> Array:
+    """Cut wide empty margins equally from both sides of the origin, so that it stays at n // 2."""
+    kept = []
+    for n, part in zip(kernel.shape, _bounds(kernel > EMPTY * kernel.max()), strict=True):
+        half = max(n // 2 - part.start, part.stop - 1 - n // 2)
+        kept.append(slice(n // 2 - half, n // 2 + half + 1) if n // 2 - half > MAX_MARGIN else slice(None))
+    return kernel[*kept]
+
+
+def _spot(kernel: Array) -> Array:
+    """The bright part, summing to 1."""
+    bright = np.where(kernel > 0.05 * kernel.max(), kernel, 0)
+    return bright / bright.sum()
+
+
+def _profiles(values: Array) -> list[Array]:
+    """The sum over all axes but one, for each axis."""
+    return [values.sum(axis=tuple(set(range(values.ndim)) - {axis})) for axis in range(values.ndim)]
+
+
+def _bounds(lit: Array) -> Region:
+    return tuple(slice(int(places[0]), int(places[-1]) + 1) for places in map(np.flatnonzero, _profiles(lit)))

@@ -1,0 +1,1 @@
+"""`vb:emission`, for stars, beads and fluorescence."""

@@ -1,0 +1,1 @@
+"""`vb:patch`, for photographs."""
