@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from restoring import scene
 
 import vbdeblur
-from vbdeblur.api import load_blurs
+from vbdeblur.api import load_psfs
+from vbdeblur.core.notices import Notice
 from vbdeblur.pipeline import tiles
 from vbdeblur.pipeline.plan import Report
 from vbdeblur.pipeline.run import Summary
@@ -85,10 +86,10 @@ def test_tiles_leave_no_seam_and_do_not_depend_on_the_workers(monkeypatch, metho
 
 
 def test_a_formula_keeps_its_displayed_angle_when_the_first_row_is_at_the_bottom():
-    mirrored = load_blurs(["motion:9,30"], bottom_up=True).kernels[0]
+    mirrored = load_psfs(["motion:9,30"], bottom_up=True)[0].kernel
     assert mirrored == pytest.approx(vbdeblur.psf("motion:9,-30"), abs=1e-4)
     given = vbdeblur.psf("motion:9,30")
-    assert load_blurs([given], bottom_up=True).kernels[0] == pytest.approx(given)
+    assert load_psfs([given], bottom_up=True)[0].kernel == pytest.approx(given)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +128,9 @@ def test_help_needs_no_numpy():
 
 def test_a_stack_gives_each_kind_of_warning_once():
     summary = Summary()
-    for warnings in (("The PSF is 12% off.",), ("The PSF is 9.5% off.", "It is dark.")):
-        summary.add(Report("smooth", 1.0, (), warnings=warnings))
+    for notices in (
+        (Notice("a", "The PSF is 12% off."),),
+        (Notice("a", "The PSF is 9.5% off."), Notice("b", "It is dark.")),
+    ):
+        summary.add(Report("smooth", 1.0, (), notices=notices))
     assert summary.warnings == ["The PSF is 12% off.", "It is dark."]

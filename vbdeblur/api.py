@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,10 @@ from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, pa
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf
+from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
 from vbdeblur.pipeline.parts import Image
-from vbdeblur.pipeline.run import Blurs, Progress, Summary, estimate_blur, restore_image
+from vbdeblur.pipeline.run import Progress, Summary, estimate_blur, restore_image
 from vbdeblur.pipeline.workers import Threads
 from vbdeblur.solvers import load_solver
 
@@ -35,8 +36,7 @@ class Restoration(Summary):
     @property
     def psf(self) -> Array:
         """The kernel that was used; with one per channel, the first."""
-        better = self.reports[0].better_psf
-        return self.psfs[0] if better is None else better
+        return self.psfs[0]
 
     def __repr__(self) -> str:
         return f"<Restoration of {describe_shape(self.mean.shape)} by {self.method}, noise {self.noise:.3g}>"
@@ -111,7 +111,7 @@ def restore(
         noise=None if noise is None or level else np.asarray(noise),
     )
     specs = _specs(psf)
-    blurs = estimate_blur(observed, str(specs[0]), local.cores) if is_estimated(specs) else load_blurs(specs)
+    psfs = (estimate_blur(observed, str(specs[0]), local.cores),) if is_estimated(specs) else load_psfs(specs)
     mean = np.empty(pixels.shape, np.result_type(pixels.dtype, np.float32))
     variances = np.empty_like(mean) if variance else None
 
@@ -120,8 +120,10 @@ def restore(
         if variances is not None:
             variances[region] = part_variance
 
-    summary = restore_image(observed, blurs, settings, store, local, progress=progress)
-    return Restoration(**vars(summary), mean=mean, variance=variances, psfs=blurs.kernels, psf_spec=blurs.spec)
+    summary = restore_image(observed, psfs, settings, store, local, progress=progress)
+    return Restoration(
+        **vars(summary), mean=mean, variance=variances, psfs=tuple(psf.kernel for psf in psfs), psf_spec=psfs[0].spec
+    )
 
 
 def is_estimated(specs: Sequence[Spec]) -> bool:
@@ -132,12 +134,14 @@ def is_estimated(specs: Sequence[Spec]) -> bool:
     return blind
 
 
-def load_blurs(specs: Sequence[Spec], voxel: tuple[float, ...] | None = None, bottom_up: bool = False) -> Blurs:
+def load_psfs(
+    specs: Sequence[Spec], voxel: tuple[float, ...] | None = None, bottom_up: bool = False
+) -> tuple[PSF, ...]:
     """Make or read the PSFs. A formula's angle is as displayed, so it is mirrored where the first row is shown last."""
     loaded = [load_psf(spec, voxel=voxel) for spec in specs]
-    kernels = (_mirror(psf.kernel) if bottom_up and psf.from_formula else psf.kernel for psf in loaded)
-    notes = (note for psf in loaded for note in psf.notes)
-    return Blurs(tuple(kernels), tuple(notes), any(psf.estimated for psf in loaded))
+    return tuple(
+        replace(psf, kernel=_mirror(psf.kernel)) if bottom_up and psf.origin == "formula" else psf for psf in loaded
+    )
 
 
 def _mirror(kernel: Array) -> Array:

@@ -65,7 +65,7 @@ def shaken():
 def test_the_right_family_is_chosen_and_its_spec_can_be_pasted(family, truth, error):
     found = estimate(photograph(getattr(families, family)(*truth)))
     assert numbers(found, family) == pytest.approx(truth, abs=error)
-    assert found.trusted and np.allclose(vbdeblur.psf(found.spec), found.kernel)
+    assert np.allclose(vbdeblur.psf(found.spec), found.kernel)
 
 
 def test_a_named_family_is_kept_to():
@@ -74,7 +74,7 @@ def test_a_named_family_is_kept_to():
 
 def test_shake_is_found_the_right_way_round_and_at_its_own_size():
     found, _ = shaken()
-    assert found.spec is None and found.trusted
+    assert found.spec is None
     assert likeness(found.kernel, SHAKE) > 0.95 > likeness(found.kernel, SHAKE[::-1, ::-1])
     assert max(found.kernel.shape) <= len(SHAKE) + 8
     assert found.kernel.min() >= 0 and found.kernel.sum() == pytest.approx(1)
@@ -145,7 +145,7 @@ def test_a_large_frame_is_estimated_from_its_detailed_part():
 def test_a_sharp_image_is_left_alone(stripes):
     rows, columns = np.indices(SCENE.shape)
     found = estimate(photograph(np.ones((1, 1)), SCENE + stripes * np.sin(rows + 0.6 * columns) * (rows > 100)))
-    assert found.kernel.shape == (1, 1) and found.spec == "gauss:0" and found.trusted
+    assert found.kernel.shape == (1, 1) and found.spec == "gauss:0"
 
 
 def test_a_sharp_regular_pattern_is_not_taken_for_motion():
@@ -164,7 +164,7 @@ def test_a_sharp_regular_pattern_is_not_taken_for_motion():
 )
 def test_no_psf_is_trusted_without_detail(image):
     found = estimate(image)
-    assert not found.trusted and found.kernel.shape == (1, 1) and "no detail" in found.warnings[0]
+    assert found.kernel.shape == (1, 1) and "no detail" in found.notices[0].sentence
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_no_psf_is_trusted_where_the_blur_differs_across_the_frame(halves):
     scene = CAMERA[70:330, 130:390]
     left, right = (ndimage.convolve(scene, kernel) for kernel in halves)
     found = estimate(photograph(np.ones((1, 1)), np.where(np.arange(260) < 130, left, right)))
-    assert not found.trusted and found.kernel.shape == (1, 1) and "differs across the frame" in found.warnings[0]
+    assert found.kernel.shape == (1, 1) and "differs across the frame" in found.notices[0].sentence
 
 
 @pytest.mark.parametrize(

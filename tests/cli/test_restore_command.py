@@ -9,7 +9,7 @@ from PIL import Image
 from restoring import QUICK, in_scratch, listing, rows, run, save, scene  # noqa: F401
 
 import vbdeblur
-from vbdeblur.api import load_blurs
+from vbdeblur.api import load_psfs
 from vbdeblur.batch import one_file
 from vbdeblur.cli import cli
 
@@ -169,7 +169,7 @@ def test_an_estimated_psf_is_saved_and_can_be_given_back():
     save("in.png", scene(64, 64))
     row = rows("in.png", "--psf", "gauss:auto", *QUICK, "--preview")[0]
     assert row["psf"].startswith("gauss:") and tifffile.imread(row["psf_file"]).sum() == pytest.approx(1)
-    assert load_blurs([row["psf_file"]]).estimated
+    assert load_psfs([row["psf_file"]])[0].origin == "estimate"
     run("in.png", "--psf", row["psf_file"], *QUICK, "-o", "again.png")
     with Image.open("again.png") as again, Image.open(row["restored"]) as first:
         assert np.asarray(again) == pytest.approx(np.asarray(first).astype(int), abs=1)

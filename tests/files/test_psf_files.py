@@ -27,7 +27,7 @@ def calibrated(name, values, micrometres, axes="YX"):
 def test_a_saved_kernel_is_read_back(name, tmp_path):
     write_psf_file(tmp_path / name, KERNEL)
     loaded = load_psf(name)
-    assert loaded.kernel == pytest.approx(KERNEL, abs=1e-5) and not loaded.notes and not loaded.from_formula
+    assert loaded.kernel == pytest.approx(KERNEL, abs=1e-5) and not loaded.notices and loaded.origin == "values"
 
 
 @pytest.mark.parametrize("name", ["k.tif", "k.npy", "k.fits"])
@@ -41,12 +41,12 @@ def test_a_small_volume_is_not_taken_for_colour(name, shape, tmp_path):
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "P"])
 def test_a_grey_point_saved_in_colour(mode):
     Image.fromarray(ELL).convert(mode).save("k.png")
-    assert psf("k.png") == pytest.approx(KERNEL) and not load_psf("k.png").notes
+    assert psf("k.png") == pytest.approx(KERNEL) and not load_psf("k.png").notices
 
 
 def test_colours_that_differ_are_averaged_with_a_note():
     Image.fromarray(np.dstack([ELL, ELL // 2, 0 * ELL])).save("k.png")
-    assert psf("k.png") == pytest.approx(KERNEL) and "averaged" in load_psf("k.png").notes[0]
+    assert psf("k.png") == pytest.approx(KERNEL) and "averaged" in load_psf("k.png").notices[0].sentence
 
 
 @pytest.mark.parametrize("ink", [0, 255])
@@ -57,16 +57,16 @@ def test_a_stroke_on_a_transparent_layer(ink):
 
 def test_another_pixel_size_is_resampled_or_refused():
     name = calibrated("k.tif", psf("gauss:4"), 0.05)
-    assert load_psf(name, voxel=(200, 50.2, 50.2)).notes == ()
+    assert load_psf(name, voxel=(200, 50.2, 50.2)).notices == ()
     coarser = load_psf(name, voxel=(100, 100))
-    assert "50 x 50 nm" in coarser.notes[0] and coarser.kernel == pytest.approx(psf("gauss:2"), abs=1e-3)
+    assert "50 x 50 nm" in coarser.notices[0].sentence and coarser.kernel == pytest.approx(psf("gauss:2"), abs=1e-3)
     with pytest.raises(UsageError, match="pixel size"):
         load_psf(name, voxel=(1e5, 1e5))
 
 
 def test_of_several_fits_images_the_first_is_used_and_named():
     fits.HDUList([fits.PrimaryHDU(KERNEL), fits.ImageHDU(KERNEL.T)]).writeto("k.fits")
-    assert psf("k.fits") == pytest.approx(KERNEL) and "first" in load_psf("k.fits").notes[0]
+    assert psf("k.fits") == pytest.approx(KERNEL) and "first" in load_psf("k.fits").notices[0].sentence
 
 
 def test_files_that_are_no_psf_are_refused_by_name(tmp_path):
@@ -91,5 +91,5 @@ def test_a_saved_estimate_comes_back_unrepaired(tmp_path):
     speckled = np.pad(speckled, 8) + np.random.default_rng(0).uniform(0, 2e-3, (30, 30))
     write_psf_file(tmp_path / "estimate.tif", speckled, ESTIMATE)
     loaded = load_psf(tmp_path / "estimate.tif")
-    assert loaded.estimated and loaded.kernel == pytest.approx(speckled / speckled.sum())
-    assert load_psf(speckled).notes
+    assert loaded.origin == "estimate" and loaded.kernel == pytest.approx(speckled / speckled.sum())
+    assert load_psf(speckled).notices

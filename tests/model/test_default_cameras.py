@@ -11,6 +11,7 @@ from vbdeblur.core.settings import Settings
 from vbdeblur.model.clipping import beyond, find_limits
 from vbdeblur.model.missing import fill_missing
 from vbdeblur.model.source import ArraySource, Block
+from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.planning import make_plan
 
 
@@ -66,7 +67,7 @@ def test_a_sensors_ceiling_is_recognised(top, ceiling):
 
 def test_a_ceiling_that_the_sample_never_reached_is_still_recognised():
     sky = counts(np.full((60, 60), 200.0))
-    plan = make_plan(ArraySource(sky[None]), psf("gauss:1.5"), Settings("smooth"))
+    plan = make_plan(ArraySource(sky[None]), PSF(psf("gauss:1.5")), Settings("smooth"))
     sky[30:32, 30:32] = 4095
     assert plan.restore(Block(sky[None], (0, 0))).flags["clipped"].sum() == 4
 

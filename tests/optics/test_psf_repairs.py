@@ -50,7 +50,7 @@ def distance(a, b):
 @pytest.mark.parametrize("scale", [1e-200, 255, 1e300])
 def test_a_clean_kernel_is_only_scaled(name, scale):
     loaded = load_psf(CLEAN[name] * scale)
-    assert loaded.notes == () and np.allclose(loaded.kernel, CLEAN[name] / CLEAN[name].sum(), 1e-9, 0)
+    assert loaded.notices == () and np.allclose(loaded.kernel, CLEAN[name] / CLEAN[name].sum(), 1e-9, 0)
 
 
 @pytest.mark.parametrize("name", SPOTS)
@@ -58,7 +58,7 @@ def test_a_clean_kernel_is_only_scaled(name, scale):
 def test_a_noisy_background_is_removed_and_reported(name, pedestal):
     true = SPOTS[name]
     loaded = load_psf(pedestal + 30000 * true / true.max() + np.random.default_rng(0).normal(0, 5, true.shape))
-    assert "removed" in loaded.notes[0] and distance(loaded.kernel, true) < 0.1
+    assert "removed" in loaded.notices[0].sentence and distance(loaded.kernel, true) < 0.1
     assert loaded.kernel.max() == pytest.approx(true.max(), rel=0.02)
 
 
@@ -81,44 +81,44 @@ def test_a_pedestal_is_found_inside_zero_padding():
 
 def test_a_flat_floor_is_kept_unless_it_outweighs_the_spot():
     glare, pedestal = (load_psf(SPOTS["disk"] + share / SPOTS["disk"].size) for share in (0.2, 5))
-    assert "was kept" in glare.notes[0] and glare.kernel.min() > 0
-    assert "removed" in pedestal.notes[0] and distance(pedestal.kernel, SPOTS["disk"]) < 1e-9
+    assert "was kept" in glare.notices[0].sentence and glare.kernel.min() > 0
+    assert "removed" in pedestal.notices[0].sentence and distance(pedestal.kernel, SPOTS["disk"]) < 1e-9
 
 
 @pytest.mark.parametrize("name", SPOTS)
 def test_dark_on_white_is_inverted(name):
     loaded = load_psf(255 - 255 * SPOTS[name] / SPOTS[name].max())
-    assert "inverted" in loaded.notes[0] and distance(loaded.kernel, SPOTS[name]) < 0.02
+    assert "inverted" in loaded.notices[0].sentence and distance(loaded.kernel, SPOTS[name]) < 0.02
 
 
 @pytest.mark.parametrize("name", [*SPOTS, "tight disk"])
 @pytest.mark.parametrize("padding", [0, (8, 7)])
 def test_an_origin_in_the_corner_is_moved(name, padding):
     loaded = load_psf(np.fft.ifftshift(np.pad(CLEAN[name], padding)))
-    assert "corner" in loaded.notes[0] and distance(loaded.kernel, CLEAN[name]) < 1e-6
+    assert "corner" in loaded.notices[0].sentence and distance(loaded.kernel, CLEAN[name]) < 1e-6
 
 
 @pytest.mark.parametrize("kernel", [shake(), CLEAN["even"]])
 @pytest.mark.parametrize("size", [100, 101, 1200])
 def test_empty_margins_go_and_the_origin_stays(kernel, size):
     loaded = load_psf(np.pad(kernel, [(size // 2 - n // 2, size - size // 2 - (n + 1) // 2) for n in kernel.shape]))
-    assert max(loaded.kernel.shape) <= 21 and loaded.notes == ()
+    assert max(loaded.kernel.shape) <= 21 and loaded.notices == ()
     assert distance(loaded.kernel, kernel / kernel.sum()) < 1e-12
 
 
 def test_a_spot_off_the_middle_is_centred_if_far_and_reported_if_near():
     far, near = (load_psf(np.pad(psf("gauss:1"), [(0, rows), (0, 0)])) for rows in (50, 4))
-    assert "was centred" in far.notes[0] and distance(far.kernel, psf("gauss:1")) < 1e-6
-    assert "image moves" in near.notes[0] and near.kernel.shape == (13, 9)
+    assert "was centred" in far.notices[0].sentence and distance(far.kernel, psf("gauss:1")) < 1e-6
+    assert "image moves" in near.notices[0].sentence and near.kernel.shape == (13, 9)
 
 
 def test_small_negative_lobes_are_clipped():
     loaded = load_psf(np.array([[-0.02, 0.3, 1, 0.3, -0.02]]))
-    assert "negative" in loaded.notes[0] and loaded.kernel.min() == 0
+    assert "negative" in loaded.notices[0].sentence and loaded.kernel.min() == 0
 
 
 def test_a_picture_of_something_else_is_doubted():
-    assert "one whole point" in load_psf(np.add.outer(np.arange(40.0), np.arange(50))).notes[-1]
+    assert "one whole point" in load_psf(np.add.outer(np.arange(40.0), np.arange(50))).notices[-1].sentence
 
 
 @pytest.mark.parametrize(

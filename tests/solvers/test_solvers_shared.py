@@ -72,7 +72,7 @@ def test_strength_above_one_follows_the_data_more_closely(method):
 @pytest.mark.usefixtures("few_draws")
 def test_a_pickled_fit_gives_the_same_pixels(method):
     source = ArraySource(suited(method, (22, 23))[0][None])
-    plan, block = make_plan(source, SKEW.astype(np.float32), Settings(method)), source.read(np.s_[0:16, 0:16])
+    plan, block = make_plan(source, PSF(SKEW.astype(np.float32)), Settings(method)), source.read(np.s_[0:16, 0:16])
     first, second = plan.restore(block), pickle.loads(pickle.dumps(plan)).restore(block)
     assert np.array_equal(first.mean, second.mean) and np.array_equal(first.variance, second.variance)
 

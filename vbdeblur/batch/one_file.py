@@ -15,6 +15,7 @@ import numpy as np
 from vbdeblur import __version__
 from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import TIFF, output_format
 from vbdeblur.files.layers import read_layer, read_mask
@@ -23,8 +24,9 @@ from vbdeblur.files.psf_file import ESTIMATE
 from vbdeblur.files.reading import open_picture
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.writing import clipping_warnings, filling, fit_values, write_draft
+from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image, Raster, relative, shape_of, split, whole
-from vbdeblur.pipeline.run import Blurs, Progress, Summary, estimate_blur, restore_image
+from vbdeblur.pipeline.run import Progress, Summary, estimate_blur, restore_image
 from vbdeblur.pipeline.workers import Threads, Workers
 
 PREVIEW_PLANES = 31  # of a stack, the most that the preview chooses among
@@ -39,16 +41,16 @@ def run_job(
     start = time.perf_counter()
     try:
         with staged(*job.outputs.values()) as drafts:
-            summary, blurs = _restore(job, drafts, request, local, cluster, progress or (lambda share: None))
+            summary, psfs = _restore(job, drafts, request, local, cluster, progress or (lambda share: None))
     except Exception as error:
         return Outcome.failure(job.input, error, time.perf_counter() - start)
-    found = (blurs.spec or str(job.outputs["psf"])) if request.is_blind else None
+    found = (psfs[0].spec or str(job.outputs["psf"])) if request.is_blind else None
     return Outcome(job.input, "ok", job.outputs, summary, found, time.perf_counter() - start)
 
 
 def _restore(
     job: Job, drafts: dict[Path, Path], request: Request, local: Threads, cluster: Workers | None, progress: Progress
-) -> tuple[Summary, Blurs]:
+) -> tuple[Summary, tuple[PSF, ...]]:
     picture = open_picture(job.input, axes=request.axes, hdu=request.hdu)
     mask = read_mask(request.mask, picture) if request.mask else None
     image = picture.image(mask, read_layer(request.noise) if request.noise else None)
@@ -59,12 +61,14 @@ def _restore(
 
     head = ESTIMATE_SHARE * request.is_blind
     if request.is_blind:
-        blurs = estimate_blur(
-            image, request.psfs[0], local.cores, lambda share: progress(head * share), picture.bottom_up, window
+        psfs: tuple[PSF, ...] = (
+            estimate_blur(
+                image, request.psfs[0], local.cores, lambda share: progress(head * share), picture.bottom_up, window
+            ),
         )
     else:
-        blurs = request.blurs_for(picture)
-    record = _record(job, request, blurs)
+        psfs = request.psfs_for(picture)
+    record = _record(job, request, psfs)
 
     with ExitStack() as stack:
         canvas = _Canvas(picture, extent, request.as_float, record)
@@ -73,7 +77,7 @@ def _restore(
                 canvas.rasters[kind] = stack.enter_context(filling(path, drafts[path], blank))
         summary = restore_image(
             image,
-            blurs,
+            psfs,
             request.settings,
             canvas.paint,
             local,
@@ -81,16 +85,14 @@ def _restore(
             window=window,
             progress=lambda share: progress(head + (1 - head) * share),
         )
-        summary.warn(*picture.notes, *job.notes, *canvas.warnings())
+        summary.warn(*picture.notices, *job.notices, *canvas.warnings())
         summary.counts["out_of_range"] = canvas.clipped
         if path := job.outputs.get("psf"):
-            kernel = blurs.kernels[0].astype(np.float32)
+            kernel = psfs[0].kernel.astype(np.float32)
             write_draft(path, drafts[path], Picture(kernel, "YX", record=record | ESTIMATE))
         if path := job.outputs.get("preview"):
-            better = summary.reports[0].better_psf if len(summary.reports) == 1 else None
-            used = blurs if better is None else Blurs((better,))
-            write_draft(path, drafts[path], _preview(image, canvas, used, window))
-    return summary, blurs
+            write_draft(path, drafts[path], _preview(image, canvas, psfs, window))
+    return summary, psfs
 
 
 class _Canvas:
@@ -132,9 +134,9 @@ class _Canvas:
         kept = self.blanks["variance"].axes
         return tuple(span for name, span in zip(self.picture.axes, place, strict=True) if name in kept)
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Notice]:
         lost = "The variances are outside the range of float32: rescale the image's values, and restore it again."
-        return clipping_warnings(self.clipped) + [lost] * self.variance_lost
+        return clipping_warnings(self.clipped) + [Notice("variance-range", lost)] * self.variance_lost
 
 
 def _window(region: tuple[int, int, int, int] | None, picture: Picture) -> Region:
@@ -161,14 +163,14 @@ def _check_disk(job: Job, drafts: dict[Path, Path], extent: Region, restored_byt
         raise DeblurError(f"the outputs need {need / 2**20:,.0f} MiB, and the disk has {free / 2**20:,.0f} MiB free")
 
 
-def _record(job: Job, request: Request, blurs: Blurs) -> Record:
+def _record(job: Job, request: Request, psfs: tuple[PSF, ...]) -> Record:
     """File names go without their folders, which a shared picture should not give away."""
-    psfs = [os.path.basename(spec) for spec in request.psfs]
-    record = {"source": job.input.name, "psf": " ".join(psfs), "method": request.settings.method}
-    return record | ({"estimate": blurs.spec} if blurs.spec else {}) | {"version": __version__}
+    names = [os.path.basename(spec) for spec in request.psfs]
+    record = {"source": job.input.name, "psf": " ".join(names), "method": request.settings.method}
+    return record | ({"estimate": psfs[0].spec} if psfs[0].spec else {}) | {"version": __version__}
 
 
-def _preview(image: Image, canvas: _Canvas, blurs: Blurs, window: Region) -> Picture:
+def _preview(image: Image, canvas: _Canvas, psfs: tuple[PSF, ...], window: Region) -> Picture:
     """Of a stack, a plane that is rich in contrast."""
     from vbdeblur.batch.preview import render_preview
 
@@ -186,8 +188,8 @@ def _preview(image: Image, canvas: _Canvas, blurs: Blurs, window: Region) -> Pic
         return values if plane.channels == 3 else values[..., 0]
 
     variance = canvas.rasters.get("variance")
-    channel = region[image.axes.find("C" if image.size("C") > 1 else "S")].start if len(blurs.kernels) > 1 else 0
-    kernel = blurs.kernels[channel]
+    channel = region[image.axes.find("C" if image.size("C") > 1 else "S")].start if len(psfs) > 1 else 0
+    kernel = psfs[channel].kernel
     pixels = render_preview(
         shown(image.pixels[region]),
         shown(canvas.rasters["restored"][place]),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from vbdeblur.batch.inputs import Input, find_inputs
 from vbdeblur.batch.request import Job, Outcome, Request
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.formats import (
     BY_EXTENSION,
@@ -103,7 +104,9 @@ def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | 
     if not request.as_float:
         check_holds(restored, picture)
     stale = not request.settings.variance and variance.exists()
-    notes = (f"'{variance}' is from an earlier run, and does not describe this result.",) * stale
+    notes = (
+        Notice("stale-variance", f"'{variance}' is from an earlier run, and does not describe this result."),
+    ) * stale
     return Job(path, outputs, math.prod(picture.pixels.shape), _bytes_needed(picture), notes)
 
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vbdeblur.api import is_estimated, load_blurs
+from vbdeblur.api import is_estimated, load_psfs
+from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import UsageError
 from vbdeblur.files.failures import explain
 from vbdeblur.files.formats import split_hdu
 from vbdeblur.files.layers import open_layer
 from vbdeblur.files.picture import Picture
+from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import needs_voxel
-from vbdeblur.pipeline.run import Blurs, Summary
+from vbdeblur.pipeline.run import Summary
 from vbdeblur.solvers import load_solver
 
 
@@ -33,7 +35,7 @@ class Request:
     region: tuple[int, int, int, int] | None = None  # x, y, width, height
     mask: Path | None = None
     noise: Path | None = None
-    _blurs: dict[object, Blurs] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _loaded: dict[object, tuple[PSF, ...]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def is_blind(self) -> bool:
@@ -48,7 +50,7 @@ class Request:
         """Refuse a call that would fail on every input."""
         load_solver(self.settings.method)
         if not self.is_blind and not any(map(needs_voxel, self.psfs)):
-            self._load_blurs(None, False)
+            self._load_psfs(None, False)
         for name, path in (("mask", self.mask), ("noise image", self.noise)):
             try:
                 if path:
@@ -56,13 +58,13 @@ class Request:
             except (ValueError, OSError) as error:
                 raise UsageError(f"cannot read the {name} '{path}': {explain(error, path)}") from error
 
-    def blurs_for(self, picture: Picture) -> Blurs:
-        return self._load_blurs(picture.voxel, picture.bottom_up)
+    def psfs_for(self, picture: Picture) -> tuple[PSF, ...]:
+        return self._load_psfs(picture.voxel, picture.bottom_up)
 
-    def _load_blurs(self, voxel: tuple[float, ...] | None, bottom_up: bool) -> Blurs:
-        if (voxel, bottom_up) not in self._blurs:
-            self._blurs[voxel, bottom_up] = load_blurs(self.psfs, voxel, bottom_up)
-        return self._blurs[voxel, bottom_up]
+    def _load_psfs(self, voxel: tuple[float, ...] | None, bottom_up: bool) -> tuple[PSF, ...]:
+        if (voxel, bottom_up) not in self._loaded:
+            self._loaded[voxel, bottom_up] = load_psfs(self.psfs, voxel, bottom_up)
+        return self._loaded[voxel, bottom_up]
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Job:
     outputs: dict[str, Path]  # "variance", "psf" and "preview" where they are wanted, and last "restored"
     values: int = 0  # how many it has
     bytes_needed: int = 0  # to restore it a tile at a time
-    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

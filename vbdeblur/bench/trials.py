@@ -91,7 +91,7 @@ def _solve(problem: Problem, method: str, seed: int) -> Outcome:
         kernel = problem.kernel
         if problem.blind:
             image = Image(blurred, "YXS"[: blurred.ndim])
-            kernel = estimate_blur(image, problem.blind, available_cores()).kernels[0]
+            kernel = estimate_blur(image, problem.blind, available_cores()).kernel
         return Outcome(run_baseline(method, blurred, kernel, seed))
     psf = problem.blind or problem.kernel
     result = restore(blurred, psf, method=method, channel_axis=problem.channel_axis, seed=seed)

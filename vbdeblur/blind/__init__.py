@@ -1,5 +1,5 @@
 """Estimating the PSF from the blurred image itself."""
 
-from vbdeblur.blind.estimate import Estimate, estimate_psf
+from vbdeblur.blind.estimate import estimate_psf
 
-__all__ = ["Estimate", "estimate_psf"]
+__all__ = ["estimate_psf"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from vbdeblur.blind import kernels, stars, uniformity
 from vbdeblur.blind.evidence import NO_BLUR, Candidate, Periodogram
@@ -14,9 +13,11 @@ from vbdeblur.blind.regions import CROP_SIDE, Crop, best_crops, tiles
 from vbdeblur.blind.shake import fit_shake, polish
 from vbdeblur.blind.streaks import find_streak
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.notices import Notice
 from vbdeblur.core.threads import thread_map
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
+from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import BLIND
 
 SMALLEST_SIDE = 32
@@ -25,24 +26,19 @@ SHARP = 0.33  # a kernel with this much of its light in one pixel is the softnes
 CONVINCING = 3  # evidence over no blur, in units of chance; sharp and blurred parts together can give less
 MUCH = 0.12  # of the image's detail
 
-NO_DETAIL = "No PSF can be estimated from an image with no detail, so it was not sharpened."
-NONE_FOUND = "No blur could be identified, so the image was not sharpened: if it is blurred, give its PSF."
-NOT_UNIFORM = (
-    "The blur differs across the frame, so no one PSF can be trusted and the image was not sharpened: "
-    "crop it to the part that you want."
+NO_DETAIL = Notice("no-detail", "No PSF can be estimated from an image with no detail, so it was not sharpened.")
+NONE_FOUND = Notice(
+    "no-blur-found", "No blur could be identified, so the image was not sharpened: if it is blurred, give its PSF."
 )
-SOME_SHARPER = "A small part of the frame does not fit the estimated PSF, and may show ripples."
+NOT_UNIFORM = Notice(
+    "blur-varies",
+    "The blur differs across the frame, so no one PSF can be trusted and the image was not sharpened: "
+    "crop it to the part that you want.",
+)
+SOME_SHARPER = Notice("partly-sharp", "A small part of the frame does not fit the estimated PSF, and may show ripples.")
 
 
-@dataclass(frozen=True)
-class Estimate:
-    kernel: Array  # sums to 1, with its centre of mass at its origin, index n // 2
-    spec: str | None  # text for --psf that gives this kernel, where there is one
-    warnings: tuple[str, ...] = ()
-    trusted: bool = True  # if not, the kernel is the identity and a warning says why
-
-
-def estimate_psf(source: Source, spec: str, progress: Callable[[float], None] | None = None) -> Estimate:
+def estimate_psf(source: Source, spec: str, progress: Callable[[float], None] | None = None) -> PSF:
     """Find the blur of a 2-D image. `spec` is one of BLIND; `progress` is told the share that is done."""
     if spec not in BLIND:
         raise UsageError(f"cannot estimate the PSF '{spec}': choose from {', '.join(BLIND)}")
@@ -65,18 +61,18 @@ def estimate_psf(source: Source, spec: str, progress: Callable[[float], None] | 
     return found
 
 
-def _estimate(source: Source, family: str, advance: Callable[[float], None]) -> Estimate:
+def _estimate(source: Source, family: str, advance: Callable[[float], None]) -> PSF:
     crops = best_crops(source)
     if not crops:
-        return _untrusted(NO_DETAIL)
+        return _found(NO_BLUR, "gauss:0", (NO_DETAIL,))
     advance(0.05)
     widest = min(WIDEST_KERNEL, min(crops[0].values.shape) // 4)
     measured = stars.measure_stars(tiles(source, CROP_SIDE, 3), widest) if stars.is_sparse(crops[0]) else None
     if measured is not None and not family:
-        return Estimate(kernels.centre(measured), None)
+        return _found(kernels.centre(measured), None)
     periodogram = Periodogram(crops, of_points=measured is not None)
     if periodogram.is_flat():
-        return _untrusted(NO_DETAIL)
+        return _found(NO_BLUR, "gauss:0", (NO_DETAIL,))
     fits = thread_map(lambda name: fit_family(name, periodogram, widest), [family] if family else FAMILIES)
     advance(0.3)
     if not family:
@@ -86,16 +82,16 @@ def _estimate(source: Source, family: str, advance: Callable[[float], None]) -> 
         kernel = polish(kernels.reframe(streak, 4, widest), crops, periodogram, widest)
         # The streaks vouch for its shape and phase, so it is spared the tests that guard against a free fit.
         if periodogram.score(kernel).nats > max(best.nats, periodogram.unblurred.nats + periodogram.chance):
-            return Estimate(kernel, None)
+            return _found(kernel, None)
     if gain < CONVINCING and uniformity.is_partly_sharp(source):
-        return _untrusted(NOT_UNIFORM)
+        return _found(NO_BLUR, "gauss:0", (NOT_UNIFORM,))
     # A scene's quirks don't average out, so in a large sample the gain per frequency must be worth having too.
     if gain < max(1, periodogram.chance / 80) or (not family and best.kernel.max() > SHARP):
-        return Estimate(NO_BLUR, "gauss:0", (NONE_FOUND,))
+        return _found(NO_BLUR, "gauss:0", (NONE_FOUND,))
     against = uniformity.contradicted(source, best.kernel)
     if against > MUCH:
-        return _untrusted(NOT_UNIFORM)
-    return Estimate(best.kernel, best.spec, (SOME_SHARPER,) if against else ())
+        return _found(NO_BLUR, "gauss:0", (NOT_UNIFORM,))
+    return _found(best.kernel, best.spec, (SOME_SHARPER,) if against else ())
 
 
 def _gain(candidate: Candidate, periodogram: Periodogram, crop: Crop) -> float:
@@ -107,5 +103,5 @@ def _gain(candidate: Candidate, periodogram: Periodogram, crop: Crop) -> float:
     return (candidate.nats - periodogram.unblurred.nats) / periodogram.chance - 25 * scattered
 
 
-def _untrusted(warning: str) -> Estimate:
-    return Estimate(NO_BLUR, "gauss:0", (warning,), trusted=False)
+def _found(kernel: Array, spec: str | None, notices: tuple[Notice, ...] = ()) -> PSF:
+    return PSF(kernel, "estimate", spec, ESTIMATE_DOUBT * (kernel.size > 1), notices)

@@ -112,7 +112,7 @@ def _kernels(specs: Sequence[str]) -> dict[str, Array]:
         loaded = load_psf(spec)
         if loaded.kernel.ndim != 2:
             raise UsageError(f"PSF '{spec}' is 3-D, and bench takes only 2-D ones")
-        for note in loaded.notes:
+        for note in loaded.notices:
             say(f"warning: {spec}: {note}")
         kernels[spec] = loaded.kernel
     return kernels

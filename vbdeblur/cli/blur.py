@@ -48,7 +48,7 @@ def command(
     output_format(output)
     check_outputs([output], [source, *psfs], overwrite)
 
-    from vbdeblur.api import load_blurs
+    from vbdeblur.api import load_psfs
     from vbdeblur.bench.blurring import blur_image
     from vbdeblur.files.reading import open_picture
     from vbdeblur.files.writing import check_holds, clipping_warnings, fit_values, write_picture
@@ -58,14 +58,18 @@ def command(
     check_noise(noise)
     with about(source):
         picture = open_picture(source, axes=axes and parse_axes(axes), hdu=hdu)
-        blurs = load_blurs(psfs, picture.voxel, picture.bottom_up)
+        loaded = load_psfs(psfs, picture.voxel, picture.bottom_up)
         blank = picture.blank(whole(picture.pixels.shape), as_float)
         check_holds(output, blank)
-        blurred = blur_image(picture.image(), blurs.kernels, noise, seed)
+        blurred = blur_image(picture.image(), [psf.kernel for psf in loaded], noise, seed)
     pixels, clipped = fit_values(blurred, blank)
     record = {"content": "blurred", "source": source.name, "psf": " ".join(map(os.path.basename, psfs))}
     write_picture(output, replace(blank, pixels=pixels, record=record | {"noise": noise, "version": __version__}))
     if not quiet:
-        for note in (*blurs.notes, *picture.notes, *clipping_warnings(clipped)):
+        for note in (
+            *(notice for psf in loaded for notice in psf.notices),
+            *picture.notices,
+            *clipping_warnings(clipped),
+        ):
             say(f"warning: {note}")
         say(f"wrote {output}")

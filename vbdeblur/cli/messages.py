@@ -122,6 +122,7 @@ def as_json(outcome: Outcome, method: str, psfs: Sequence[str]) -> str:
         "seconds": round(outcome.seconds, 3),
         "converged": summary.converged if summary else None,
         "warnings": summary.warnings if summary else [],
+        "notices": [notice.code for notice in summary.notices] if summary else [],
     }
     return json.dumps(row)
 

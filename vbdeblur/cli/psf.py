@@ -21,7 +21,7 @@ from vbdeblur.optics.specs import is_blind
 if TYPE_CHECKING:
     from vbdeblur.core.arrays import Array
     from vbdeblur.files.picture import Picture
-    from vbdeblur.pipeline.run import Blurs
+    from vbdeblur.optics.psf import PSF
 
 SHADES = " .:-=+*#%@"
 MOST_CELLS = 39  # on a side of the sketch
@@ -67,33 +67,33 @@ def command(
         raise UsageError("--matrix and -o FILE.npz go together, as in --matrix 64x64 -o blur.npz")
     check_outputs([output], [spec, source], overwrite)
 
-    from vbdeblur.api import load_blurs
+    from vbdeblur.api import load_psfs
     from vbdeblur.files.reading import open_picture
 
     if source:
         with about(source):
             picture = open_picture(source, axes=axes and parse_axes(axes), hdu=hdu)
             bottom_up = picture.bottom_up
-            blurs = _estimate(picture, spec, quiet) if is_blind(spec) else load_blurs([spec], picture.voxel, bottom_up)
+            psf = _estimate(picture, spec, quiet) if is_blind(spec) else load_psfs([spec], picture.voxel, bottom_up)[0]
     else:
         bottom_up = any(extension_of(Path(name)) in FITS.extensions for name in (spec, output or ""))
-        blurs = load_blurs([spec], bottom_up=bottom_up)
-    kernel = blurs.kernels[0]
-    saved = output and _save(kernel, blurs.estimated, output, matrix)
+        psf = load_psfs([spec], bottom_up=bottom_up)[0]
+    kernel = psf.kernel
+    saved = output and _save(kernel, psf.origin == "estimate", output, matrix)
     if quiet:
         return
     click.echo("\n".join(_describe(kernel, bottom_up)))
-    if blurs.spec:
-        click.echo(f"found --psf {blurs.spec}")
+    if psf.spec:
+        click.echo(f"found --psf {psf.spec}")
     elif is_blind(spec) and not output:
         say("No formula gives this PSF: add -o FILE.tif to keep it.")
-    for note in blurs.notes:
+    for note in psf.notices:
         say(f"warning: {note}")
     if saved:
         say(f"wrote {saved}")
 
 
-def _estimate(picture: Picture, spec: str, quiet: bool) -> Blurs:
+def _estimate(picture: Picture, spec: str, quiet: bool) -> PSF:
     from vbdeblur.core.threads import available_cores
     from vbdeblur.pipeline.run import estimate_blur
 

@@ -10,11 +10,13 @@ from PIL.ExifTags import IFD, Base
 from PIL.Image import Exif
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
+from vbdeblur.core.notices import Notice
+
 PREFIX = b"Exif\0\0"
 # The main directory's tags that describe the photograph; the rest describe how one file stores it.
 DESCRIPTIVE = (Base.ImageDescription, Base.Make, Base.Model, Base.DateTime, Base.Artist, Base.Copyright)
 DIRECTORIES = (IFD.Exif, IFD.GPSInfo)
-DAMAGED = "The EXIF data are damaged, and were left out."
+DAMAGED = Notice("exif-damaged", "The EXIF data are damaged, and were left out.")
 
 
 def parse(data: bytes | None) -> Exif:
@@ -32,7 +34,7 @@ def fields(data: bytes | None) -> dict[str, Any]:
         found["orientation"] = exif.pop(Base.Orientation, 1)
         found["exif"] = exif.tobytes().removeprefix(PREFIX) if exif else None
     except Exception:
-        found["notes"] = (DAMAGED,)
+        found["notices"] = (DAMAGED,)
     return found
 
 
@@ -47,7 +49,7 @@ def from_tiff(path: Path, offset: int, byte_order: str, big: bool, description: 
             kept.update({tag: _directory(stored, tag) for tag in DIRECTORIES if tag in stored})
         return {"exif": kept.tobytes().removeprefix(PREFIX) if kept else None}
     except Exception:
-        return {"notes": (DAMAGED,)}
+        return {"notices": (DAMAGED,)}
 
 
 def tiff_tags(data: bytes, big: bool) -> list[tuple[int, int, int, Any, bool]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.picture import Deferred, Picture, bare_picture
 
@@ -37,11 +38,16 @@ def read(path: Path, choice: int | str | None) -> Picture:
         with fits.open(path, memmap=False) as hdus:
             return _with_nans(hdus[index].data, blank).astype(dtype, copy=False)
 
-    notes: tuple[str, ...] = ()
+    notes: tuple[Notice, ...] = ()
     if choice is None and len(images) > 1:
-        notes = (f"The file holds images in HDUs {_listed(images)}; only {index} was read: choose with --hdu.",)
+        notes = (
+            Notice(
+                "more-images",
+                f"The file holds images in HDUs {_listed(images)}; only {index} was read: choose with --hdu.",
+            ),
+        )
     pixels = Deferred(shape, dtype, load)
-    return bare_picture(pixels, bottom_up=True, native={"fits": header}, notes=notes)
+    return bare_picture(pixels, bottom_up=True, native={"fits": header}, notices=notes)
 
 
 def holds(picture: Picture, name: str) -> bool:

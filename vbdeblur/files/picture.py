@@ -12,6 +12,7 @@ import numpy as np
 from vbdeblur import __version__
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.axes import LIST_AXES, check_axes, looks_like_colour
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.pipeline.parts import Image, Raster, native, shape_of
 
@@ -61,7 +62,7 @@ class Picture:
     xmp: bytes | None = None
     native: dict[str, Any] = field(default_factory=dict)  # what only the same format can hold, by name
     record: Record = field(default_factory=dict)
-    notes: tuple[str, ...] = ()  # sentences for the user, about how the file was read
+    notices: tuple[Notice, ...] = ()  # about how the file was read
 
     def size(self, axis: str) -> int:
         return self.pixels.shape[self.axes.index(axis)] if axis in self.axes else 1
@@ -97,8 +98,8 @@ class Picture:
         if axes.find("S") == self.axes.find("S"):
             return renamed
         colour = "rgb" if renamed.size("S") == 3 else "grey"
-        notes = tuple(note for note in self.notes if "--axes" not in note)
-        return replace(renamed, colour=colour, alpha=False, icc=None, notes=notes)
+        notices = tuple(notice for notice in self.notices if notice.code != "doubtful-alpha")
+        return replace(renamed, colour=colour, alpha=False, icc=None, notices=notices)
 
     def blank(self, region: Region, as_float: bool = False) -> Picture:
         """An empty picture like `region` of this one, in its own type or in float32."""

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.failures import explain
 from vbdeblur.optics import families
 from vbdeblur.optics.limits import check_psf_values
 from vbdeblur.optics.measured import as_kernel, resample
+from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import Formula, parse_spec
 
 Voxel = tuple[float, ...]  # nanometres: (z,) y, x
@@ -20,20 +21,12 @@ SAME_PIXEL = 0.02  # sizes that differ by less than this share are taken to be e
 MAX_ZOOM = 10  # beyond it, a wrong unit is likelier than another camera
 
 
-@dataclass(frozen=True)
-class PSF:
-    kernel: Array  # 2-D or 3-D; sums to 1; its origin is index n // 2
-    notes: tuple[str, ...] = ()  # a sentence for each repair that it needed
-    from_formula: bool = False  # then its angle is as displayed, with the first row at the top
-    estimated: bool = False  # saved by --psf auto
-
-
 def load_psf(spec: str | Path | Array, *, voxel: Voxel | None = None) -> PSF:
     """Make or read the PSF for an image whose voxel size, if known, is `voxel`."""
     source = parse_spec(spec) if isinstance(spec, str) else spec
     try:
         if isinstance(source, Formula):
-            return PSF(_evaluate(source, voxel), from_formula=True)
+            return PSF(_evaluate(source, voxel), "formula")
         return _from_file(source, voxel) if isinstance(source, Path) else _from_values(np.asarray(source))
     except (DeblurError, OSError) as error:
         name = f"'{spec}'" if isinstance(spec, str | Path) else "array"
@@ -65,9 +58,9 @@ def _from_file(path: Path, voxel: Voxel | None) -> PSF:
 
     values, own_voxel, notes, estimated = read_psf_file(path)
     if estimated:  # a repair could take its faint parts for noise
-        return PSF(as_kernel(values, repair=False)[0], estimated=True)
+        return PSF(as_kernel(values, repair=False)[0], "estimate", doubt=ESTIMATE_DOUBT)
     found = _from_values(values)
-    kernel, notes = found.kernel, [*notes, *found.notes]
+    kernel, notes = found.kernel, [*notes, *found.notices]
     if own_voxel and voxel:
         shared = min(len(own_voxel), len(voxel), kernel.ndim)
         own, wanted = own_voxel[-shared:], voxel[-shared:]
@@ -77,8 +70,12 @@ def _from_file(path: Path, voxel: Voxel | None) -> PSF:
             raise UsageError(f"its pixels are {own_text} and the image's {wanted_text}: correct one file's pixel size")
         if abs(zooms - 1).max() > SAME_PIXEL:
             kernel = resample(kernel, [1.0] * (kernel.ndim - shared) + zooms.tolist())
-            notes.append(f"The PSF was resampled from pixels of {own_text} to the image's {wanted_text}.")
-    return PSF(kernel, tuple(notes))
+            notes.append(
+                Notice(
+                    "psf-resampled", f"The PSF was resampled from pixels of {own_text} to the image's {wanted_text}."
+                )
+            )
+    return PSF(kernel, notices=tuple(notes))
 
 
 def _from_values(values: Array) -> PSF:
@@ -93,11 +90,11 @@ def _from_values(values: Array) -> PSF:
         values = values[..., 0]
     if values.ndim == 3 and values.shape[2] == 3 and min(values.shape[:2]) > 6:
         values = values.mean(axis=2, dtype=float)
-        notes.append("The PSF's last axis was taken for three colours, and they were averaged.")
+        notes.append(Notice("psf-axes", "The PSF's last axis was taken for three colours, and they were averaged."))
     if values.ndim == 1:
         values = values[None]
-        notes.append("The PSF has one axis, so it was taken for a horizontal blur.")
+        notes.append(Notice("psf-axes", "The PSF has one axis, so it was taken for a horizontal blur."))
     if values.ndim not in (2, 3):
         raise UsageError(f"it has {values.ndim} axes, and needs 2 or 3: give each channel's PSF by itself")
     kernel, repairs = as_kernel(values)
-    return PSF(kernel, (*notes, *repairs))
+    return PSF(kernel, notices=(*notes, *repairs))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import FITS, NPY, extension_of, identify, output_format
 from vbdeblur.files.picture import Picture, Record
@@ -24,7 +25,7 @@ ESTIMATE = {"content": "estimated PSF"}  # in the record of a file
 class StoredPSF(NamedTuple):
     values: Array  # brightnesses
     voxel: tuple[float, ...] | None
-    notes: list[str]
+    notes: list[Notice]
     estimated: bool = False  # by us
 
 
@@ -34,8 +35,10 @@ def read_psf_file(path: Path) -> StoredPSF:
         return StoredPSF(read_table(path), None, [])
     picture = open_picture(path)
     check_psf_values(picture.pixels.shape)
-    has_more = any("--hdu" in note for note in picture.notes)  # that option is for the image, not for its PSF
-    notes = ["The PSF's file holds several images, and the first was used."] * has_more
+    has_more = any(
+        notice.code == "more-images" for notice in picture.notices
+    )  # that option is for the image, not for its PSF
+    notes = [Notice("psf-more-images", "The PSF's file holds several images, and the first was used.")] * has_more
     values = picture.pixels[...]
     if identify(path) in (NPY, FITS):  # they don't name their axes
         return StoredPSF(values, picture.voxel, notes)
@@ -43,7 +46,9 @@ def read_psf_file(path: Path) -> StoredPSF:
         raise DeblurError(f"it holds several channels or times ({picture.axes}): save each channel's PSF by itself")
     if "S" in picture.axes:
         values, differ = _brightness(np.moveaxis(values, picture.axes.index("S"), 0).astype(float), picture)
-        notes += ["The PSF's colours differ, and were averaged: repeat --psf to give one per channel."] * differ
+        notes += [
+            Notice("psf-colours", "The PSF's colours differ, and were averaged: repeat --psf to give one per channel.")
+        ] * differ
     return StoredPSF(values, picture.voxel, notes, ESTIMATE.items() <= picture.record.items())
 
 

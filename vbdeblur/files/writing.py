@@ -10,6 +10,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import describe_shape
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import PNG, TIFF, Format, output_format
 from vbdeblur.files.picture import Picture
@@ -73,5 +74,7 @@ def fit_values(values: Array, picture: Picture) -> tuple[Array, int]:
     return values.clip(low, high).astype(dtype), int(clipped)
 
 
-def clipping_warnings(count: int) -> list[str]:
-    return [f"{count:,} values were clipped to fit the output's type; --float keeps them."] * bool(count)
+def clipping_warnings(count: int) -> list[Notice]:
+    return [
+        Notice("output-clipped", f"{count:,} values were clipped to fit the output's type; --float keeps them.")
+    ] * bool(count)

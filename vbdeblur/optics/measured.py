@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import UsageError
 from vbdeblur.optics.limits import check_psf_shape
 from vbdeblur.optics.pedestal import MIN_WIDTH, find_background, light_above_noise
@@ -20,7 +21,7 @@ NEGLIGIBLE = 0.005  # of the light
 MAX_NEGATIVE = 0.1  # of the light
 
 
-def as_kernel(values: Array, repair: bool = True) -> tuple[Array, list[str]]:
+def as_kernel(values: Array, repair: bool = True) -> tuple[Array, list[Notice]]:
     """A 2-D or 3-D kernel that sums to 1, and a sentence for each repair. A clean one is only scaled."""
     kernel = values.astype(float)
     if bad := np.count_nonzero(~np.isfinite(kernel)):
@@ -33,8 +34,8 @@ def as_kernel(values: Array, repair: bool = True) -> tuple[Array, list[str]]:
     steps = (_invert, _unwrap, _remove_background, _remove_flat_floor, _clip_negatives, _recentre, _doubt)
     for step in steps if repair else (_clip_negatives,):
         if repaired := step(kernel):
+            notes.append(Notice("psf-doubtful" if repaired[0] is kernel else "psf-repaired", repaired[1]))
             kernel = repaired[0]
-            notes.append(repaired[1])
     kernel = _trim(np.maximum(kernel, 0))
     check_psf_shape(kernel.shape)
     return kernel / kernel.sum(), notes

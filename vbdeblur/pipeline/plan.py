@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.model.camera import Camera, Exposure, Observation
 from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
@@ -31,8 +32,7 @@ class Report:
     gain: float = 0.0  # noise variance = gain × value + floor, where it depends on the signal
     floor: float = 0.0
     psf_error: float = 0.0  # RMS error of the PSF's transfer function
-    warnings: tuple[str, ...] = ()
-    better_psf: Array | None = None  # what was used, where the data contradicted the PSF that was given
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
 from vbdeblur.model.camera import Camera, Observation
@@ -18,39 +19,24 @@ from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.source import Source
 from vbdeblur.model.spectrum import Spectra, fit_spectra
 from vbdeblur.model.units import Units
+from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.plan import Plan, Report, exposures_of, solved_channels
 from vbdeblur.solvers import load_solver
 from vbdeblur.solvers.base import Fit
 
 ON_LIGHT = ("emission", "lasso")  # priors about light above a background, which chroma is not
-ESTIMATE_DOUBT, MOST_DOUBT = 0.15, 0.3  # see `Plan.psf_doubt`
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
 POOR_FIT = 0.15  # see `Report.psf_error`
 
 
-def make_plan(source: Source, kernel: Array, settings: Settings, psf_is_estimate: bool = False) -> Plan:
-    """Read a sample of `source`, and estimate its noise, its prior and how well `kernel` fits."""
-    plan = _plan_with(source, kernel, settings, ESTIMATE_DOUBT * (psf_is_estimate and kernel.size > 1))
-    if psf_is_estimate or kernel.max() > SLIGHT:
-        return plan
-    if settings.method == "vb" and plan.report.method == "vb:patch" and plan.spectra[0].strained:
-        plan = _reconsidered(plan, source, kernel)
-    if plan.report.psf_error > POOR_FIT and not plan.report.warnings:
-        remedy = "--psf auto" if kernel.ndim == 2 else "one measured from a bead"
+def make_plan(source: Source, psf: PSF, settings: Settings) -> Plan:
+    """Read a sample of `source`, and estimate its noise, its prior and how well `psf` fits."""
+    plan = _plan_with(source, psf.kernel, settings, psf.doubt)
+    if psf.origin != "estimate" and psf.kernel.max() <= SLIGHT and plan.report.psf_error > POOR_FIT:
+        remedy = "--psf auto" if psf.kernel.ndim == 2 else "one measured from a bead"
         warning = f"The image holds detail that this PSF would have erased: try a narrower PSF, or {remedy}."
-        return replace(plan, report=replace(plan.report, warnings=(warning,)))
+        return replace(plan, report=replace(plan.report, notices=(Notice("psf-misfit", warning),)))
     return plan
-
-
-def _reconsidered(plan: Plan, source: Source, kernel: Array) -> Plan:
-    from vbdeblur.blind.second_opinion import second_opinion
-
-    opinion = second_opinion(source, kernel, plan.spectra[0].misshapen)
-    better = None if opinion.kernel is kernel else opinion.kernel
-    if better is not None:
-        plan = _plan_with(source, better, replace(plan.settings, method="vb:patch"), 0.0)
-    doubt = max(opinion.doubt, min(plan.report.psf_error, MOST_DOUBT))
-    return replace(plan, psf_doubt=doubt, report=replace(plan.report, warnings=opinion.warnings, better_psf=better))
 
 
 def _plan_with(source: Source, kernel: Array, settings: Settings, psf_doubt: float) -> Plan:

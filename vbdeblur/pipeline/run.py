@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,10 +12,12 @@ from statistics import median
 import numpy as np
 
 from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
 from vbdeblur.errors import DeblurError
 from vbdeblur.model.source import Block, Source
+from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import mirror_spec
 from vbdeblur.pipeline.parts import Image, Part, relative, shape_of, split, whole
 from vbdeblur.pipeline.plan import Plan, Report, Restored
@@ -28,17 +29,6 @@ Progress = Callable[[float], None]  # is told the share that is done
 # Takes a region of the image, with the mean and the variance there.
 Sink = Callable[[Region, Array, Array | None], None]
 PARTS_AT_ONCE = 64  # so that a long stack's plans are not all held together
-FIGURES = re.compile(r"\d[\d.,]*")
-
-
-@dataclass(frozen=True)
-class Blurs:
-    """The image's PSF, or one per channel."""
-
-    kernels: tuple[Array, ...]
-    notes: tuple[str, ...] = ()
-    estimated: bool = False  # from this image or another, so that the variance must allow for its error
-    spec: str | None = None  # text for --psf that gives an estimated kernel, where there is one
 
 
 @dataclass
@@ -47,7 +37,7 @@ class Summary:
 
     reports: list[Report] = field(default_factory=list)  # one per plane, volume or channel
     converged: bool = True
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)  # values that were "missing", "hot" or "clipped"
     diagnostics: dict[str, float] = field(default_factory=dict)  # the solver's, from the first tile
 
@@ -60,14 +50,18 @@ class Summary:
         """A typical pixel's standard deviation, in the input's units."""
         return float(median(report.noise for report in self.reports))
 
+    @property
+    def warnings(self) -> list[str]:
+        return [notice.sentence for notice in self.notices]
+
     def add(self, report: Report) -> None:
-        """The planes of a stack give the same warning with other figures, and the first stands for them all."""
-        given = {FIGURES.sub("", sentence) for sentence in self.warnings} if self.reports else set()
-        self.warn(*(sentence for sentence in report.warnings if FIGURES.sub("", sentence) not in given))
+        """The planes of a stack give the same notice with other figures, and the first stands for them all."""
+        given = {notice.code for notice in self.notices}
+        self.warn(*(notice for notice in report.notices if notice.code not in given))
         self.reports.append(report)
 
-    def warn(self, *sentences: str) -> None:
-        self.warnings += [sentence for sentence in dict.fromkeys(sentences) if sentence not in self.warnings]
+    def warn(self, *notices: Notice) -> None:
+        self.notices += [notice for notice in dict.fromkeys(notices) if notice not in self.notices]
 
 
 def estimate_blur(
@@ -77,7 +71,7 @@ def estimate_blur(
     progress: Progress | None = None,
     bottom_up: bool = False,
     window: Region | None = None,
-) -> Blurs:
+) -> PSF:
     """Estimate one PSF from `window` of the image's middle plane. A formula's angle is as displayed."""
     from vbdeblur.blind import estimate_psf
 
@@ -87,13 +81,12 @@ def estimate_blur(
         plane = _Loaded(plane.read(window), plane.dtype)
     with using_cores(cores):
         found = estimate_psf(plane, spec, progress)
-    formula = mirror_spec(found.spec) if bottom_up and found.spec else found.spec
-    return Blurs((found.kernel,), tuple(found.warnings), estimated=True, spec=formula)
+    return replace(found, spec=mirror_spec(found.spec)) if bottom_up and found.spec else found
 
 
 def restore_image(
     image: Image,
-    blurs: Blurs,
+    psfs: Sequence[PSF],
     settings: Settings,
     sink: Sink,
     local: Threads,
@@ -103,19 +96,24 @@ def restore_image(
     progress: Progress | None = None,
 ) -> Summary:
     """Restore `image`, or the rows and columns `window` of it, into `sink`."""
-    parts = split(image, [kernel.ndim for kernel in blurs.kernels])
+    parts = split(image, [psf.kernel.ndim for psf in psfs])
     spatial = whole(parts[0].shape)
     if window:
         spatial = (*spatial[:-2], *window)
     summary, workers = Summary(), cluster or local
-    summary.warn(*blurs.notes)
+    summary.warn(*(notice for psf in psfs for notice in psf.notices))
     if settings.weight != Settings.weight and settings.method.partition(":")[0] in ("vb", "em", "gibbs"):
-        summary.warn(f"The weight was not used: it is for tikhonov and smooth, and {settings.method} infers its own.")
+        summary.warn(
+            Notice(
+                "weight-unused",
+                f"The weight was not used: it is for tikhonov and smooth, and {settings.method} infers its own.",
+            )
+        )
     done, total = 0, len(parts) * math.prod(shape_of(spatial))
     for start in range(0, len(parts), PARTS_AT_ONCE):
         group = parts[start : start + PARTS_AT_ONCE]
         work = []
-        for part, plan in zip(group, _plans(group, blurs, settings, local, cluster), strict=True):
+        for part, plan in zip(group, _plans(group, psfs, settings, local, cluster), strict=True):
             if plan is None:
                 _leave_missing(part, spatial, settings, sink, summary)
                 done += math.prod(shape_of(spatial))
@@ -138,7 +136,12 @@ def restore_image(
     if not summary.reports:
         raise DeblurError("every pixel is missing: masked, transparent or not a number")
     if not summary.converged:
-        summary.warn("The solver stopped before it converged, so the result may be less sharp than it could be.")
+        summary.warn(
+            Notice(
+                "not-converged",
+                "The solver stopped before it converged, so the result may be less sharp than it could be.",
+            )
+        )
     return summary
 
 
@@ -163,7 +166,7 @@ class _Loaded:
 
 
 def _plans(
-    parts: Sequence[Part], blurs: Blurs, settings: Settings, local: Threads, cluster: Workers | None
+    parts: Sequence[Part], psfs: Sequence[PSF], settings: Settings, local: Threads, cluster: Workers | None
 ) -> Iterator[Plan | None]:
     """A large part is planned here, from a sample, since the cluster may not see its file."""
     shape = parts[0].shape
@@ -172,17 +175,17 @@ def _plans(
 
     def task(part: Part) -> Callable[[], Plan | None]:
         source = part if workers is local else _Loaded(part.read(whole(shape)), part.dtype)
-        return partial(_plan, source, blurs.kernels[part.psf], settings, blurs.estimated)
+        return partial(_plan, source, psfs[part.psf], settings)
 
     need = memory_needed((min(math.prod(shape), largest),), parts[0].channels)
     return workers.run(map(task, parts), len(parts), need)
 
 
-def _plan(source: Source, kernel: Array, settings: Settings, psf_is_estimate: bool) -> Plan | None:
+def _plan(source: Source, psf: PSF, settings: Settings) -> Plan | None:
     """None if there are no pixels to plan from."""
     tiles = cut(whole(source.shape), source.shape, (0,) * len(source.shape))
     if any(np.isfinite(source.read(tile.core).values).any() for tile in tiles):
-        return make_plan(source, kernel, settings, psf_is_estimate)
+        return make_plan(source, psf, settings)
     return None
 
 
@@ -203,7 +206,9 @@ def _leave_missing(part: Part, region: Region, settings: Settings, sink: Sink, s
         values = part.image.pixels[place]
         sink(place, values.astype(float), np.full(values.shape, np.inf) if settings.variance else None)
         summary.counts["missing"] += values.size
-    summary.warn("A plane in which every pixel is missing was left as it was, with infinite variance.")
+    summary.warn(
+        Notice("empty-plane", "A plane in which every pixel is missing was left as it was, with infinite variance.")
+    )
 
 
 def _check_memory(need: int, local: Threads, summary: Summary) -> None:
@@ -212,4 +217,4 @@ def _check_memory(need: int, local: Threads, summary: Summary) -> None:
     cause = f"one tile of this image, with this PSF, needs about {need / 2**30:.2g} GiB"
     if need > 2 * (free := free_memory()):  # the estimate is rough, so only a hopeless case is refused
         raise DeblurError(f"{cause}, and {free / 2**30:.2g} GiB are free: crop the PSF, or try --region")
-    summary.warn(f"The memory budget may have been exceeded: {cause}.")
+    summary.warn(Notice("memory-budget", f"The memory budget may have been exceeded: {cause}."))

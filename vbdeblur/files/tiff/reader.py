@@ -17,6 +17,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import LIST_AXES, looks_like_colour
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import RAW_ADVICE
 from vbdeblur.files.picture import Deferred, Picture, bare_picture
@@ -29,7 +30,10 @@ EXIF_TAGS = (271, 272, 306, 315, 33432, 34665, 34853)
 MAP_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)  # GeoTIFF's
 JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
 # tifffile labels any array of four planes or channels as RGBA.
-DOUBTFUL_ALPHA = "The file calls its last channel alpha, so that was left as it is: --axes CYX or YXC restores it too."
+DOUBTFUL_ALPHA = Notice(
+    "doubtful-alpha",
+    "The file calls its last channel alpha, so that was left as it is: --axes CYX or YXC restores it too.",
+)
 COLOURS = {
     PHOTOMETRIC.MINISWHITE: "grey",
     PHOTOMETRIC.MINISBLACK: "grey",
@@ -53,11 +57,11 @@ def read(path: Path, choice: int | str | None) -> Picture:
         convert = _conversion(tiff, page, axes)
         by_region = convert is None and pixels.is_by_region(chosen)
         stored = Deferred(shape, series.dtype, lambda: pixels.load(path, indices, shape, by_region), by_region)
-        picture = Picture(stored, axes, notes=notes, **_samples(page))
+        picture = Picture(stored, axes, notices=notes, **_samples(page))
         if series.kind == "shaped" and axes[-3:-2] in LIST_AXES and "S" not in axes and looks_like_colour(shape):
-            picture = bare_picture(stored, notes=notes)  # an array of channels, saved as if it were thin pages
+            picture = bare_picture(stored, notices=notes)  # an array of channels, saved as if it were thin pages
         elif series.kind == "shaped" and picture.alpha and (axes[-1] != "S" or series.dtype.kind == "f"):
-            picture = replace(picture, notes=(*notes, DOUBTFUL_ALPHA))
+            picture = replace(picture, notices=(*notes, DOUBTFUL_ALPHA))
         picture = _with_metadata(convert(picture) if convert else picture, path, tiff, page, indices[0])
     return picture
 
@@ -82,7 +86,7 @@ def _refusing_damage() -> Iterator[None]:
         raise DeblurError(f"the TIFF file is damaged: {errors[0].rpartition('> ')[2]}")
 
 
-def _choose(tiff: Any, choice: int | str | None) -> tuple[list[int], tuple[str, ...]]:
+def _choose(tiff: Any, choice: int | str | None) -> tuple[list[int], tuple[Notice, ...]]:
     """Which series to read. Several alike are a stack that was written a page at a time."""
     full = [index for index, series in enumerate(tiff.series) if not series.keyframe.is_reduced]
     if not full:
@@ -94,7 +98,11 @@ def _choose(tiff: Any, choice: int | str | None) -> tuple[list[int], tuple[str, 
     kinds = {(tiff.series[index].shape, tiff.series[index].keyframe.hash) for index in full}
     if len(full) == 1 or (len(kinds) == 1 and not tiff.is_ome):
         return full, ()
-    return full[:1], (f"The file holds {len(full)} different images; only the first was read: choose with --hdu.",)
+    return full[:1], (
+        Notice(
+            "more-images", f"The file holds {len(full)} different images; only the first was read: choose with --hdu."
+        ),
+    )
 
 
 def _distinct(axes: str) -> str:
@@ -195,7 +203,7 @@ def _with_metadata(picture: Picture, path: Path, tiff: Any, page: Any, index: in
         xmp=xmp if isinstance(xmp, bytes) else None,
         native=native,
         record=json.loads(tags.valueof(RECORD_TAG)) if ours else {},
-        notes=picture.notes + found.get("notes", ()),
+        notices=picture.notices + found.get("notices", ()),
     )
 
 
