@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from vbdeblur.blind import kernels, stars, uniformity
 from vbdeblur.blind.evidence import NO_BLUR, Candidate, Periodogram
+from vbdeblur.blind.given import refine_psf
 from vbdeblur.blind.parametric import FAMILIES, fit_family
 from vbdeblur.blind.phase import scattering
 from vbdeblur.blind.regions import CROP_SIDE, Crop, best_crops, tiles
@@ -38,9 +39,13 @@ NOT_UNIFORM = Notice(
 SOME_SHARPER = Notice("partly-sharp", "A small part of the frame does not fit the estimated PSF, and may show ripples.")
 
 
-def estimate_psf(source: Source, spec: str, progress: Callable[[float], None] | None = None) -> PSF:
-    """Find the blur of a 2-D image. `spec` is one of BLIND; `progress` is told the share that is done."""
-    if spec not in BLIND:
+def estimate_psf(
+    source: Source, spec: str | PSF, progress: Callable[[float], None] | None = None, linear_light: bool | None = None
+) -> PSF:
+    """Find the blur of a 2-D image. `spec` is one of BLIND, or a PSF to refine; `progress` is told the share done."""
+    if isinstance(spec, PSF) and spec.kernel.ndim != 2:
+        raise UsageError("only one 2-D kernel can be refined, not a field or a volume")
+    if isinstance(spec, str) and spec not in BLIND:
         raise UsageError(f"cannot estimate the PSF '{spec}': choose from {', '.join(BLIND)}")
     if len(source.shape) != 2:
         raise DeblurError(
@@ -56,6 +61,8 @@ def estimate_psf(source: Source, spec: str, progress: Callable[[float], None] | 
         if progress:
             progress(done)
 
+    if isinstance(spec, PSF):
+        return refine_psf(source, spec)
     found = _estimate(source, spec.removesuffix("auto").removesuffix(":"), advance)
     advance(1)
     return found
