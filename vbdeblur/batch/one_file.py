@@ -25,8 +25,9 @@ from vbdeblur.files.reading import open_picture
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.writing import clipping_warnings, filling, fit_values, write_draft
 from vbdeblur.optics.psf import PSF
+from vbdeblur.pipeline.estimating import estimate_blur
 from vbdeblur.pipeline.parts import Image, Raster, relative, shape_of, split, whole
-from vbdeblur.pipeline.run import Progress, Summary, estimate_blur, restore_image
+from vbdeblur.pipeline.run import Progress, Summary, restore_image
 from vbdeblur.pipeline.workers import Threads, Workers
 
 PREVIEW_PLANES = 31  # of a stack, the most that the preview chooses among
@@ -44,7 +45,7 @@ def run_job(
             summary, psfs = _restore(job, drafts, request, local, cluster, progress or (lambda share: None))
     except Exception as error:
         return Outcome.failure(job.input, error, time.perf_counter() - start)
-    found = (psfs[0].spec or str(job.outputs["psf"])) if request.is_blind else None
+    found = (psfs[0].spec or str(job.outputs["psf"])) if request.finds_psf else None
     return Outcome(job.input, "ok", job.outputs, summary, found, time.perf_counter() - start)
 
 
@@ -59,15 +60,19 @@ def _restore(
     _check_disk(job, drafts, extent, 4 if request.as_float else picture.pixels.dtype.itemsize)
     picture.pixels[tuple(slice(0, 1) for _ in extent)]  # decode now, once, before any threads ask
 
-    head = ESTIMATE_SHARE * request.is_blind
-    if request.is_blind:
-        psfs: tuple[PSF, ...] = (
-            estimate_blur(
-                image, request.psfs[0], local.cores, lambda share: progress(head * share), picture.bottom_up, window
-            ),
+    head = ESTIMATE_SHARE * request.finds_psf
+    psfs = () if request.is_blind else request.psfs_for(picture)
+    if request.finds_psf:
+        found = estimate_blur(
+            image,
+            psfs or request.psfs[0],
+            local.cores,
+            lambda share: progress(head * share),
+            picture.bottom_up,
+            window,
+            request.settings.linear_light,
         )
-    else:
-        psfs = request.psfs_for(picture)
+        psfs = (found,)
     record = _record(job, request, psfs)
 
     with ExitStack() as stack:

@@ -89,7 +89,7 @@ def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | 
     variance = Path(f"{base}.variance{'.fits' if output_format(restored) is FITS else '.tif'}")
     wanted = {
         "variance": request.settings.variance and variance,
-        "psf": request.is_blind and Path(f"{base}.psf.tif"),
+        "psf": request.finds_psf and Path(f"{base}.psf.tif"),
         "preview": request.preview and Path(f"{base}.preview.png"),
         "restored": restored,
     }

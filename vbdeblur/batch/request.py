@@ -28,6 +28,7 @@ class Request:
     recursive: bool = False
     overwrite: bool = False
     skip_existing: bool = False
+    refine_psf: bool = False
     as_float: bool = False
     preview: bool = False
     axes: str | None = None
@@ -40,6 +41,10 @@ class Request:
     @property
     def is_blind(self) -> bool:
         return is_estimated(self.psfs)
+
+    @property
+    def finds_psf(self) -> bool:
+        return self.is_blind or self.refine_psf
 
     @property
     def side_files(self) -> list[Path]:

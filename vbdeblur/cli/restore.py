@@ -45,7 +45,12 @@ if TYPE_CHECKING:
 @options.hdu
 @click.option("--mask", type=options.PATH, help="An image that is zero where pixels are missing.")
 @click.option("--keep-hot-pixels", is_flag=True, help="Do not treat spikes as missing.")
-@click.option("--linear-light", is_flag=True, help="Undo the sRGB curve before deblurring, and put it back after.")
+@click.option("--refine-psf", is_flag=True, help="Let the image improve the PSF, and save it as STEM.psf.tif.")
+@click.option(
+    "--linear-light/--no-linear-light",
+    default=None,
+    help="Undo the sRGB curve before deblurring, and put it back after. Default: as the file and the data say.",
+)
 @click.option("--float", "as_float", is_flag=True, help="Write float32 in the input's units, unclipped.")
 @click.option("--preview", is_flag=True, help="Also write STEM.preview.png: before, after, uncertainty and PSF.")
 @click.option("--no-variance", is_flag=True, help="Skip the variance map.")
