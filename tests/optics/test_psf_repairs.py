@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from scipy import ndimage
 
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf, psf
@@ -60,6 +61,20 @@ def test_a_noisy_background_is_removed_and_reported(name, pedestal):
     loaded = load_psf(pedestal + 30000 * true / true.max() + np.random.default_rng(0).normal(0, 5, true.shape))
     assert "removed" in loaded.notices[0].sentence and distance(loaded.kernel, true) < 0.1
     assert loaded.kernel.max() == pytest.approx(true.max(), rel=0.02)
+
+
+def test_no_exact_trail_is_repaired():
+    rng, pixels = np.random.default_rng(0), np.arange(-24, 25)[:, None]
+    for _ in range(300):
+        path = (rng.normal(size=(2, 1)) + ndimage.gaussian_filter1d(rng.normal(size=(2, 96)), 9) * 9).cumsum(1)
+        path = (path - path.mean(1, keepdims=True)) * rng.uniform(6, 24) / np.ptp(path, axis=1).max()
+        rows, columns = (np.maximum(0, 1 - abs(pixels - line)) for line in path)
+        assert load_psf(rows @ columns.T).notices == ()
+
+
+def test_noise_that_was_clipped_at_zero_is_removed():
+    true = np.pad(psf("gauss:2"), 8)
+    assert distance(psf((2e4 * true + np.random.default_rng(0).normal(0, 5, true.shape)).clip(0)), true) < 0.05
 
 
 def test_wings_below_the_noise_keep_their_light():

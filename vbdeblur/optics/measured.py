@@ -155,7 +155,8 @@ def _recentre(kernel: Array) -> Repair:
     """A trail of camera shake may lie anywhere around the origin. A spot that misses it was cropped carelessly."""
     offsets, spreads = centre_and_spread(_spot(kernel))
     distance, radius = math.hypot(*offsets), math.hypot(*spreads)
-    if distance < max(1.25 * radius, 1):
+    centroid, _ = centre_and_spread(abs(kernel) / abs(kernel).sum())
+    if distance < max(1.25 * radius, 1) or math.hypot(*centroid) < 0.5:
         return None
     where = f"The PSF's light is {distance:.1f} pixels from its middle"
     if distance <= 2 * max(radius, 1):

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from vbdeblur.core.arrays import Array
 
 MIN_WIDTH = 9  # anything narrower has too few outer pixels to show a background
 WING_POWER = 3  # diffraction's wings fall as r⁻³, and those of seeing faster
 SIGNIFICANT = 4  # standard deviations
+BLACK = 0.03  # of the outskirts: noise that was clipped at 0 leaves 0.2% of them black
 
 
 class Background(NamedTuple):
@@ -27,7 +29,7 @@ def find_background(kernel: Array) -> Background | None:
     outer = radius > np.quantile(radius, 0.4)
     values = planes[:, outer]
     scatter = abs(values - np.median(values))
-    if np.mean(values == 0) > 0.7:
+    if _is_black(planes)[:, outer].mean() > BLACK:
         return None
     usual = scatter <= 5 * np.quantile(scatter[scatter > 0], 0.5) if scatter.any() else scatter == 0
     wing = np.broadcast_to((radius[outer] / radius.max()) ** -WING_POWER, values.shape)[usual]
@@ -69,6 +71,12 @@ def _in_focus(kernel: Array) -> Array:
     planes = kernel.reshape(-1, *kernel.shape[-2:])
     focus = int(planes.max(axis=(1, 2)).argmax())
     return planes[max(focus - 1, 0) : focus + 2]
+
+
+def _is_black(planes: Array) -> Array:
+    """Where a pixel and its eight neighbours are all exactly 0, so that there is neither pedestal nor noise."""
+    lit = np.pad(planes != 0, [(0, 0), (1, 1), (1, 1)], "reflect")
+    return ~sliding_window_view(lit, (3, 3), (1, 2)).any(axis=(3, 4))
 
 
 def _is_symmetric(planes: Array) -> bool:
