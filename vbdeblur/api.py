@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,14 +15,18 @@ from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, pa
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf
+from vbdeblur.optics.measured import as_kernel
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
-from vbdeblur.pipeline.parts import Image
+from vbdeblur.pipeline.parts import Image, split
 from vbdeblur.pipeline.run import Progress, Summary, estimate_blur, restore_image
 from vbdeblur.pipeline.workers import Threads
 from vbdeblur.solvers import load_solver
 
-Spec = str | Path | Array
+if TYPE_CHECKING:
+    from vbdeblur.optics.blur import Blur
+
+Spec = str | Path | Array | PSF
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -44,7 +49,7 @@ class Restoration(Summary):
 
 def restore(
     image: ArrayLike,
-    psf: Spec | Sequence[Spec] | ArrayLike,
+    psf: Spec | Blur | Sequence[Spec | Blur] | ArrayLike,
     *,
     method: str = "vb",
     channel_axis: int | None = None,
@@ -66,8 +71,8 @@ def restore(
 
     Args:
         image: A plane or a stack of any real type. NaNs, and the masked values of a masked array, are filled in.
-        psf: A spec such as "gauss:2" or "auto", a file, a kernel, or a list with one of these per channel.
-            A 2-D PSF restores each plane of a stack, and a 3-D PSF the volume.
+        psf: A spec such as "gauss:2" or "auto", a file, a kernel, a field of kernels or a `Blur`; or a list with
+            one of these per channel. A 2-D PSF restores each plane of a stack, and a 3-D PSF the volume.
         method: One of `vbdeblur.solvers.solver_names()`.
         channel_axis: The axis of colours or channels. Three under one PSF are taken for red, green and blue.
         axes: A letter per axis, such as "TZCYX", in place of `channel_axis`. S is RGB; C is unrelated channels.
@@ -110,7 +115,7 @@ def restore(
         mask=None if mask is None else np.asarray(mask),
         noise=None if noise is None or level else np.asarray(noise),
     )
-    specs = _specs(psf)
+    specs = _specs(psf, observed)
     psfs = (estimate_blur(observed, str(specs[0]), local.cores),) if is_estimated(specs) else load_psfs(specs)
     mean = np.empty(pixels.shape, np.result_type(pixels.dtype, np.float32))
     variances = np.empty_like(mean) if variance else None
@@ -128,7 +133,7 @@ def restore(
 
 def is_estimated(specs: Sequence[Spec]) -> bool:
     """Whether the PSF is to be found from the image."""
-    blind = any(map(is_blind, specs))
+    blind = any(isinstance(spec, str) and is_blind(spec) for spec in specs)
     if blind and len(specs) > 1:
         raise UsageError("an estimated PSF serves all the channels: give 'auto' once, and no other PSF")
     return blind
@@ -138,7 +143,7 @@ def load_psfs(
     specs: Sequence[Spec], voxel: tuple[float, ...] | None = None, bottom_up: bool = False
 ) -> tuple[PSF, ...]:
     """Make or read the PSFs. A formula's angle is as displayed, so it is mirrored where the first row is shown last."""
-    loaded = [load_psf(spec, voxel=voxel) for spec in specs]
+    loaded = [spec if isinstance(spec, PSF) else load_psf(spec, voxel=voxel) for spec in specs]
     return tuple(
         replace(psf, kernel=_mirror(psf.kernel)) if bottom_up and psf.origin == "formula" else psf for psf in loaded
     )
@@ -150,12 +155,30 @@ def _mirror(kernel: Array) -> Array:
     return np.ascontiguousarray(np.flip(np.pad(kernel, padding), -2))
 
 
-def _specs(psf: object) -> list[Spec]:
+def _specs(psf: object, image: Image) -> list[Spec]:
     """A list of rows of numbers is one kernel; a list of specs or of kernels has one per channel."""
     items = psf if isinstance(psf, list | tuple) else []
-    if not any(isinstance(item, str | Path) or getattr(item, "ndim", 0) > 1 for item in items):
+    if not any(isinstance(item, str | Path | PSF) or getattr(item, "ndim", 0) > 1 for item in items):
         items = [psf]
-    return [item if isinstance(item, str | Path) else np.asarray(item) for item in items]
+    return [_spec(item, image) for item in items]
+
+
+def _spec(item: object, image: Image) -> Spec:
+    if isinstance(item, str | Path | PSF):
+        return item
+    if not hasattr(item, "matvec"):
+        return np.asarray(item)
+    from vbdeblur.optics.blur import Blur
+
+    if not isinstance(item, Blur):
+        raise UsageError("an operator must be a vbdeblur.Blur: for any other, use vbdeblur.gaussian_posterior")
+    if item.frame_shape != (shape := split(image, [len(item.frame_shape)])[0].shape):
+        raise UsageError(
+            f"the operator is for a frame of {describe_shape(item.frame_shape)}, and the image's is {describe_shape(shape)}"
+        )
+    if item.varies:
+        return PSF(item.kernels, nodes=item.nodes)
+    return PSF(as_kernel(item.kernel, repair=False)[0])
 
 
 def _name_axes(shape: tuple[int, ...], channel_axis: int | None, axes: str | None) -> str:

@@ -29,11 +29,11 @@ class Grid:
         self.margins = [(part.start, n - part.stop) for part, n in zip(self.frame, self.shape, strict=True)]
 
     def forward(self, image: Array) -> Array:
-        return fft.rfftn(image, workers=self._workers())
+        return fft.rfftn(image, workers=fft_workers(self.size))
 
     def inverse(self, spectrum: Array, response: Array | float = 1) -> Array:
         """The image of their product. Transforming that in place is a quarter faster than `irfftn`."""
-        product, workers = spectrum * response, self._workers()
+        product, workers = spectrum * response, fft_workers(self.size)
         if product.ndim > 1:
             product = fft.ifftn(product, axes=range(product.ndim - 1), overwrite_x=True, workers=workers)
         return fft.irfft(product, self.shape[-1], workers=workers)
@@ -88,8 +88,9 @@ class Grid:
         """Columns of a half spectrum that do not also stand for their mirror images."""
         return (0,) if self.shape[-1] % 2 else (0, -1)
 
-    def _workers(self) -> int:
-        return cores() if self.size > THREADED_FFT_SIZE else 1
+
+def fft_workers(size: int) -> int:
+    return cores() if size > THREADED_FFT_SIZE else 1
 
 
 def power(spectrum: Array) -> Array:

@@ -87,16 +87,26 @@ class LocalSpread:
 
     @cached_property
     def fitted(self) -> float:
-        return float((self.data / (self.data + self._data_cavity)).sum(dtype=float))
+        return float(self.leverages.sum(dtype=float))
 
     @cached_property
     def log_determinant(self) -> float:
+        return float(self.log_pivots.sum(dtype=float))
+
+    @property
+    def leverages(self) -> Array:
+        """The diagonal of W A Q⁻¹ Aᵀ."""
+        return self.data / (self.data + self._data_cavity)
+
+    @property
+    def log_pivots(self) -> Array:
+        """Each pixel's term of `log_determinant`."""
         logs = self.medium.information.take(self.places) + np.log(self.local_prior, dtype=np.float32)
         logs += np.log((self.data + self._data_cavity) / (self.local_data + self._data_cavity))
         logs -= self.medium.components * np.log(
             (self.local_prior + self._prior_cavity) / (self.prior + self._prior_cavity)
         )
-        return float(logs.sum(dtype=float))
+        return logs
 
     @cached_property
     def _odds(self) -> Array:

@@ -18,6 +18,11 @@ class Block:
     origin: Shape  # where the region starts in the image
     noise: Array | None = None  # the user's standard deviations, shaped like `values`
 
+    @property
+    def region(self) -> Region:
+        """Where it is in the image."""
+        return tuple(slice(start, start + n) for start, n in zip(self.origin, self.values.shape[1:], strict=True))
+
 
 class Source(Protocol):
     """One grey plane or volume, or an RGB image: what is restored with one set of parameters."""

@@ -3,18 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from vbdeblur.core.arrays import Array
+from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.notices import Notice
+
+if TYPE_CHECKING:
+    from vbdeblur.optics.blur import Blur
 
 ESTIMATE_DOUBT = 0.15  # see `PSF.doubt`
 
 
 @dataclass(frozen=True, eq=False)
 class PSF:
-    kernel: Array  # a plane or a volume that sums to 1, with its origin at index n // 2
+    kernel: Array  # a plane or a volume that sums to 1, with its origin at index n // 2; or a field of planes
     origin: Literal["formula", "values", "estimate"] = "values"  # a formula's angle is as displayed
     spec: str | None = None  # text for --psf that gives this kernel, where that isn't what the user typed
     doubt: float = 0.0  # the error to expect from it, over the change that restoring makes
     notices: tuple[Notice, ...] = ()
+    nodes: tuple[Array, ...] | None = None  # a field's rows and columns, unless evenly spaced from corner to corner
+    rivals: tuple[PSF, ...] = ()  # of an estimate: the runners-up, for the preview
+
+    @property
+    def is_field(self) -> bool:
+        return self.kernel.ndim == 4
+
+    @property
+    def ndim(self) -> int:
+        """How many axes it blurs."""
+        return 2 if self.is_field else self.kernel.ndim
+
+    def blur(self, frame_shape: Shape) -> Blur:
+        from vbdeblur.optics.blur import Blur  # SciPy's sparse arrays are slow to import
+
+        return Blur(self.kernel, frame_shape, self.nodes)

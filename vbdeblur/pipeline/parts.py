@@ -66,13 +66,14 @@ class Image:
     mask: Raster | None = None  # non-zero where pixels are trusted
     noise: Raster | None = None  # standard deviations
     nodata: float | None = None  # the value that the file gives to missing pixels
+    subject: Raster | None = None  # non-zero where the blur is; the rest is kept as it is
 
     def __post_init__(self) -> None:
         if self.pixels.dtype.kind not in "buif":
             raise DeblurError(f"pixels must be real numbers, not {self.pixels.dtype}")
         if 0 in self.pixels.shape:
             raise DeblurError(f"the image is empty: its shape is {describe_shape(self.pixels.shape)}")
-        self.layer("mask"), self.layer("noise")
+        self.layer("mask"), self.layer("noise"), self.layer("subject")
 
     @property
     def shape(self) -> Shape:

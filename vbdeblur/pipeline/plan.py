@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import ndimage
@@ -18,6 +19,9 @@ from vbdeblur.model.source import Block
 from vbdeblur.model.spectrum import Spectra
 from vbdeblur.model.units import Units
 from vbdeblur.solvers.base import Findings, Fit
+
+if TYPE_CHECKING:
+    from vbdeblur.optics.blur import Blur
 
 ALIGNMENT = 16  # regions that start on multiples of this give the same pixels as the whole image
 
@@ -58,6 +62,7 @@ class Plan:
     settings: Settings
     psf_doubt: float  # the error to expect from the PSF, over the change that restoring makes
     report: Report
+    field: Blur | None = None  # the whole image's operator, where the kernel varies
 
     @property
     def halo(self) -> Shape:
@@ -69,8 +74,9 @@ class Plan:
         views = [camera.observe(*exposure) for camera, exposure in zip(self.cameras, exposures, strict=True)]
         kernel, known = self.cameras[0].kernel, exposures[0][1] is not None
         channels = solved_channels(views, self.cameras, self.as_luma_chroma)
+        blur = self.field and self.field.crop(block.region)
         solved = [
-            fit.solve(Likelihood(*channel, kernel, spectra, known, block.origin))
+            fit.solve(Likelihood(*channel, kernel, spectra, known, block.origin).under(blur))
             for channel, spectra, fit in zip(channels, self.spectra, self.fits, strict=True)
         ]
         mean = np.stack([part.mean for part in solved])

@@ -21,26 +21,28 @@ from vbdeblur.model.spectrum import Spectra, fit_spectra
 from vbdeblur.model.units import Units
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.plan import Plan, Report, exposures_of, solved_channels
-from vbdeblur.solvers import load_solver
+from vbdeblur.solvers import abilities
 from vbdeblur.solvers.base import Fit
+from vbdeblur.solvers.fitting import fit_method, method_used
 
-ON_LIGHT = ("emission", "lasso")  # priors about light above a background, which chroma is not
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
 POOR_FIT = 0.15  # see `Report.psf_error`
 
 
 def make_plan(source: Source, psf: PSF, settings: Settings) -> Plan:
     """Read a sample of `source`, and estimate its noise, its prior and how well `psf` fits."""
-    plan = _plan_with(source, psf.kernel, settings, psf.doubt)
+    plan = _plan_with(source, psf, settings)
     if psf.origin != "estimate" and psf.kernel.max() <= SLIGHT and plan.report.psf_error > POOR_FIT:
-        remedy = "--psf auto" if psf.kernel.ndim == 2 else "one measured from a bead"
+        remedy = "--psf auto" if psf.ndim == 2 else "one measured from a bead"
         warning = f"The image holds detail that this PSF would have erased: try a narrower PSF, or {remedy}."
         return replace(plan, report=replace(plan.report, notices=(Notice("psf-misfit", warning),)))
     return plan
 
 
-def _plan_with(source: Source, kernel: Array, settings: Settings, psf_doubt: float) -> Plan:
-    solver, blocks = load_solver(settings.method), choose_sample(source, kernel.shape)
+def _plan_with(source: Source, psf: PSF, settings: Settings) -> Plan:
+    field = psf.blur(source.shape) if psf.is_field else None
+    kernel = field.rms_kernel() if field else psf.kernel
+    blocks = choose_sample(source, kernel.shape)
     stored = zip(*(block.values for block in blocks), strict=True)
     finite = [np.concatenate([crop[np.isfinite(crop)] for crop in crops]) for crops in stored]
     units = Units.of(finite, source.dtype, kernel.ndim, settings.linear_light)
@@ -56,22 +58,28 @@ def _plan_with(source: Source, kernel: Array, settings: Settings, psf_doubt: flo
         return Camera.fit(sample, kernel, bottom, tuple(ceilings), settings.keep_hot_pixels)
 
     cameras, views = zip(*thread_map(fit_camera, range(source.channels)), strict=True)
-    as_luma_chroma = source.channels == 3 and not settings.method.endswith(ON_LIGHT)
+    as_luma_chroma = source.channels == 3 and not abilities(settings.method).on_light
     crops = [solved_channels(crop, cameras, as_luma_chroma) for crop in zip(*views, strict=True)]
     spectra = _luma_chroma_spectra(crops, cameras, known) if as_luma_chroma else [camera.spectra for camera in cameras]
 
     def sample(channel: int) -> list[Likelihood]:
-        pairs = zip(crops, blocks, strict=True)
-        return [Likelihood(*crop[channel], kernel, spectra[channel], known, block.origin) for crop, block in pairs]
+        return [
+            Likelihood(*crop[channel], kernel, spectra[channel], known, block.origin).under(
+                field and field.crop(block.region)
+            )
+            for crop, block in zip(crops, blocks, strict=True)
+        ]
 
-    first = solver(sample(0), settings)
-    if as_luma_chroma and first.findings.method.endswith(ON_LIGHT):
-        return _plan_with(source, kernel, replace(settings, method=first.findings.method), psf_doubt)
-    if settings.method == "vb":
-        solver = load_solver(first.findings.method)
-    fits = (first, *thread_map(lambda channel: solver(sample(channel), settings), range(1, source.channels)))
+    first = fit_method(settings.method, sample(0), settings)
+    method = method_used(settings.method, first)
+    if as_luma_chroma and abilities(method).on_light:
+        return _plan_with(source, psf, replace(settings, method=method))
+    fits = (
+        first,
+        *thread_map(lambda channel: fit_method(method, sample(channel), settings), range(1, source.channels)),
+    )
     report = _report(units, cameras, spectra[0], fits)
-    return Plan(units, cameras, as_luma_chroma, tuple(spectra), fits, settings, psf_doubt, report)
+    return Plan(units, cameras, as_luma_chroma, tuple(spectra), fits, settings, psf.doubt, report, field)
 
 
 def _luma_chroma_spectra(

@@ -24,6 +24,7 @@ from vbdeblur.pipeline.plan import Plan, Report, Restored
 from vbdeblur.pipeline.planning import make_plan
 from vbdeblur.pipeline.tiles import BLOCK_PIXELS, cut, memory_needed
 from vbdeblur.pipeline.workers import Threads, Workers, free_memory
+from vbdeblur.solvers import abilities
 
 Progress = Callable[[float], None]  # is told the share that is done
 # Takes a region of the image, with the mean and the variance there.
@@ -96,13 +97,13 @@ def restore_image(
     progress: Progress | None = None,
 ) -> Summary:
     """Restore `image`, or the rows and columns `window` of it, into `sink`."""
-    parts = split(image, [psf.kernel.ndim for psf in psfs])
+    parts = split(image, [psf.ndim for psf in psfs])
     spatial = whole(parts[0].shape)
     if window:
         spatial = (*spatial[:-2], *window)
     summary, workers = Summary(), cluster or local
     summary.warn(*(notice for psf in psfs for notice in psf.notices))
-    if settings.weight != Settings.weight and settings.method.partition(":")[0] in ("vb", "em", "gibbs"):
+    if settings.weight != Settings.weight and not abilities(settings.method).takes_weight:
         summary.warn(
             Notice(
                 "weight-unused",

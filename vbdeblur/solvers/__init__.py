@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from vbdeblur.errors import UsageError
 
@@ -14,27 +14,51 @@ if TYPE_CHECKING:
     from vbdeblur.solvers.base import Solver
 
 PLUGIN_GROUP = "vbdeblur.solvers"
+
+
+class Abilities(NamedTuple):
+    """What a method can do. The pipeline reads this, never a method's name. The defaults are a plug-in's."""
+
+    # How it takes a field of kernels. "operator": it uses `Likelihood.blur`. "windows": it gets windows of one kernel
+    # each, and its fit solves under any kernel. "replan": the same, but each window needs a fit of its own.
+    fields: Literal["operator", "windows", "replan"] = "replan"
+    chooses: bool = False  # it picks another built-in method, and names that in its findings
+    on_light: bool = False  # its prior is about light above a background, which chroma is not
+    takes_weight: bool = True
+    volumes: bool = True
+    sparse: bool = True  # it can use the sparse engine
+
+
+_REGULARISED = Abilities("operator")
+_INFERRED = Abilities("operator", takes_weight=False)
+_LASSO = _INFERRED._replace(on_light=True)
+_MATRIX_FREE = Abilities("windows", takes_weight=False, sparse=False)
 BUILT_IN = {
-    "vb": "vbdeblur.solvers.automatic:estimate",
-    "vb:patch": "vbdeblur.solvers.patch.fit:estimate",
-    "vb:emission": "vbdeblur.solvers.emission.fit:estimate",
-    "vb:gaussian": "vbdeblur.solvers.variational:gaussian",
-    "vb:tv": "vbdeblur.solvers.variational:tv",
-    "vb:lasso": "vbdeblur.solvers.variational:lasso",
-    "em:tv": "vbdeblur.solvers.em:tv",
-    "em:lasso": "vbdeblur.solvers.em:lasso",
-    "gibbs:gaussian": "vbdeblur.solvers.gibbs:gaussian",
-    "gibbs:tv": "vbdeblur.solvers.gibbs:tv",
-    "gibbs:lasso": "vbdeblur.solvers.gibbs:lasso",
-    "tikhonov": "vbdeblur.solvers.regularised:tikhonov",
-    "smooth": "vbdeblur.solvers.regularised:smooth",
-    "smooth:laplacian": "vbdeblur.solvers.regularised:laplacian",
+    "vb": ("automatic:estimate", Abilities("windows", chooses=True, takes_weight=False)),
+    "vb:patch": ("patch.fit:estimate", _MATRIX_FREE._replace(fields="replan", volumes=False)),
+    "vb:emission": ("emission.fit:estimate", _MATRIX_FREE._replace(on_light=True)),
+    "vb:gaussian": ("variational:gaussian", _INFERRED),
+    "vb:tv": ("variational:tv", _INFERRED),
+    "vb:lasso": ("variational:lasso", _LASSO),
+    "em:tv": ("em:tv", _INFERRED),
+    "em:lasso": ("em:lasso", _LASSO),
+    "gibbs:gaussian": ("gibbs:gaussian", _INFERRED),
+    "gibbs:tv": ("gibbs:tv", _INFERRED),
+    "gibbs:lasso": ("gibbs:lasso", _LASSO),
+    "tikhonov": ("regularised:tikhonov", _REGULARISED),
+    "smooth": ("regularised:smooth", _REGULARISED),
+    "smooth:laplacian": ("regularised:laplacian", _REGULARISED),
 }
+
+
+def abilities(name: str) -> Abilities:
+    """A plug-in declares its own as the attribute `abilities` of its function."""
+    return BUILT_IN[name][1] if name in BUILT_IN else getattr(load_solver(name), "abilities", Abilities())
 
 
 def solver_names() -> list[str]:
     """The built-in methods, then those that other packages add."""
-    return list(BUILT_IN | _plugins())
+    return list(dict.fromkeys([*BUILT_IN, *_plugins()]))
 
 
 def load_solver(name: str) -> Solver:
@@ -42,7 +66,7 @@ def load_solver(name: str) -> Solver:
     from pkgutil import resolve_name
 
     if name in BUILT_IN:
-        return resolve_name(BUILT_IN[name])
+        return resolve_name(f"{__name__}.{BUILT_IN[name][0]}")
     if name not in _plugins():
         raise UsageError(f"unknown method '{name}': choose from {', '.join(solver_names())}")
     target = _plugins()[name]

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.model.likelihood import Likelihood
@@ -19,6 +21,11 @@ class Posterior:
     variance: Array | None  # may be None if `Settings.variance` is false
     converged: bool = True
     diagnostics: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def unseen(cls, data: Likelihood) -> Posterior:
+        """For a region with no data: anything in the image's range is possible."""
+        return cls(data.values, np.ones_like(data.values))
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,8 @@ class ModelFit:
     solved: tuple[bytes, Posterior] | None = None
 
     def solve(self, data: Likelihood) -> Posterior:
-        if not data.weights.any():  # an empty tile: anything in the image's range is possible
-            return Posterior(data.values, np.ones_like(data.values))
+        if not data.weights.any():
+            return Posterior.unseen(data)
         if self.solved and self.solved[0] == _fingerprint(data):
             return self.solved[1]
         return self.infer(self.model.for_restoring(self.settings), data, self.settings)

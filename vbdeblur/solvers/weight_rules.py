@@ -92,11 +92,9 @@ def _modes(data: Likelihood, order: int, centre: float, engine: str) -> Modes:
 
 
 def _exact_modes(data: Likelihood, scene: tuple[int, ...], order: int, centre: float) -> Modes:
-    from vbdeblur.optics.blur import Blur  # SciPy's sparse arrays are slow to import
-
     seen = data.weights.ravel() > 0
     roots = np.sqrt(data.weights.ravel()[seen].astype(float))
-    rows = Blur(data.kernel, data.values.shape).tosparse().toarray()[seen] * roots[:, None]
+    rows = data.blur.tosparse().toarray()[seen] * roots[:, None]
     rows = fft.dctn(rows.reshape(-1, *scene), axes=range(1, len(scene) + 1), norm="ortho").reshape(len(roots), -1)
     values = roots * (data.values.ravel()[seen] - centre)
     penalties = cosine_eigenvalues(scene, order).ravel()
@@ -113,7 +111,7 @@ def _fourier_modes(data: Likelihood, order: int, centre: float) -> Modes:
     window = taper(data.values.shape)
     level = np.float32(data.values.mean() if order else centre)
     periodogram = power(grid.forward(grid.embed((data.values - level) * window))) / (window**2).sum()
-    gains = power(grid.transfer(data.kernel)) / penalty_spectrum(grid, order)
+    gains = power(grid.transfer(data.blur.rms_kernel())) / penalty_spectrum(grid, order)
     if narrow:  # the window smears the spectrum enough to fill in the blur's zeros, so the gains must be smeared too
         overlap = grid.inverse(power(grid.forward(grid.embed(window.astype(float)))))
         gains = grid.forward(grid.inverse(gains.astype(float)) * overlap / overlap.flat[0]).real

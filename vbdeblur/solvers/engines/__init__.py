@@ -17,11 +17,15 @@ CHEAP_UNKNOWNS = 4096  # however narrow the band
 
 def make_engine(data: Likelihood, order: int, centre: float, choice: str) -> Engine:
     """An engine for `data` under a penalty on differences of that `order`. `choice` is `Settings.engine`."""
-    if not is_exact(data, order, choice):
-        return FftEngine(data, order, centre)
-    from vbdeblur.solvers.engines.sparse import SparseEngine  # SciPy's sparse arrays are slow to import
+    if is_exact(data, order, choice):
+        from vbdeblur.solvers.engines.sparse import SparseEngine  # SciPy's sparse arrays are slow to import
 
-    return SparseEngine(data, order, centre)
+        return SparseEngine(data, order, centre)
+    if data.field:
+        from vbdeblur.solvers.engines.field import FieldEngine
+
+        return FieldEngine(data, order, centre)
+    return FftEngine(data, order, centre, data.kernel)
 
 
 def is_exact(data: Likelihood, order: int, choice: str) -> bool:

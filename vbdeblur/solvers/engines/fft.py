@@ -13,7 +13,7 @@ from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.local_variance import LocalSpread, Medium, typical_value
 from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.engines.base import Weights
+from vbdeblur.solvers.engines.base import Spread, Weights
 
 SPARE = 8  # pixels between opposite edges of the scene, which the periodic prior would otherwise tie together
 MOST_STEPS = 500
@@ -26,14 +26,14 @@ HOLE_CAUTION = 1e-3  # the preconditioner knows nothing of holes, so it underrat
 class FftEngine:
     exact = False
 
-    def __init__(self, data: Likelihood, order: int, centre: float) -> None:
+    def __init__(self, data: Likelihood, order: int, centre: float, kernel: Array) -> None:
         self.grid = grid = Grid(data.values.shape, data.kernel.shape, SPARE)
         self.frame, self.size = grid.frame, grid.size
-        self.kernel, self.order = data.kernel, order
+        self.kernel, self.order = kernel, order
         self.values = grid.extend(data.values - np.float32(centre))
         self.seen = grid.embed(data.weights)
-        self.transfer = grid.transfer(data.kernel)
-        self.gain, self.penalty = power(self.transfer), grid.laplacian**order
+        self.transfer = grid.transfer(kernel)
+        self.back, self.gain, self.penalty = self.transfer.conj(), power(self.transfer), grid.laplacian**order
         count = int(np.count_nonzero(data.weights))
         self.typical_weight = float(data.weights.sum(dtype=float)) / count
         self.allowance = count * (HOLE_CAUTION if _has_holes(data.weights) else 1)
@@ -47,29 +47,28 @@ class FftEngine:
         tolerance: float = TOLERANCE,
         rng: np.random.Generator | None = None,
     ) -> Solution:
-        grid, back, usual = self.grid, self.transfer.conj() * precision, typical_value(weights)
+        grid, data_precision, usual = self.grid, self.seen * precision, typical_value(weights)
         periodic_inverse = 1 / (self.gain * (precision * self.typical_weight) + self.penalty * usual)
         apply_prior = self._prior_operator(weights)
 
         def apply(spectrum: Array) -> Array:
-            blurred = grid.inverse(self.transfer * spectrum)
-            blurred *= self.seen
-            result = grid.forward(blurred)
-            result *= back
+            blurred = self.blurred(spectrum)
+            blurred *= data_precision
+            result = self.pulled_back(blurred)
             result += apply_prior(spectrum)
             return result
 
         if start is None:
-            guess = grid.forward(self.values) * back * (periodic_inverse * self.typical_weight)
+            guess = grid.forward(self.values) * self.back * (periodic_inverse * (precision * self.typical_weight))
         else:
             guess = grid.forward(start)
-        pull = self.seen * (self.values - grid.inverse(self.transfer * guess))
+        pull = self.seen * (self.values - self.blurred(guess))
         residual = -apply_prior(guess)
         if rng is not None:  # perturbing the data and the prior turns the mean into a draw
             noise = rng.standard_normal((1 + components(self.order, pull.ndim), *grid.shape), np.float32)
             pull += np.sqrt(self.seen / precision) * noise[0]
             residual += grid.forward(differences_adjoint(weights**0.5 * noise[1:], self.order))
-        residual += back * grid.forward(pull)
+        residual += self.pulled_back(precision * pull)
         precondition = self._preconditioner(periodic_inverse, precision, weights, usual)
         tolerance *= self.allowance
         if start is not None:  # an outer iteration would take a scene that stood still for one that had settled
@@ -78,11 +77,21 @@ class FftEngine:
         found = conjugate_gradients(apply, precondition, guess, residual, steps, tolerance, grid.dot)
         return Solution(grid.inverse(found.x), found.steps, found.converged)
 
-    def spread(self, precision: float, weights: Weights) -> LocalSpread:
+    def blurred(self, spectrum: Array) -> Array:
+        """A x, from the spectrum of x."""
+        return self.grid.inverse(spectrum, self.transfer)
+
+    def pulled_back(self, image: Array) -> Array:
+        """The spectrum of Aᵀ `image`."""
+        result = self.grid.forward(image)
+        result *= self.back
+        return result
+
+    def spread(self, precision: float, weights: Weights) -> Spread:
         return LocalSpread(self._medium, self.seen * precision, precision * self.typical_weight, weights)
 
     def misfit(self, x: Array) -> float:
-        return float((self.seen * (self.values - self.grid.filter(x, self.transfer)) ** 2).sum(dtype=float))
+        return float((self.seen * (self.values - self.blurred(self.grid.forward(x))) ** 2).sum(dtype=float))
 
     def squares(self, x: Array) -> Array:
         return (differences(x, self.order) ** 2).sum(0)

@@ -13,7 +13,6 @@ from vbdeblur.linalg.banded import BandedCholesky
 from vbdeblur.linalg.cg import Solution
 from vbdeblur.linalg.differences import cosine_eigenvalues, difference_matrix
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.optics.blur import Blur
 from vbdeblur.solvers.engines.base import Weights
 
 
@@ -29,17 +28,15 @@ class SparseEngine:
     exact = True
 
     def __init__(self, data: Likelihood, order: int, centre: float) -> None:
-        sides = list(zip(data.values.shape, data.kernel.shape, strict=True))
-        self.shape = tuple(n + k - 1 for n, k in sides)
-        self.frame = tuple(slice((k - 1) // 2, (k - 1) // 2 + n) for n, k in sides)
-        self.size = int(np.prod(self.shape))
+        blur = data.blur
+        self.shape, self.frame, self.size = blur.scene_shape, blur.frame, blur.shape[1]
         longest_first = np.argsort(np.negative(self.shape), kind="stable")  # which makes the band narrowest
         self._pixels = np.arange(self.size).reshape(self.shape).transpose(longest_first).ravel()
         self._unknowns = np.argsort(self._pixels).reshape(self.shape)
 
         roots = np.sqrt(data.weights.astype(float)).ravel()
         self.values = roots * (data.values.astype(float).ravel() - centre)
-        self.blur = (sparse.diags_array(roots) @ Blur(data.kernel, data.values.shape).tosparse())[:, self._pixels]
+        self.blur = (sparse.diags_array(roots) @ blur.tosparse())[:, self._pixels]
         self.penalty = difference_matrix(self.shape, order)[:, self._pixels]
         self._gram = sparse.tril(self.blur.T @ self.blur, format="coo")
         self._pairs, self._rows, self._columns = _lower_products(self.penalty, self.size)

@@ -1,0 +1,39 @@
+"""A field of kernels, with the shape (rows, columns, height, width): its checks, and its picture."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from vbdeblur.core.arrays import Array
+from vbdeblur.errors import UsageError
+
+FAINT = 1e-4  # the share of a kernel's light that `trimmed` may cut from each axis
+
+
+def as_field(values: Array) -> Array:
+    """Each kernel scaled to sum to 1. None is recentred: a shift that varies is part of the blur."""
+    field = values.astype(np.result_type(values, np.float32))
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = field.sum((2, 3), keepdims=True, dtype=float)
+    for faulty, fault in ((~np.isfinite(totals), "holds NaN or infinite values"), (totals <= 0, "is empty")):
+        if faulty.any():
+            row, column = np.argwhere(faulty)[0, :2]
+            raise UsageError(f"the field's kernel [{row}, {column}] {fault}: each must be the picture of a point")
+    return (field / totals).astype(field.dtype)
+
+
+def trimmed(kernel: Array) -> Array:
+    """Without its dark margins, about the same origin. A field's kernels all have the size of the widest."""
+    kept = []
+    for axis, n in enumerate(kernel.shape):
+        profile, distances = abs(np.moveaxis(kernel, axis, 0)).reshape(n, -1).sum(1), abs(np.arange(n) - n // 2)
+        radius = int(np.searchsorted(np.bincount(distances, profile).cumsum(), (1 - FAINT) * profile.sum()))
+        kept.append(slice(max(0, n // 2 - radius), n // 2 + radius + 1))
+    return kernel[*kept] / kernel[*kept].sum()
+
+
+def mosaic(field: Array) -> Array:
+    """The kernels side by side as they lie in the frame, each scaled to a peak of 1, with a pixel between them."""
+    rows, columns, height, width = field.shape
+    spaced = np.pad(field / field.max((2, 3), keepdims=True), [(0, 0), (0, 0), (0, 1), (0, 1)])
+    return spaced.transpose(0, 2, 1, 3).reshape(rows * (height + 1), columns * (width + 1))[:-1, :-1]

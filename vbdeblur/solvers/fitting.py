@@ -1,0 +1,34 @@
+"""Fit a method to a sample, within what the method says it can do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from vbdeblur.core.settings import Settings
+from vbdeblur.errors import UsageError
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.solvers import abilities, load_solver
+from vbdeblur.solvers.base import Fit
+
+
+def fit_method(method: str, sample: Sequence[Likelihood], settings: Settings) -> Fit:
+    """A fit that solves any region of the image, under one kernel or a field."""
+    able, solver = abilities(method), load_solver(method)
+    if sample[0].values.ndim > 2 and not able.volumes:
+        raise UsageError(f"{method} restores flat images only: for a 3-D PSF, use vb, vb:emission or vb:tv")
+    if settings.engine == "sparse" and not able.sparse:
+        raise UsageError(f"{method} is matrix-free only: for --engine sparse, use smooth, vb:tv or vb:lasso")
+    if able.fields == "operator" or not any(data.field for data in sample):
+        return solver(sample, settings)
+    from vbdeblur.solvers.windowed import WindowedFit, stationary_sample
+
+    fit = solver(stationary_sample(sample), settings)
+    method = method_used(method, fit)
+    if abilities(method).fields == "operator":
+        return fit
+    return WindowedFit(fit, settings, load_solver(method) if abilities(method).fields == "replan" else None)
+
+
+def method_used(method: str, fit: Fit) -> str:
+    """The method itself, or the one that it chose."""
+    return fit.findings.method if abilities(method).chooses else method

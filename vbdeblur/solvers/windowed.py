@@ -1,0 +1,112 @@
+"""Give a field of kernels to a solver that knows only one kernel.
+
+Each window is solved with the kernel H at its middle, on the data y − (A − H) x̂, where A is the exact operator and x̂
+a linear estimate of the scene. What is left of the field's variation is (A − H)(x − x̂), which is of second order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.settings import Settings
+from vbdeblur.core.threads import thread_map
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.optics.blur import Blur
+from vbdeblur.optics.field import trimmed
+from vbdeblur.optics.windows import Window, blend, counts, windows
+from vbdeblur.solvers.base import Findings, Fit, Posterior, Solver
+
+ROUNDS = 2  # of the linear estimate
+
+
+@dataclass(frozen=True)
+class WindowedFit:
+    fit: Fit
+    settings: Settings
+    replan: Solver | None  # for a fit that holds for the kernel that it was made with, and no other
+
+    @property
+    def findings(self) -> Findings:
+        return self.fit.findings
+
+    def solve(self, data: Likelihood) -> Posterior:
+        parts = windows(data.blur)
+        linear = _LinearEstimate.of(data, parts)
+        solved = thread_map(lambda window: self._solve(linear.stationary(window.region, window.kernel)), parts)
+        variances = [part.variance for part in solved if part.variance is not None]
+        return Posterior(
+            blend(data.values.shape, parts, (part.mean for part in solved)),
+            blend(data.values.shape, parts, variances) if variances else None,
+            all(part.converged for part in solved),
+            solved[0].diagnostics,
+        )
+
+    def _solve(self, data: Likelihood) -> Posterior:
+        if not data.weights.any():
+            return Posterior.unseen(data)
+        return (self.replan([data], self.settings) if self.replan else self.fit).solve(data)
+
+
+def stationary_sample(sample: Sequence[Likelihood]) -> list[Likelihood]:
+    """Equal crops of the sample, each under one kernel."""
+    per_axis = np.max([counts(data.blur) for data in sample], 0)
+    shape = sample[0].values.shape
+    spans = [
+        [slice(i * n // c, i * n // c + n // c) for i in range(c)]
+        for n, c in zip(shape, per_axis.tolist(), strict=True)
+    ]
+    crops = []
+    for data in sample:
+        linear = _LinearEstimate.of(data, windows(data.blur))
+        for region in product(*spans):
+            kernel = data.blur.kernel_at([(part.start + part.stop - 1) / 2 for part in region])
+            crops.append(linear.stationary(region, trimmed(kernel)))
+    return [crop for crop in crops if crop.weights.any()]
+
+
+@dataclass(frozen=True)
+class _LinearEstimate:
+    data: Likelihood
+    scene: Array
+    residual: Array  # y − A x̂
+
+    @classmethod
+    def of(cls, data: Likelihood, parts: Sequence[Window]) -> _LinearEstimate:
+        """Local Wiener filters, each round on the data that the last one corrected."""
+        blur, crops = data.blur, [data.values[window.region] for window in parts]
+        filters = [_wiener(data, window) for window in parts]
+        for turn in range(ROUNDS):
+            means = (
+                grid.filter(grid.extend(crop), gain)[grid.frame]
+                for crop, (grid, gain) in zip(crops, filters, strict=True)
+            )
+            scene = np.pad(blend(blur.frame_shape, parts, means), blur.reach, "symmetric")
+            estimate = cls(data, scene, data.values - blur.apply(scene).astype(np.float32))
+            if turn + 1 < ROUNDS:
+                crops = [estimate.stationary(window.region, window.kernel).values for window in parts]
+        return estimate
+
+    def stationary(self, region: Region, kernel: Array) -> Likelihood:
+        """That part of the data, as if `kernel` alone had blurred it."""
+        data = self.data.crop(region)
+        local = Blur(kernel.astype(np.float32), data.values.shape)
+        under = zip(region, self.data.blur.reach, local.reach, strict=True)
+        seen = (
+            slice(part.start + wide - before, part.stop + wide + after) for part, (wide, _), (before, after) in under
+        )
+        values = self.residual[region] + local.apply(self.scene[*seen])
+        return replace(data, values=values, kernel=kernel, field=None)
+
+
+def _wiener(data: Likelihood, window: Window) -> tuple[Grid, Array]:
+    grid = Grid(data.values[window.region].shape, window.kernel.shape, 8)
+    transfer = grid.transfer(window.kernel)
+    return grid, transfer.conj() / (
+        power(transfer) + data.spectra.noise(grid.laplacian) / data.spectra.scene(grid.laplacian)
+    )
