@@ -5,7 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import UsageError
+from vbdeblur.optics.limits import check_psf_shape
+from vbdeblur.optics.measured import MAX_NEGATIVE
 
 FAINT = 1e-4  # the share of a kernel's light that `trimmed` may cut from each axis
 
@@ -20,6 +23,30 @@ def as_field(values: Array) -> Array:
             row, column = np.argwhere(faulty)[0, :2]
             raise UsageError(f"the field's kernel [{row}, {column}] {fault}: each must be the picture of a point")
     return (field / totals).astype(field.dtype)
+
+
+def measured_field(values: Array) -> Array:
+    """A field from a user's values. Slightly negative ones are noise, and are set to 0."""
+    light = np.nan_to_num(abs(values.astype(float)), posinf=0)
+    if light.any() and _rim_share(light.sum((2, 3))) < 0.1 and _rim_share(light.sum((0, 1))) > 0.5:
+        raise UsageError(
+            f"its shape is {describe_shape(values.shape)} with the kernels' axes first, "
+            "and a field's is rows x columns x height x width"
+        )
+    check_psf_shape(values.shape[2:])
+    field = as_field(values.astype(float))
+    negative = -field.clip(max=0).sum((2, 3))
+    if (faulty := negative > MAX_NEGATIVE * (1 + negative)).any():
+        row, column = np.argwhere(faulty)[0]
+        raise UsageError(
+            f"the field's kernel [{row}, {column}] is largely negative: each must be the picture of a point"
+        )
+    return as_field(field.clip(0))
+
+
+def _rim_share(image: Array) -> float:
+    """How bright the edge is, over the peak."""
+    return float(np.concatenate([image[[0, -1]], image[:, [0, -1]]], None).mean() / image.max())
 
 
 def trimmed(kernel: Array) -> Array:
