@@ -173,9 +173,8 @@ def _spec(item: object, image: Image) -> Spec:
     if not isinstance(item, Blur):
         raise UsageError("an operator must be a vbdeblur.Blur: for any other, use vbdeblur.gaussian_posterior")
     if item.frame_shape != (shape := split(image, [len(item.frame_shape)])[0].shape):
-        raise UsageError(
-            f"the operator is for a frame of {describe_shape(item.frame_shape)}, and the image's is {describe_shape(shape)}"
-        )
+        own, needed = describe_shape(item.frame_shape), describe_shape(shape)
+        raise UsageError(f"the operator is for a frame of {own}, and the image's is {needed}")
     if item.varies:
         return PSF(item.kernels, nodes=item.nodes)
     return PSF(as_kernel(item.kernel, repair=False)[0])

@@ -10,6 +10,7 @@ from solver_problems import SKEW, blocks, observe, points, rms
 import vbdeblur
 from vbdeblur.core.settings import Settings
 from vbdeblur.model.source import ArraySource
+from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.planning import make_plan
 from vbdeblur.solvers import gibbs, solver_names
 
