@@ -18,8 +18,9 @@ from vbdeblur.files.psf import load_psf
 from vbdeblur.optics.measured import as_kernel
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
+from vbdeblur.pipeline.estimating import estimate_blur
 from vbdeblur.pipeline.parts import Image, split
-from vbdeblur.pipeline.run import Progress, Summary, estimate_blur, restore_image
+from vbdeblur.pipeline.run import Progress, Summary, restore_image
 from vbdeblur.pipeline.workers import Threads
 from vbdeblur.solvers import load_solver
 
@@ -59,7 +60,8 @@ def restore(
     weight: float | str = "evidence",
     engine: str = "auto",
     strength: float = 1.0,
-    linear_light: bool = False,
+    refine_psf: bool = False,
+    linear_light: bool | None = None,
     keep_hot_pixels: bool = False,
     variance: bool = True,
     seed: int = 0,
@@ -81,7 +83,8 @@ def restore(
         weight: For "tikhonov" and "smooth": a number, or "evidence", "gcv", "lcurve" or "discrepancy".
         engine: "auto", "sparse" (factorised, exact variance) or "fft" (matrix-free).
         strength: Below 1 is gentler, above 1 crisper.
-        linear_light: Undo the sRGB curve before deblurring, and put it back after.
+        refine_psf: Start from the given PSF, and let the image improve it.
+        linear_light: Whether to undo the sRGB curve before deblurring, and put it back after; by default the data say.
         keep_hot_pixels: Do not treat spikes as missing.
         variance: Whether to compute the variance map.
         seed: For the methods that draw random numbers.
@@ -116,7 +119,9 @@ def restore(
         noise=None if noise is None or level else np.asarray(noise),
     )
     specs = _specs(psf, observed)
-    psfs = (estimate_blur(observed, str(specs[0]), local.cores),) if is_estimated(specs) else load_psfs(specs)
+    psfs = () if is_estimated(specs) else load_psfs(specs)
+    if refine_psf or not psfs:
+        psfs = (estimate_blur(observed, psfs or str(specs[0]), local.cores, linear_light=linear_light),)
     mean = np.empty(pixels.shape, np.result_type(pixels.dtype, np.float32))
     variances = np.empty_like(mean) if variance else None
 

@@ -17,8 +17,8 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import available_cores
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.failures import explain
+from vbdeblur.pipeline.estimating import estimate_blur
 from vbdeblur.pipeline.parts import Image
-from vbdeblur.pipeline.run import estimate_blur
 from vbdeblur.solvers import BUILT_IN, solver_names
 
 USUAL_METHODS = ("tikhonov", "smooth", "vb:tv", "vb")

@@ -95,7 +95,7 @@ def command(
 
 def _estimate(picture: Picture, spec: str, quiet: bool) -> PSF:
     from vbdeblur.core.threads import available_cores
-    from vbdeblur.pipeline.run import estimate_blur
+    from vbdeblur.pipeline.estimating import estimate_blur
 
     hidden = quiet or not sys.stderr.isatty()
     with click.progressbar(length=100, label="Estimating", file=sys.stderr, hidden=hidden) as bar:

@@ -18,7 +18,7 @@ class Settings:
     engine: str = "auto"
     noise: float | None = None  # standard deviation in the input's units, if known
     strength: float = 1.0
-    linear_light: bool = False
+    linear_light: bool | None = None  # None leaves it to the file and the data
     keep_hot_pixels: bool = False
     variance: bool = True
     seed: int = 0

@@ -45,7 +45,7 @@ def _plan_with(source: Source, psf: PSF, settings: Settings) -> Plan:
     blocks = choose_sample(source, kernel.shape)
     stored = zip(*(block.values for block in blocks), strict=True)
     finite = [np.concatenate([crop[np.isfinite(crop)] for crop in crops]) for crops in stored]
-    units = Units.of(finite, source.dtype, kernel.ndim, settings.linear_light)
+    units = Units.of(finite, source.dtype, kernel.ndim, bool(settings.linear_light))
     low, high = find_limits(np.concatenate(finite), source.dtype)
     unmet = higher_ceilings(max(values.max(initial=0) for values in finite), source.dtype)
     limits = units.decode([low, high, *unmet]).astype(np.float32).reshape(source.channels, -1).tolist()

@@ -24,8 +24,8 @@ from vbdeblur.files.picture import Picture
 from vbdeblur.files.psf import psf
 from vbdeblur.files.reading import read_picture
 from vbdeblur.files.writing import write_picture
+from vbdeblur.pipeline.estimating import estimate_blur
 from vbdeblur.pipeline.parts import Image
-from vbdeblur.pipeline.run import estimate_blur
 from vbdeblur.solvers import solver_names
 
 GAUSS = psf("gauss:2")
