@@ -29,7 +29,8 @@ def test_a_scan_takes_images_and_passes_over_the_rest():
     Path("in/notes.txt").touch()
     options = {"overwrite": True, "mask": Path("in/mask.png")}
     assert [job.input.name for job in planned("in", "in/a.png", **options)] == ["B.PNG", "a.png"]
-    assert [job.input.name for job in planned("in/a.png", "in/a.restored.png", **options)] == ["a.png"]
+    skipped, job = planned("in/a.png", "in/a.restored.png", **options)
+    assert job.input.name == "a.png" and skipped.status == "skipped" and "name it alone" in skipped.reason
     assert [job.input.name for job in planned("in/a.restored.png")] == ["a.restored.png"]
     mirrored = planned("in", recursive=True, output=Path("out"), **options)[-1]
     assert mirrored.outputs["restored"] == Path("out/sub/c.restored.png")

@@ -92,7 +92,12 @@ def test_nothing_that_is_read_is_ever_overwritten():
 
 def test_an_output_is_replaced_only_when_asked_or_unfinished():
     save("in.png")
-    Path("in.variance.tif").write_text("left by a run that was killed")
+    Path("in.variance.tif").write_text("mine")
+    assert "'in.variance.tif' exists" in run("in.png", *PSF, status=1).stderr
+    run("in.png", *PSF, "--overwrite")
+    os.remove("in.restored.png")
+    Path("in.preview.png").write_text("mine")
+    assert "'in.preview.png' exists" in run("in.png", *PSF, "--preview", status=1).stderr
     run("in.png", *PSF)
     assert tifffile.imread("in.variance.tif").shape == (24, 32)
     assert "--overwrite" in run("in.png", *PSF, status=1).stderr
@@ -106,7 +111,7 @@ def test_clipping_is_counted_and_float_avoids_it():
     row, exact = rows(*options)[0], rows(*options, "--float", "--overwrite")[0]
     values = tifffile.imread(exact["restored"]).round()
     assert row["out_of_range"] == np.count_nonzero((values < 0) | (values > 255)) > 0
-    assert any("--float" in warning for warning in row["warnings"]) and exact["out_of_range"] == 0
+    assert "output-clipped" not in row["notices"] and exact["out_of_range"] == 0
 
 
 def test_variances_that_float32_cannot_hold_are_reported():

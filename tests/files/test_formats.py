@@ -203,7 +203,7 @@ def test_fits_keeps_its_header_and_a_region_its_place_on_the_sky():
     hdus = [primary, fits.ImageHDU(pixels * 0), fits.ImageHDU(pixels, header, name="SCI")]
     fits.HDUList(hdus).writeto("in.fits", checksum=True)
     assert_same(fits.getdata(restore("in.fits", "--hdu", "sci", "--region", "4,2,8,6")), pixels[2:8, 4:12])
-    for name, unit in (("in.restored.fits", "adu"), ("in.variance.fits", "adu**2")):
+    for name, unit in (("in.restored.fits", "adu"), ("in.variance.fits", "adu2")):
         kept = fits.getheader(name)
         assert [kept[key] for key in ("TELESCOP", "CRPIX1", "CRPIX2", "BUNIT")] == ["Ours", 4.5, 4.0, unit]
         assert "CHECKSUM" not in kept
@@ -227,7 +227,8 @@ def test_compressed_fits_is_written_plain():
 def test_fits_without_astropy_says_what_to_install(monkeypatch):
     fits.writeto("in.fits", scene(12, 16))
     monkeypatch.setitem(sys.modules, "astropy.io", None)
-    monkeypatch.delitem(sys.modules, "vbdeblur.files.fits", raising=False)
+    for name in [name for name in sys.modules if name.startswith("vbdeblur.files.fits")]:
+        monkeypatch.delitem(sys.modules, name)
     assert "vbdeblur[fits]" in run("in.fits", *UNCHANGED, status=1).stderr
 
 
@@ -282,11 +283,11 @@ def test_what_cannot_be_done_faithfully_is_refused_by_name():
     np.save("complex.npy", np.ones((8, 8), complex))
     tifffile.imwrite("lab.tif", scene(8, 8, 3), photometric="cielab")
     tifffile.imwrite("camera.NEF", scene(8, 8))
-    Path("phone.jpg").write_bytes(b"\0\0\0\x18ftypheic")
+    Path("phone.jpg").write_bytes(b"\0\0\0\x18ftypmp42")
     imagecodecs.imwrite("deep.png", scene(8, 8, dtype=np.uint16))
     before = listing()
     causes = {"moving.png": "animated", "complex.npy": "real numbers", "lab.tif": "CIELAB", "camera.NEF": "RAW"}
-    for name, cause in (causes | {"phone.jpg": "HEIC", "deep.png": "JPEG cannot hold"}).items():
+    for name, cause in (causes | {"phone.jpg": "video", "deep.png": "JPEG cannot hold"}).items():
         assert cause in run(name, *UNCHANGED, "-o", "out.jpg", status=1).stderr
     assert listing() == before
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import extension_of, stem_of
 
-OUTPUT_KINDS = ("restored", "variance", "preview", "psf")
+OUTPUT_KINDS = ("restored", "variance", "preview", "psf", "draws")
+Identity = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -18,21 +19,24 @@ class Input:
     path: Path
     subfolder: Path = Path()  # below the folder that was named
     error: Exception | None = None  # why it can't be listed
+    aside: str | None = None  # why it is passed over, though it was named
 
 
 def find_inputs(paths: Sequence[Path], recursive: bool, side_files: Sequence[Path]) -> list[Input]:
     """Each image once. Our own outputs and the call's PSF or mask are passed over, unless nothing else is named."""
-    aside = {os.path.realpath(path) for path in side_files}
+    side = {os.path.realpath(path) for path in side_files}
 
-    def is_subject(path: Path) -> bool:
-        return not _is_output(path) and os.path.realpath(path) not in aside
+    def aside(path: Path) -> str | None:
+        if os.path.realpath(path) in side:
+            return "it is the call's own PSF, mask or other aid"
+        return "its name is that of an output; name it alone to restore it" if _is_output(path) else None
 
-    named = [path for path in paths if not os.path.isfile(path) or is_subject(path)] or paths
+    all_aside = all(map(aside, paths))
     found: dict[str, Input] = {}
-    for path in named:
-        items = [Input(path)]
+    for path in paths:
+        items = [Input(path, aside=None if all_aside or not os.path.exists(path) else aside(path))]
         if os.path.isdir(path):
-            items = [item for item in _scan(path, recursive) if item.error or is_subject(item.path)]
+            items = [item for item in _scan(path, recursive) if item.error or not aside(item.path)]
         if not items:
             advice = "" if recursive else " (--recursive looks in its subfolders too)"
             items = [Input(path, error=DeblurError(f"the folder holds no images{advice}"))]
@@ -41,8 +45,17 @@ def find_inputs(paths: Sequence[Path], recursive: bool, side_files: Sequence[Pat
     return list(found.values())
 
 
+def identity(path: Path) -> Identity | None:
+    """The same for any two names of one file, and another once it is replaced."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino, status.st_mtime_ns
+
+
 def _is_output(path: Path) -> bool:
-    return stem_of(path).endswith(tuple(f".{kind}" for kind in OUTPUT_KINDS))
+    return stem_of(path).removesuffix(".ome").endswith(tuple(f".{kind}" for kind in OUTPUT_KINDS))
 
 
 def _scan(root: Path, recursive: bool) -> Iterator[Input]:

@@ -8,37 +8,29 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from pathlib import Path
 
-from vbdeblur.batch.inputs import Input, find_inputs
+from vbdeblur.batch.inputs import Identity, Input, find_inputs, identity
 from vbdeblur.batch.request import Job, Outcome, Request
+from vbdeblur.batch.rounding import is_measurement
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
-from vbdeblur.files.formats import (
-    BY_EXTENSION,
-    FITS,
-    READ_ONLY,
-    TIFF,
-    UNREADABLE,
-    extension_of,
-    identify,
-    output_format,
-    stem_of,
-)
+from vbdeblur.files.formats import BY_EXTENSION, FITS, UNREADABLE, extension_of, identify, output_format, stem_of
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.reading import open_picture
-from vbdeblur.files.writing import check_holds, default_format
+from vbdeblur.files.reading import open_picture, open_series
+from vbdeblur.files.writing import check_holds, default_extension
 from vbdeblur.pipeline.tiles import BLOCK_PIXELS, memory_needed
 
 
 def plan_jobs(paths: Sequence[Path], request: Request) -> list[Job | Outcome]:
     """A job for each input; or its outcome, if it is to be skipped or cannot be done."""
-    inputs = find_inputs(paths, request.recursive, request.side_files)
+    found = find_inputs(paths, request.recursive, request.side_files)
+    inputs = [item for item in found if not item.aside]
     if request.output and not request.output_is_folder:
-        _check_output_file(request.output, len(inputs) > 1 or any(map(os.path.isdir, paths)), request.as_float)
+        _check_output_file(request.output, len(inputs) > 1 or inputs[0].path not in paths, request.as_float)
         bases = [request.output.with_name(stem_of(request.output))]
     else:
         bases = _distinct_bases(inputs, request.output)
-    read = {_identity(path) for path in (*(item.path for item in inputs), *request.side_files)} - {None}
-    planned: list[Job | Outcome] = []
+    read = {identity(path) for path in (*(item.path for item in inputs), *request.side_files)} - {None}
+    planned: list[Job | Outcome] = [Outcome(item.path, "skipped", reason=item.aside) for item in found if item.aside]
     for item, base in zip(inputs, bases, strict=True):
         try:
             if item.error:
@@ -81,63 +73,76 @@ def _distinct_bases(inputs: Sequence[Input], output: Path | None) -> list[Path]:
             del bases[0]
 
 
-def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | Outcome:
-    picture = open_picture(path, axes=request.axes, hdu=request.hdu)
-    restored = request.output
-    if restored is None or request.output_is_folder:
-        restored = Path(f"{base}.restored{_extension(path, picture, request.as_float)}")
-    variance = Path(f"{base}.variance{'.fits' if output_format(restored) is FITS else '.tif'}")
+def _names(base: Path, restored: Path, request: Request) -> dict[str, Path]:
+    """Each kind of output that is wanted, and its name. The image comes last, so that it marks finished work."""
+    numbers = _beside(restored)
     wanted = {
-        "variance": request.settings.variance and variance,
-        "psf": request.finds_psf and Path(f"{base}.psf.tif"),
-        "preview": request.preview and Path(f"{base}.preview.png"),
-        "restored": restored,
+        "variance": request.settings.variance and numbers,
+        "psf": request.finds_psf and ".tif",
+        "preview": request.preview and ".png",
     }
-    outputs = {kind: name for kind, name in wanted.items() if name}
-    for name in outputs.values():
-        if _identity(name) in read:
+    return {kind: Path(f"{base}.{kind}{ending}") for kind, ending in wanted.items() if ending} | {"restored": restored}
+
+
+def _beside(restored: Path) -> str:
+    """The extension for arrays of floats that go with the image."""
+    return ".fits" if output_format(restored) is FITS else ".tif"
+
+
+def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | Outcome:
+    pictures = open_series(path, axes=request.axes, hdu=request.hdu)
+    restored, float_output = _image_names(path, base, pictures, request)
+    outputs = _names(base, restored, request)
+    for name in filter(None, (*outputs.values(), float_output)):
+        if identity(name) in read:
             raise DeblurError(f"'{name}' is an input, and is never overwritten: choose another name with -o")
-    if os.path.lexists(restored) and request.skip_existing:
-        return Outcome(path, "skipped", {kind: name for kind, name in outputs.items() if name.exists()})
-    if not request.overwrite:
-        _check_free(outputs, path)
-    if not request.as_float:
-        check_holds(restored, picture)
-    stale = not request.settings.variance and variance.exists()
-    notes = (
-        Notice("stale-variance", f"'{variance}' is from an earlier run, and does not describe this result."),
-    ) * stale
-    return Job(path, outputs, math.prod(picture.pixels.shape), _bytes_needed(picture), notes)
+    done = next(filter(os.path.lexists, (restored, float_output or restored)), None)
+    if done and request.skip_existing:
+        existing = {kind: name for kind, name in outputs.items() if name.exists()} | {"restored": done}
+        return Outcome(path, "skipped", existing, reason=f"{done} exists")
+    if done and not request.overwrite:
+        raise DeblurError(f"'{done}' exists: add --overwrite to replace it, or --skip-existing")
+    leftover = None if request.overwrite else _check_free(outputs, path)
+    check_holds(restored, *(picture.blank(as_float=request.as_float) for picture in pictures))
+    variance = Path(f"{base}.variance{_beside(restored)}")
+    stale = Notice("stale-variance", f"'{variance}' is from an earlier run, and does not describe this result.")
+    notices = (stale,) if "variance" not in outputs and variance.exists() else ()
+    values = sum(math.prod(picture.pixels.shape) for picture in pictures)
+    return Job(path, outputs, values, max(map(_bytes_needed, pictures)), notices, float_output, leftover)
 
 
-def _extension(path: Path, picture: Picture, as_float: bool) -> str:
+def _image_names(path: Path, base: Path, pictures: Sequence[Picture], request: Request) -> tuple[Path, Path | None]:
+    """The restored image's name, and the one that it takes if it has to be floats."""
+    chosen = request.output if not request.output_is_folder else None
+    if request.extension and not chosen:
+        chosen = Path(f"{base}.restored{request.extension}")
+    if chosen:
+        return chosen, chosen if output_format(chosen).floats else None
     source = identify(path)
-    kind = (source if source.floats else TIFF) if as_float else default_format(picture, source)
-    own = extension_of(path)
-    return own if own in kind.extensions and own not in READ_ONLY else kind.extensions[0]
+    choices = (request.as_float, request.as_float or is_measurement(pictures[0]))
+    usual, floats = (Path(f"{base}.restored{default_extension(path, source, pictures[0], each)}") for each in choices)
+    return usual, floats
 
 
-def _check_free(outputs: dict[str, Path], source: Path) -> None:
-    """A variance map with no image marks unfinished work. Beside an image in another format, it belongs to that."""
+def _check_free(outputs: dict[str, Path], source: Path) -> Identity | None:
+    """Only our own variance map may be there already, with no image beside it: that is unfinished work."""
     restored, variance = outputs["restored"], outputs.get("variance")
-    if os.path.lexists(restored):
-        raise DeblurError(f"'{restored}' exists: add --overwrite to replace it, or --skip-existing")
-    if variance and variance.exists():
-        for extension in BY_EXTENSION:
-            other = restored.with_name(stem_of(restored) + extension)
-            if _identity(other) not in (None, _identity(source)):
-                raise DeblurError(f"'{variance}' exists, and goes with '{other}': add --overwrite, or use -o")
-    elif taken := next(filter(os.path.lexists, outputs.values()), None):  # such as a measured STEM.psf.tif
-        raise DeblurError(f"'{taken}' exists: add --overwrite to replace it, or use -o")
+    leftover = variance if variance and _is_variance_of(variance, source) else None
+    for other in (restored.with_name(stem_of(restored) + extension) for extension in BY_EXTENSION if leftover):
+        if identity(other) not in (None, identity(source)):
+            raise DeblurError(f"'{variance}' exists, and goes with '{other}': add --overwrite, or use -o")
+    for name in outputs.values():
+        if name != leftover and os.path.lexists(name):
+            raise DeblurError(f"'{name}' exists: add --overwrite to replace it, or use -o")
+    return leftover and identity(leftover)
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    """The same for any two names of one file."""
+def _is_variance_of(path: Path, source: Path) -> bool:
     try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return status.st_dev, status.st_ino
+        picture = open_picture(path)
+    except (DeblurError, OSError):
+        return False
+    return picture.is_variance and picture.record.get("source") == source.name
 
 
 def _bytes_needed(picture: Picture) -> int:

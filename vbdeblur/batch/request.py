@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbdeblur.api import is_estimated, load_psfs
+from vbdeblur.batch.inputs import Identity, identity
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import UsageError
@@ -25,6 +26,7 @@ class Request:
     settings: Settings = field(default_factory=Settings)
     output: Path | None = None  # a file, or a folder
     output_is_folder: bool = True
+    extension: str | None = None  # of the images that get default names
     recursive: bool = False
     overwrite: bool = False
     skip_existing: bool = False
@@ -81,6 +83,11 @@ class Job:
     values: int = 0  # how many it has
     bytes_needed: int = 0  # to restore it a tile at a time
     notices: tuple[Notice, ...] = ()
+    float_output: Path | None = None  # the image's name, should it have to be floats; None if it can't be
+    leftover: Identity | None = None  # the variance map of a run that never finished, which may be replaced
+
+    def is_leftover(self, path: Path) -> bool:
+        return self.leftover is not None and identity(path) == self.leftover
 
 
 @dataclass(frozen=True)
@@ -89,16 +96,18 @@ class Outcome:
     status: str  # "ok", "skipped" or "failed"
     outputs: dict[str, Path] = field(default_factory=dict)
     summary: Summary | None = None
-    found_psf: str | None = None  # what to give --psf for the one that was estimated
+    psfs: tuple[tuple[str, ...], ...] = ()  # what to give --psf for those used: again for each series that differs
+    found_psf: bool = False  # whether they were estimated
     seconds: float = 0.0
     error: str | None = None
     wrong_call: bool = False
+    reason: str | None = None  # for skipping it
     trace: str | None = None
 
     @classmethod
-    def failure(cls, path: Path, error: BaseException, seconds: float = 0.0) -> Outcome:
+    def failure(cls, path: Path, error: BaseException) -> Outcome:
         import traceback
 
         trace = "".join(traceback.format_exception(error))
         wrong_call = isinstance(error, UsageError)
-        return cls(path, "failed", seconds=seconds, error=explain(error, path), wrong_call=wrong_call, trace=trace)
+        return cls(path, "failed", error=explain(error, path), wrong_call=wrong_call, trace=trace)

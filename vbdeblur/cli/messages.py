@@ -74,9 +74,10 @@ def describe(outcome: Outcome, quiet: bool, verbose: bool) -> None:
     elif quiet:
         return
     elif outcome.summary is None:
-        say(f"{outcome.input}: skipped, since {outcome.outputs.get('restored', 'its output')} exists")
+        say(f"{outcome.input}: skipped, since {outcome.reason}")
     else:
-        say(f"{outcome.input}: {'; '.join(_findings(outcome.summary, outcome.found_psf))}; {outcome.seconds:.1f} s")
+        findings = _findings(outcome.summary, outcome.psfs if outcome.found_psf else ())
+        say(f"{outcome.input}: {'; '.join(findings)}; {outcome.seconds:.1f} s")
         for warning in outcome.summary.warnings:
             say(f"  warning: {warning}")
         if verbose:
@@ -86,10 +87,9 @@ def describe(outcome: Outcome, quiet: bool, verbose: bool) -> None:
         say(f"  wrote {', '.join(str(paths[kind]) for kind in sorted(paths, key='restored'.__ne__))}")
 
 
-def _findings(summary: Summary, found_psf: str | None) -> Iterator[str]:
+def _findings(summary: Summary, found: Sequence[Sequence[str]]) -> Iterator[str]:
     numbers = _numbers(summary)
-    if found_psf:
-        yield f"found --psf {found_psf}"
+    yield from (f"found --psf {' --psf '.join(names)}" for names in found)
     yield summary.method
     shot = f" (gain {numbers['gain']:.3g}, floor {numbers['floor']:.3g})" if numbers["gain"] else ""
     yield f"noise {summary.noise:.3g}{shot}"
@@ -116,7 +116,7 @@ def as_json(outcome: Outcome, method: str, psfs: Sequence[str]) -> str:
         "preview": paths.get("preview"),
         "psf_file": paths.get("psf"),
         "method": summary.method if summary else method,
-        "psf": outcome.found_psf or (psfs[0] if len(psfs) == 1 else list(psfs)),
+        "psf": _one_or_all([_one_or_all(names) for names in outcome.psfs or [psfs]]),
         **{name: numbers.get(name) for name in ("noise", "gain", "floor", "psf_error")},
         **{name: summary.counts[name] if summary else None for name in (*COUNTS, "out_of_range")},
         "seconds": round(outcome.seconds, 3),
@@ -125,6 +125,10 @@ def as_json(outcome: Outcome, method: str, psfs: Sequence[str]) -> str:
         "notices": [notice.code for notice in summary.notices] if summary else [],
     }
     return json.dumps(row)
+
+
+def _one_or_all(items: Sequence[Any]) -> Any:
+    return items[0] if len(items) == 1 else list(items)
 
 
 def sum_up(outcomes: Sequence[Outcome], quiet: bool) -> None:

@@ -12,13 +12,13 @@ import click
 from click.shell_completion import CompletionItem
 
 from vbdeblur.core.settings import WEIGHT_RULES
-from vbdeblur.files.formats import split_hdu
+from vbdeblur.files.formats import FORMATS, output_format, split_hdu
 
 PATH = click.Path(path_type=Path, readable=False)
 LEAST_MEMORY = 2**20
 
 axes = click.option("--axes", metavar="LETTERS", help="The image's axes, such as ZYX, CYX or YXS (S is RGB).")
-hdu = click.option("--hdu", metavar="N", help="Which image of a FITS or TIFF file.")
+hdu = click.option("--hdu", metavar="N", help="Which image of a file that holds several.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
 tracebacks = click.option("-v", "--verbose", is_flag=True, expose_value=False, help="Show tracebacks.")
@@ -79,6 +79,18 @@ class Noise(Value):
 
     def parse(self, text: str) -> float | Path:
         return Path(text) if os.path.isfile(split_hdu(Path(text))[0]) else float(text)
+
+
+class Extension(Value):
+    name, expected = "ext", "a format that is written, such as jpg, png, tif or fits"
+
+    def parse(self, text: str) -> str:
+        extension = "." + text.removeprefix(".")
+        output_format(Path("_").with_suffix(extension))
+        return extension
+
+    def suggestions(self) -> list[str]:
+        return [kind.extensions[0][1:] for kind in FORMATS if not kind.output]
 
 
 class Rectangle(Value):

@@ -16,7 +16,7 @@ from vbdeblur.cli.signals import stopping_promptly
 from vbdeblur.core.axes import parse_axes
 from vbdeblur.core.settings import ENGINES, Settings
 from vbdeblur.errors import UsageError
-from vbdeblur.files.formats import extension_of
+from vbdeblur.files.formats import extension_of, output_format
 
 if TYPE_CHECKING:
     from vbdeblur.batch.request import Request
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     default=None,
     help="Undo the sRGB curve before deblurring, and put it back after. Default: as the file and the data say.",
 )
+@click.option("--format", "extension", type=options.Extension(), help="Of images with default names, such as jpg.")
 @click.option("--float", "as_float", is_flag=True, help="Write float32 in the input's units, unclipped.")
 @click.option("--preview", is_flag=True, help="Also write STEM.preview.png: before, after, uncertainty and PSF.")
 @click.option("--no-variance", is_flag=True, help="Skip the variance map.")
@@ -129,6 +130,8 @@ def _request(output: str | None, noise: float | Path | None, no_variance: bool, 
         raise UsageError("give --overwrite or --skip-existing, not both")
     if output == "":
         raise UsageError("-o is empty: name a file or a folder")
+    if choices["extension"] and choices["as_float"] and not output_format(Path("_" + choices["extension"])).floats:
+        raise UsageError(f"--format {choices['extension'][1:]} cannot hold the values of --float: try --format tif")
     choices["axes"] = choices["axes"] and parse_axes(choices["axes"])
     solving = {field.name: choices.pop(field.name) for field in fields(Settings) if field.name in choices}
     settings = Settings(**solving, noise=None if isinstance(noise, Path) else noise, variance=not no_variance)

@@ -1,48 +1,72 @@
-"""The file formats that we know. Each has a module with `read` and, if we write it, `write` and `holds`."""
+"""The registry of file formats. Each names a codec: a module that is imported only when such a file is met.
+
+A codec has `read(path)`, which gives a `Picture`, or a list of them for a file of several series. If its format is
+written, it also has `holds(picture, name)` and one of `write(path, picture, name)` and `create(path, pictures)`.
+"""
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
 from vbdeblur.errors import DeblurError, UsageError
 
+PLUGIN_GROUP = "vbdeblur.formats"
+SIGNATURE_BYTES = 512
+
 
 @dataclass(frozen=True)
 class Format:
     name: str
-    module: str
+    module: str  # the codec; with a leading dot, one of ours
     extensions: tuple[str, ...]  # the first is the usual one
-    signatures: tuple[bytes, ...]
-    floats: bool = False
+    signature: bytes | None = None  # a regular expression for the first bytes; without one, the extension decides
+    floats: bool = False  # whether it is for arrays of measurements, and not only for pictures
+    output: str | None = None  # for a format that is only read: the extension that it is written as
+    chooses: bool = False  # whether `read` also takes the number or name of an image in the file
+    extra: str | None = None  # the package's extra that installs what the codec imports
 
     @property
     def codec(self) -> ModuleType:
-        return import_module(f"vbdeblur.files.{self.module}")
+        try:
+            return import_module(self.module, __package__)
+        except ImportError as error:
+            remedy = f"install it with pip install 'vbdeblur[{self.extra}]'" if self.extra else str(error)
+            raise DeblurError(f"{self.name} files need a library that is missing: {remedy}") from error
+
+    def starts(self, data: bytes) -> bool:
+        return self.signature is not None and bool(re.match(self.signature, data, re.DOTALL))
 
 
-PNG = Format("PNG", "png", (".png",), (b"\x89PNG",))
-TIFF = Format(
-    "TIFF", "tiff", (".tif", ".tiff", ".btf", ".lsm", ".stk"), (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), floats=True
-)
-FITS = Format("FITS", "fits", (".fits", ".fit", ".fts", ".fits.fz", ".fits.gz"), (b"SIMPLE", b"\x1f\x8b"), floats=True)
-NPY = Format("NumPy", "npy", (".npy",), (b"\x93NUMPY",), floats=True)
-PNM = Format("PNM", "pnm", (".pnm", ".pgm", ".ppm", ".pbm", ".pam"), tuple(b"P%d" % kind for kind in range(1, 8)))
-JPEG = Format("JPEG", "pillow", (".jpg", ".jpeg", ".jpe", ".jfif"), (b"\xff\xd8\xff",))
-WEBP = Format("WebP", "pillow", (".webp",), (b"RIFF",))
-BMP = Format("BMP", "pillow", (".bmp",), (b"BM",))
-GIF = Format("GIF", "pillow", (".gif",), (b"GIF8",))
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+_PLAIN_FITS = _words(".fits .fit .fts")
+_PACKED_FITS = (*(plain + packing for plain in _PLAIN_FITS for packing in _words(".fz .gz .bz2 .xz .zip .z")), ".fz")
+
+PNG = Format("PNG", ".png", (".png",), rb"\x89PNG")
+TIFF = Format("TIFF", ".tiff", _words(".tif .tiff .btf .lsm .stk"), rb"II[*+]\0|MM\0[*+]", floats=True, chooses=True)
+FITS = Format("FITS", ".fits", _PLAIN_FITS + _PACKED_FITS, rb"SIMPLE", floats=True, chooses=True, extra="fits")
+NPY = Format("NumPy", ".npy", (".npy",), rb"\x93NUMPY", floats=True)
+PNM = Format("PNM", ".pnm", _words(".pnm .pgm .ppm .pbm .pam"), rb"P[1-7]")
+JPEG = Format("JPEG", ".pillow", _words(".jpg .jpeg .jpe .jfif"), rb"\xff\xd8\xff")
+WEBP = Format("WebP", ".pillow", (".webp",), rb"RIFF....WEBP")
+BMP = Format("BMP", ".pillow", (".bmp",), rb"BM")
+GIF = Format("GIF", ".pillow", (".gif",), rb"GIF8", output=".png")
 FORMATS = (PNG, TIFF, FITS, NPY, PNM, JPEG, WEBP, BMP, GIF)
-READ_ONLY = (".gif", ".pbm", ".lsm", ".stk", ".fits.fz", ".fits.gz")
+READ_ONLY = (".pbm", ".lsm", ".stk", *_PACKED_FITS)  # of formats that are written under other extensions
 
+VIDEO = rb"RIFF....AVI |....(ftyp|moov|mdat)|\x1a\x45\xdf\xa3|\0\0\x01[\xb3\xba]|FLV\x01|\x30\x26\xb2\x75"
 RAW_ADVICE = "it is a camera RAW file: develop it to a 16-bit TIFF first, with darktable, RawTherapee or dcraw"
-HEIC_ADVICE = "HEIC and AVIF are not read: convert it to PNG first, with heif-convert or ImageMagick"
 _ADVICE = {
     RAW_ADVICE: ".3fr .arw .cr2 .cr3 .crw .dng .iiq .nef .nrw .orf .pef .raf .raw .rw2 .rwl .sr2 .srw .x3f",
-    HEIC_ADVICE: ".heic .heif .hif .avif",
+    "HEIC and AVIF are not read: convert it to PNG first": ".heic .heif .hif .avif",
     "this format is not read: convert it to TIFF first, with ImageMagick": (
         ".exr .hdr .j2k .jp2 .jxl .jxr .pcx .pfm .psb .psd .tga .xcf"
     ),
@@ -55,10 +79,34 @@ UNREADABLE = {extension: advice for advice, extensions in _ADVICE.items() for ex
 BY_EXTENSION = {extension: kind for kind in FORMATS for extension in kind.extensions}
 
 
+@cache
+def plugins() -> tuple[Format, ...]:
+    """Other packages' formats. They are looked for only when ours don't answer, which keeps the usual start quick."""
+    from importlib.metadata import entry_points
+
+    found = []
+    for point in entry_points(group=PLUGIN_GROUP):
+        try:
+            found.append(point.load())
+        except Exception as error:
+            raise UsageError(
+                f"the format '{point.name}' cannot be loaded ({error}): mend or remove its package"
+            ) from error
+    return tuple(found)
+
+
+def named_format(path: Path) -> tuple[str, Format | None]:
+    """The picture extension that the name ends in, in lower case, and its format if that is read."""
+    endings = ("".join(path.suffixes[-2:]).lower(), path.suffix.lower())
+    if ours := next((ending for ending in endings if ending in BY_EXTENSION), None):
+        return ours, BY_EXTENSION[ours]
+    theirs = {extension: kind for kind in (plugins() if path.suffix else ()) for extension in kind.extensions}
+    ending = next((ending for ending in endings if ending in theirs or ending in UNREADABLE), "")
+    return ending, theirs.get(ending)
+
+
 def extension_of(path: Path) -> str:
-    """The picture extension that the name ends in, in lower case; or nothing."""
-    candidates = ("".join(path.suffixes[-2:]).lower(), path.suffix.lower())
-    return next((ending for ending in candidates if ending in BY_EXTENSION or ending in UNREADABLE), "")
+    return named_format(path)[0]
 
 
 def stem_of(path: Path) -> str:
@@ -71,27 +119,39 @@ def split_hdu(path: Path) -> tuple[Path, str | None]:
     return (path.with_name(match[1]), match[2]) if match and extension_of(Path(match[1])) else (path, None)
 
 
+def is_zarr(path: Path) -> bool:
+    return any(os.path.isfile(path / name) for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
 def identify(path: Path) -> Format:
     """The format of an existing file, from its first bytes: names are often wrong."""
+    extension, named = named_format(path)
     if path.exists() and not path.is_file():
         raise DeblurError("it is not an ordinary file")
     with path.open("rb") as file:
-        start = file.read(16)
-    extension = extension_of(path)
-    kind = next((kind for kind in FORMATS if start.startswith(kind.signatures)), None)
-    if extension in UNREADABLE and kind in (None, TIFF, FITS):  # RAW files start as TIFF does, and .nii.gz as .fits.gz
+        start = file.read(SIGNATURE_BYTES)
+    if not start:
+        raise DeblurError("the file is empty")
+    kind = next((kind for kind in FORMATS if kind.starts(start)), None)
+    # Many formats are TIFF on the outside, and a packed FITS file starts as its packing does.
+    if named and kind in (None, TIFF) and (named.signature is None or named.starts(start)):
+        return named
+    if kind is None and (extension in _PACKED_FITS or (start.startswith(b"\x1f\x8b") and extension not in UNREADABLE)):
+        return FITS
+    if not named and extension and kind in (None, TIFF):
         raise DeblurError(UNREADABLE[extension])
-    if start[4:11] in (b"ftyphei", b"ftypmif", b"ftypavi"):
-        raise DeblurError(HEIC_ADVICE)
-    if kind is None:
-        names = ", ".join(kind.name for kind in FORMATS)
-        raise DeblurError(f"it is not an image in a format that is read ({names})" if start else "the file is empty")
-    return kind
+    if kind := kind or next((kind for kind in plugins() if kind.starts(start)), None):
+        return kind
+    if re.match(VIDEO, start, re.DOTALL):
+        raise DeblurError("it is a video: take out its frames first, with ffmpeg")
+    if named:
+        raise DeblurError(f"it is not an image in a format that is read: it does not start as a {named.name} file does")
+    raise DeblurError(f"it is not an image in a format that is read ({', '.join(kind.name for kind in FORMATS)})")
 
 
 def output_format(path: Path) -> Format:
-    extension = extension_of(path)
-    if extension not in BY_EXTENSION or extension in READ_ONLY:
-        choices = ", ".join(kind.extensions[0] for kind in FORMATS if kind is not GIF)
+    extension, kind = named_format(path)
+    if not kind or kind.output or extension in READ_ONLY:
+        choices = ", ".join(kind.extensions[0] for kind in FORMATS if not kind.output)
         raise UsageError(f"cannot write '{path}': its name must end in one of {choices}")
-    return BY_EXTENSION[extension]
+    return kind

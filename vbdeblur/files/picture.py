@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.axes import LIST_AXES, check_axes, looks_like_colour
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.pipeline.parts import Image, Raster, native, shape_of
+from vbdeblur.files.channels import Channel
+from vbdeblur.pipeline.parts import Image, Raster, native, shape_of, whole
 
 SOFTWARE = f"vbdeblur {__version__}"
 Record = dict[str, Any]  # how an output was made: its source, PSF, method and version
+VARIANCE = {"content": "variance"}  # in a variance map's record
 
 
 class Deferred:
@@ -54,9 +56,14 @@ class Picture:
     lossy: bool = False  # or a palette: the restored pixels would not survive in the same format
     orientation: int = 1  # as in EXIF, while it is still to be applied
     bottom_up: bool = False  # displayed with the first row at the bottom
+    upright: bool = False  # a picture, which has a top, and not an array, which has only a first row
+    # How the values follow the light: in proportion, by exactly the sRGB curve, or as a camera rendered them to sRGB.
+    tone: Literal["linear", "srgb", "camera"] | None = None
+    name: str = ""  # among the images of its file
+    channels: tuple[Channel, ...] = ()  # one for each along C, if the file describes them
     resolution: tuple[float, float, int] | None = None  # pixels per unit in x and y; TIFF's unit: none, inch or cm
     voxel: tuple[float, ...] | None = None  # nanometres: (z,) y, x
-    corner: tuple[int, int] = (0, 0)  # the row and column at which this was cut from the original
+    corner: tuple[int, int] | None = None  # the row and column at which this was cut from a larger original
     icc: bytes | None = None
     exif: bytes | None = None  # from its TIFF header on
     xmp: bytes | None = None
@@ -72,6 +79,10 @@ class Picture:
         """One grey or colour plane, with or without alpha."""
         samples = {"grey": 1, "rgb": 3, "cmyk": 4}[self.colour] + self.alpha
         return self.size("S") == samples and all(self.size(axis) == 1 for axis in self.axes if axis not in "YXS")
+
+    @property
+    def is_variance(self) -> bool:
+        return VARIANCE.items() <= self.record.items()
 
     def image(self, mask: Raster | None = None, noise: Raster | None = None) -> Image:
         """What there is to restore."""
@@ -90,6 +101,21 @@ class Picture:
         x, y, unit = self.resolution
         return (x, y) if unit == 2 else (2.54 * x, 2.54 * y)
 
+    @property
+    def wcs(self) -> Any:
+        """A FITS image's celestial coordinates along X and Y, as an `astropy.wcs.WCS`; or None."""
+        if "fits" not in self.native:
+            return None
+        from vbdeblur.files.fits.coordinates import celestial
+
+        return celestial(self)
+
+    @property
+    def pixel_scale(self) -> tuple[float, ...] | None:
+        """A pixel's height and width on the sky, in seconds of arc."""
+        wcs = self.wcs
+        return wcs and tuple(float(scale.to_value("arcsec")) for scale in wcs.proj_plane_pixel_scales()[::-1])
+
     def with_axes(self, axes: str) -> Picture:
         """The same pixels, with their axes named by the user."""
         if check_axes(axes, self.pixels.shape) == self.axes:
@@ -101,12 +127,17 @@ class Picture:
         notices = tuple(notice for notice in self.notices if notice.code != "doubtful-alpha")
         return replace(renamed, colour=colour, alpha=False, icc=None, notices=notices)
 
-    def blank(self, region: Region, as_float: bool = False) -> Picture:
+    def blank(self, region: Region | None = None, as_float: bool = False) -> Picture:
         """An empty picture like `region` of this one, in its own type or in float32."""
         dtype = np.dtype(np.float32) if as_float else native(self.pixels.dtype)
-        corner = (region[self.axes.index("Y")].start, region[self.axes.index("X")].start)
-        ceiling = self.ceiling if dtype.kind == "u" else None
-        return replace(self, pixels=Deferred(shape_of(region), dtype), corner=corner, ceiling=ceiling)
+        spans = dict(zip(self.axes, region or whole(self.pixels.shape), strict=True))
+        cropped = any(spans[axis] != slice(0, self.size(axis)) for axis in "YX")
+        return replace(
+            self,
+            pixels=Deferred(shape_of(tuple(spans.values())), dtype),
+            corner=(spans["Y"].start, spans["X"].start) if cropped else self.corner,
+            ceiling=self.ceiling if dtype.kind == "u" else None,
+        )
 
     def without_looks(self) -> Picture:
         """For numbers that are not brightnesses: the geometry stays, and alpha, profile and captions go."""

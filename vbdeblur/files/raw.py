@@ -16,7 +16,14 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.errors import DeblurError
-from vbdeblur.pipeline.parts import shape_of
+from vbdeblur.pipeline.parts import shape_of, whole
+
+
+def bounded(region: Any, shape: Shape) -> Region:
+    """`...`, or a slice for each axis, with every start and stop spelt out."""
+    if region is ...:
+        return whole(shape)
+    return tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, shape, strict=True))
 
 
 class RawRaster:
@@ -28,7 +35,7 @@ class RawRaster:
         weakref.finalize(self, file.close)
 
     def __getitem__(self, region: Any) -> Array:
-        region = self._bounded(region)
+        region = bounded(region, self.shape)
         values = np.empty(shape_of(region), self.dtype)
         with self._lock:
             for run in self._runs(region, values):
@@ -37,15 +44,11 @@ class RawRaster:
         return values
 
     def __setitem__(self, region: Any, values: Any) -> None:
-        region = self._bounded(region)
+        region = bounded(region, self.shape)
         values = np.ascontiguousarray(np.broadcast_to(values, shape_of(region)), self.dtype)
         with self._lock:
             for run in self._runs(region, values):
                 self._file.write(run)
-
-    def _bounded(self, region: Any) -> Region:
-        region = (slice(None),) * len(self.shape) if region is ... else region
-        return tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, self.shape, strict=True))
 
     def _runs(self, region: Region, values: Array) -> Iterator[memoryview]:
         """Seek to each stretch of the region that is contiguous in the file, and yield its bytes in `values`."""

@@ -13,8 +13,9 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import describe_shape
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import FITS, TIFF, Format, identify
+from vbdeblur.files.formats import Format, identify
 from vbdeblur.files.picture import Deferred, Picture
 from vbdeblur.pipeline.parts import Raster
 
@@ -23,12 +24,39 @@ MAX_DECODED_VALUES = 2**30  # of a file that has to be decoded whole
 ALWAYS_FITS = 2**26  # bytes for which the free memory is not worth looking up
 
 
-def open_picture(path: Path, *, axes: str | None = None, hdu: int | str | None = None) -> Picture:
-    """Read the header. The picture is upright; `hdu` chooses among the images of a FITS or TIFF file."""
+def open_series(path: Path, *, axes: str | None = None, hdu: int | str | None = None) -> list[Picture]:
+    """Read the headers of a file's images, which are upright. `hdu` chooses one of them, by its number or name."""
     kind = identify(path)
     with _decoding(kind):
-        picture = kind.codec.read(path, hdu) if kind in (FITS, TIFF) else kind.codec.read(path)
+        found = kind.codec.read(path, hdu) if kind.chooses else kind.codec.read(path)
+    pictures = found if isinstance(found, list) else [found]
+    if not pictures:
+        raise DeblurError(f"the {kind.name} file holds no image")
+    if len(pictures) > 1 and hdu is not None:
+        pictures = [_chosen(pictures, str(hdu))]
+    pictures = [_checked(picture, kind) for picture in pictures]
+    return [picture.with_axes(axes) for picture in pictures] if axes else pictures
+
+
+def open_picture(path: Path, *, axes: str | None = None, hdu: int | str | None = None) -> Picture:
+    """The first of `open_series`."""
+    first, *rest = open_series(path, axes=axes, hdu=hdu)
+    more = Notice("more-images", f"The file holds {len(rest) + 1} series; only the first was read: choose with --hdu.")
+    return replace(first, notices=(*first.notices, more)) if rest else first
+
+
+def _chosen(pictures: list[Picture], choice: str) -> Picture:
+    known = {picture.name: picture for picture in reversed(pictures)} | {str(n): p for n, p in enumerate(pictures)}
+    if choice not in known:
+        raise DeblurError(f"it has no image {choice}: they are numbered from 0 to {len(pictures) - 1}")
+    return known[choice]
+
+
+def _checked(picture: Picture, kind: Format) -> Picture:
+    """Within the limits, and with whatever its decoder may raise turned into a sentence."""
     stored = picture.pixels
+    if not isinstance(stored, Deferred):
+        stored = Deferred(stored.shape, stored.dtype, lambda: picture.pixels)
     if stored.dtype.kind not in "buif":
         raise DeblurError(f"its values are not real numbers, but {stored.dtype}")
     by_region = stored.by_region and picture.orientation == 1
@@ -40,8 +68,8 @@ def open_picture(path: Path, *, axes: str | None = None, hdu: int | str | None =
         with _decoding(kind):
             return stored.loaded
 
-    picture = _upright(replace(picture, pixels=Deferred(stored.shape, stored.dtype, load, by_region)))
-    return picture.with_axes(axes) if axes else picture
+    pixels = Deferred(stored.shape, stored.dtype, load, by_region)
+    return _upright(replace(picture, pixels=pixels, upright=not kind.floats))
 
 
 def read_picture(path: Path, *, axes: str | None = None, hdu: int | str | None = None) -> Picture:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,16 +38,17 @@ def write(path: Path, picture: Picture, name: str) -> None:
 
 
 @contextmanager
-def create(path: Path, picture: Picture) -> Iterator[Raster]:
+def create(path: Path, pictures: Sequence[Picture]) -> Iterator[list[Raster]]:
     """Write everything but the pixels, and yield the place for them."""
+    (picture,) = pictures
     shape, dtype = picture.pixels.shape, picture.pixels.dtype
     if _packed_bits(picture):  # such rows have no byte of their own for each pixel
-        yield picture.pixels
+        yield [picture.pixels]
         write(path, picture, "TIFF")
         return
     offset, _ = _write(path, picture, None)
     with path.open("r+b") as file:
-        yield RawRaster(file, offset, shape, dtype.newbyteorder("<"))
+        yield [RawRaster(file, offset, shape, dtype.newbyteorder("<"))]
 
 
 def _packed_bits(picture: Picture) -> int | None:
@@ -104,7 +105,7 @@ def _flavour(picture: Picture, big: bool) -> dict[str, Any]:
         return {"description": ome.describe(native["ome"], picture), "metadata": None, "ome": False}
     # Whichever flavour is written, the pixel size goes with it.
     described = dict(native.get("imagej") or native.get("shaped") or {})
-    stale = IMAGEJ_LAYOUT + ("shape", "axes", "truncated") + IMAGEJ_POSITIONS * any(picture.corner)
+    stale = IMAGEJ_LAYOUT + ("shape", "axes", "truncated") + IMAGEJ_POSITIONS * bool(picture.corner)
     stale += IMAGEJ_DISPLAY * (picture.record.get("content") == "variance")
     described = {key: value for key, value in described.items() if key not in stale}
     types = "B" if "S" in axes else "BHhf"
@@ -129,7 +130,7 @@ def _tags(picture: Picture, big: bool) -> list[tuple[int, int, int, Any, bool]]:
     if picture.record:
         tags.append((RECORD_TAG, 2, 0, json.dumps(picture.record), True))
     for code, (kind, value) in picture.native.get("map", {}).items():
-        value = value.encode() if isinstance(value, str) else _shifted(code, np.ravel(value), picture.corner)
+        value = value.encode() if isinstance(value, str) else _shifted(code, np.ravel(value), picture.corner or (0, 0))
         tags.append((code, kind, len(value), value, True))
     return tags
 

@@ -1,0 +1,90 @@
+"""One image of an input, with all that is needed to restore it. Most files hold one; a microscope's may hold many."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vbdeblur import __version__
+from vbdeblur.batch.request import Request
+from vbdeblur.core.arrays import Region
+from vbdeblur.core.notices import Notice
+from vbdeblur.core.settings import Settings
+from vbdeblur.errors import DeblurError
+from vbdeblur.files.layers import read_layer, read_mask
+from vbdeblur.files.picture import Picture, Record
+from vbdeblur.files.reading import open_series
+from vbdeblur.optics.psf import PSF
+from vbdeblur.pipeline.estimating import estimate_blur
+from vbdeblur.pipeline.parts import Image, split, whole
+from vbdeblur.pipeline.run import Progress
+
+LINEAR_LIGHT = {"linear": False, "srgb": True, "camera": True, None: None}  # by `Picture.tone`
+
+
+@dataclass(frozen=True)
+class Series:
+    picture: Picture
+    image: Image
+    window: Region  # the rows and columns to restore
+    settings: Settings
+    psfs: tuple[PSF, ...]  # none while they are still to be estimated
+
+    @property
+    def extent(self) -> Region:
+        """The window, along every axis of the picture."""
+        spans = dict(zip("YX", self.window, strict=True))
+        return tuple(map(spans.get, self.picture.axes, whole(self.picture.pixels.shape)))
+
+    def decode(self) -> None:
+        """Once, before any threads ask."""
+        self.picture.pixels[tuple(slice(0, 1) for _ in self.picture.axes)]
+
+    def with_estimate(self, spec: str, cores: int, progress: Progress) -> Series:
+        self.decode()
+        start, linear_light = self.psfs or spec, self.settings.linear_light
+        found = estimate_blur(self.image, start, cores, progress, self.picture.bottom_up, self.window, linear_light)
+        return replace(self, psfs=(found,))
+
+    def psf_names(self, typed: tuple[str, ...]) -> tuple[str, ...]:
+        """What to give --psf for the PSFs that were used, where `typed` stands for those that have no spec."""
+        return tuple(psf.spec or typed[index % len(typed)] for index, psf in enumerate(self.psfs))
+
+    def record(self, source: Path, typed: tuple[str, ...]) -> Record:
+        """File names go without their folders, which a shared picture should not give away."""
+        names = " ".join(map(os.path.basename, self.psf_names(typed)))
+        return {"source": source.name, "psf": names, "method": self.settings.method, "version": __version__}
+
+
+def open_all(path: Path, request: Request) -> tuple[list[Series], list[Notice]]:
+    """A series that the call doesn't fit, such as a snapshot among stacks, must not cost the others."""
+    found, refused = [], []
+    for number, picture in enumerate(open_series(path, axes=request.axes, hdu=request.hdu)):
+        try:
+            found.append(prepare(picture, request))
+        except DeblurError as error:
+            refused.append((f"{number} ('{picture.name}')", error))
+    if not found:
+        raise refused[0][1]
+    return found, [Notice("series-left-out", f"Series {name} was left out: {error}.") for name, error in refused]
+
+
+def prepare(picture: Picture, request: Request) -> Series:
+    mask = read_mask(request.mask, picture) if request.mask else None
+    image = picture.image(mask, read_layer(request.noise) if request.noise else None)
+    settings = request.settings
+    if settings.linear_light is None:
+        settings = replace(settings, linear_light=LINEAR_LIGHT[picture.tone])
+    psfs = () if request.is_blind else request.psfs_for(picture)
+    if psfs:
+        split(image, [psf.ndim for psf in psfs])  # which refuses those that don't fit
+    return Series(picture, image, _window(request.region, picture), settings, psfs)
+
+
+def _window(region: tuple[int, int, int, int] | None, picture: Picture) -> Region:
+    height, width = picture.size("Y"), picture.size("X")
+    x, y, columns, rows = region or (0, 0, width, height)
+    if x + columns > width or y + rows > height:
+        raise DeblurError(f"the region {x},{y},{columns},{rows} is outside the image, {width} wide and {height} high")
+    return slice(y, y + rows), slice(x, x + columns)

@@ -1,0 +1,28 @@
+"""An output's record, as HISTORY cards."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from vbdeblur.files.picture import Record
+
+CARD_LETTERS = 72
+
+
+def add_record(header: Any, record: Record) -> None:
+    for key, value in record.items():
+        header.add_history(f"vbdeblur {key}: {json.dumps(value)}")
+
+
+def last_record(header: Any) -> Record:
+    """An image that was restored twice has two records, and each ends with its version."""
+    text, record = "".join(str(line).ljust(CARD_LETTERS) for line in header.get("HISTORY", ())), {}
+    for entry in re.finditer(r"vbdeblur (\w+): ", text):
+        if "version" in record:
+            record = {}
+        with suppress(ValueError):
+            record[entry[1]] = json.JSONDecoder().raw_decode(text, entry.end())[0]
+    return record
