@@ -11,6 +11,7 @@ from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.failures import explain
 from vbdeblur.optics import families
+from vbdeblur.optics.field import measured_field
 from vbdeblur.optics.limits import check_psf_values
 from vbdeblur.optics.measured import as_kernel, resample
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
@@ -58,18 +59,24 @@ def _from_file(path: Path, voxel: Voxel | None) -> PSF:
 
     values, own_voxel, notes, estimated = read_psf_file(path)
     if estimated:  # a repair could take its faint parts for noise
-        return PSF(as_kernel(values, repair=False)[0], "estimate", doubt=ESTIMATE_DOUBT)
+        kernel = measured_field(values) if _is_field(values) else as_kernel(values, repair=False)[0]
+        return PSF(kernel, "estimate", doubt=ESTIMATE_DOUBT)
     found = _from_values(values)
     kernel, notes = found.kernel, [*notes, *found.notices]
     if own_voxel and voxel:
-        shared = min(len(own_voxel), len(voxel), kernel.ndim)
+        shared = min(len(own_voxel), len(voxel), found.ndim)
         own, wanted = own_voxel[-shared:], voxel[-shared:]
         zooms = np.divide(own, wanted)
         own_text, wanted_text = (" x ".join(f"{size:.4g}" for size in sizes) + " nm" for sizes in (own, wanted))
         if zooms.max() > MAX_ZOOM or zooms.min() < 1 / MAX_ZOOM:
             raise UsageError(f"its pixels are {own_text} and the image's {wanted_text}: correct one file's pixel size")
         if abs(zooms - 1).max() > SAME_PIXEL:
-            kernel = resample(kernel, [1.0] * (kernel.ndim - shared) + zooms.tolist())
+            each = [1.0] * (found.ndim - shared) + zooms.tolist()
+            kernel = (
+                np.array([[resample(k, each) for k in row] for row in kernel])
+                if found.is_field
+                else resample(kernel, each)
+            )
             notes.append(
                 Notice(
                     "psf-resampled", f"The PSF was resampled from pixels of {own_text} to the image's {wanted_text}."
@@ -78,12 +85,18 @@ def _from_file(path: Path, voxel: Voxel | None) -> PSF:
     return PSF(kernel, notices=tuple(notes))
 
 
+def _is_field(values: Array) -> bool:
+    return values.ndim == 4 and values.shape[:2] != (1, 1)
+
+
 def _from_values(values: Array) -> PSF:
     if values.dtype.kind not in "buif":
         raise UsageError(f"its values must be real numbers, not {values.dtype}")
     if values.size == 0:
         raise UsageError("it is empty")
     check_psf_values(values.shape)
+    if _is_field(values):
+        return PSF(measured_field(values))
     notes = []
     values = values.squeeze(tuple(axis for axis, n in enumerate(values.shape[:-2]) if n == 1))
     if values.ndim == 3 and values.shape[2] == 1 < values.shape[1]:  # one channel, last
@@ -95,6 +108,8 @@ def _from_values(values: Array) -> PSF:
         values = values[None]
         notes.append(Notice("psf-axes", "The PSF has one axis, so it was taken for a horizontal blur."))
     if values.ndim not in (2, 3):
-        raise UsageError(f"it has {values.ndim} axes, and needs 2 or 3: give each channel's PSF by itself")
+        raise UsageError(
+            f"it has {values.ndim} axes, and needs 2 or 3, or 4 for a field: give each channel's PSF by itself"
+        )
     kernel, repairs = as_kernel(values)
     return PSF(kernel, notices=(*notes, *repairs))

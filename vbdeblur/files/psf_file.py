@@ -42,6 +42,8 @@ def read_psf_file(path: Path) -> StoredPSF:
     values = picture.pixels[...]
     if identify(path) in (NPY, FITS):  # they don't name their axes
         return StoredPSF(values, picture.voxel, notes)
+    if values.ndim == 4 and picture.axes.endswith("YX") and "C" not in picture.axes:  # a field, whatever their names
+        return StoredPSF(values, picture.voxel, notes, ESTIMATE.items() <= picture.record.items())
     if picture.size("C") > 1 or picture.size("T") > 1:
         raise DeblurError(f"it holds several channels or times ({picture.axes}): save each channel's PSF by itself")
     if "S" in picture.axes:
@@ -65,15 +67,19 @@ def _brightness(samples: Array, picture: Picture) -> tuple[Array, bool]:
     return brightness, bool(np.ptp(colours, axis=0).any())
 
 
+def psf_axes(kernel: Array) -> str:
+    return "QIYX" if kernel.ndim == 4 else "ZYX"[-kernel.ndim :]
+
+
 def write_psf_file(path: Path, kernel: Array, record: Record | None = None) -> None:
     """As a table or as floats; where the format has only integers, scaled so that the peak is white."""
     if delimiter := DELIMITERS.get(path.suffix.lower()):
         if kernel.ndim != 2:
-            raise DeblurError(f"a table cannot hold a 3-D PSF: name a .tif file in place of '{path}'")
+            raise DeblurError(f"a table cannot hold a 3-D PSF or a field: name a .tif file in place of '{path}'")
         with staged(path) as drafts, naming(path):
             np.savetxt(drafts[path], kernel, "%.9e", delimiter)
         return
-    kind, axes = output_format(path), "ZYX"[-kernel.ndim :]
+    kind, axes = output_format(path), psf_axes(kernel)
     if kind.floats:
         write_picture(path, Picture(kernel.astype(np.float32), axes, record=record or {}))
         return
