@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, parse_axes, stack_axes
-from vbdeblur.core.settings import Settings
+from vbdeblur.core.settings import Settings, parse_bytes, positive, whole_number
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf
 from vbdeblur.optics.measured import as_kernel
@@ -20,7 +23,9 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
 from vbdeblur.pipeline.estimating import estimate_blur
 from vbdeblur.pipeline.parts import Image, split
-from vbdeblur.pipeline.run import Progress, Summary, restore_image
+from vbdeblur.pipeline.posterior import TiledPosterior
+from vbdeblur.pipeline.progress import Progress
+from vbdeblur.pipeline.run import Summary, restore_image
 from vbdeblur.pipeline.workers import Threads
 from vbdeblur.solvers import load_solver
 
@@ -38,11 +43,29 @@ class Restoration(Summary):
     variance: Array | None  # None only with variance=False
     psfs: tuple[Array, ...]  # the kernel that was given or estimated, or one per channel
     psf_spec: str | None = None  # for an estimated PSF, the formula that gives it, if there is one
+    _posterior: TiledPosterior
 
     @property
     def psf(self) -> Array:
         """The kernel that was used; with one per channel, the first."""
         return self.psfs[0]
+
+    def draws(self, n: int, seed: int = 0) -> Array:
+        """`n` draws from the posterior, as float32 along a new first axis.
+
+        Unlike the variance map, they show how neighbours' errors go together: compute anything on each draw, and
+        the spread of the answers is its error bar.
+        """
+        return self._posterior.draws(whole_number("n", n, 1), whole_number("seed", seed, 0))
+
+    def measure(self, labels: ArrayLike) -> Array:
+        """Each labelled object's sum and mean, with their standard deviations.
+
+        `labels` has the shape of the image, or of one plane or volume, and 0 is no object. The result is a structured
+        array with the fields label, pixels, sum, sum_sd, mean and mean_sd, and the channel or time where there are
+        several.
+        """
+        return self._posterior.measure(_array("labels", labels))
 
     def __repr__(self) -> str:
         return f"<Restoration of {describe_shape(self.mean.shape)} by {self.method}, noise {self.noise:.3g}>"
@@ -57,16 +80,16 @@ def restore(
     axes: str | None = None,
     noise: float | ArrayLike | None = None,
     mask: ArrayLike | None = None,
-    weight: float | str = "evidence",
+    weight: float | str = "auto",
     engine: str = "auto",
     strength: float = 1.0,
     refine_psf: bool = False,
     linear_light: bool | None = None,
     keep_hot_pixels: bool = False,
     variance: bool = True,
-    seed: int = 0,
+    seed: int | None = 0,
     jobs: int | None = None,
-    memory: int | None = None,
+    memory: int | str | None = None,
     progress: Progress | None = None,
 ) -> Restoration:
     """Deblur `image`, and say how sure the result is.
@@ -80,22 +103,23 @@ def restore(
         axes: A letter per axis, such as "TZCYX", in place of `channel_axis`. S is RGB; C is unrelated channels.
         noise: The noise's standard deviation in the image's units, if known: a number or an array.
         mask: Non-zero where pixels are trusted, in the shape of the image or of one plane.
-        weight: For "tikhonov" and "smooth": a number, or "evidence", "gcv", "lcurve" or "discrepancy".
+        weight: For "tikhonov" and "smooth": a number, "auto", "risk", "evidence", "gcv", "lcurve" or "discrepancy".
         engine: "auto", "sparse" (factorised, exact variance) or "fft" (matrix-free).
         strength: Below 1 is gentler, above 1 crisper.
         refine_psf: Start from the given PSF, and let the image improve it.
         linear_light: Whether to undo the sRGB curve before deblurring, and put it back after; by default the data say.
         keep_hot_pixels: Do not treat spikes as missing.
         variance: Whether to compute the variance map.
-        seed: For the methods that draw random numbers.
+        seed: For the methods that draw random numbers. None takes a fresh one.
         jobs: Cores to use; by default all. The result does not depend on it.
-        memory: Bytes for the tiles being solved; by default a safe share of what is free.
+        memory: For the tiles being solved, in bytes or as "1G"; by default a safe share of what is free.
         progress: Called with the share of the work that is done.
 
     Raises:
         DeblurError: With one sentence that names what is wrong. It is a ValueError.
     """
-    level = float(np.asarray(noise)) if noise is not None and np.ndim(noise) == 0 else None
+    noise = None if noise is None else _array("noise", noise)
+    level = noise.item() if noise is not None and noise.ndim == 0 else None
     settings = Settings(
         method=method,
         weight=weight,
@@ -105,18 +129,20 @@ def restore(
         linear_light=linear_light,
         keep_hot_pixels=keep_hot_pixels,
         variance=variance,
-        seed=seed,
+        seed=int.from_bytes(os.urandom(8)) if seed is None else seed,
     )
     load_solver(method)
-    local = Threads.within(jobs, memory)
-    pixels = np.asarray(image)
+    if progress is not None and not callable(progress):
+        raise UsageError(f"progress must be a function that takes the share that is done, not {progress!r}")
+    local = _threads(jobs, memory)
+    pixels = _array("image", image)
     if hasattr(image, "filled") and hasattr(image, "mask"):  # a masked array, known without importing numpy.ma
         pixels = np.where(image.mask, np.float32("nan"), pixels)
     observed = Image(
         pixels,
         _name_axes(pixels.shape, channel_axis, axes),
-        mask=None if mask is None else np.asarray(mask),
-        noise=None if noise is None or level else np.asarray(noise),
+        mask=None if mask is None else _array("mask", mask),
+        noise=None if level else noise,
     )
     specs = _specs(psf, observed)
     psfs = () if is_estimated(specs) else load_psfs(specs)
@@ -130,9 +156,16 @@ def restore(
         if variances is not None:
             variances[region] = part_variance
 
-    summary = restore_image(observed, psfs, settings, store, local, progress=progress)
+    blurred = split(observed, [psf.ndim for psf in psfs])[0].spatial
+    posterior = TiledPosterior(mean, variances, observed.axes, blurred, settings, local.cores)
+    summary = restore_image(observed, psfs, settings, store, local, progress=progress, keep=posterior.keep)
     return Restoration(
-        **vars(summary), mean=mean, variance=variances, psfs=tuple(psf.kernel for psf in psfs), psf_spec=psfs[0].spec
+        **vars(summary),
+        mean=mean,
+        variance=variances,
+        psfs=tuple(psf.kernel for psf in psfs),
+        psf_spec=psfs[0].spec,
+        _posterior=posterior,
     )
 
 
@@ -154,6 +187,23 @@ def load_psfs(
     )
 
 
+def _array(name: str, values: object) -> Array:
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"the {name} must be an array of numbers, with rows of equal length") from error
+    if array.dtype.kind not in "buif":
+        what = array.dtype if array.ndim else repr(values)
+        raise UsageError(f"the {name} must be real numbers, not {what}")
+    return array
+
+
+def _threads(jobs: int | None, memory: int | str | None) -> Threads:
+    if memory is not None:
+        memory = parse_bytes(memory) if isinstance(memory, str) else math.ceil(positive("memory", memory))
+    return Threads.within(None if jobs is None else whole_number("jobs", jobs, 1), memory)
+
+
 def _mirror(kernel: Array) -> Array:
     """Flip the rows about the origin, which is the middle one only if their number is odd."""
     padding = [(0, 0)] * (kernel.ndim - 2) + [(0, 1 - kernel.shape[-2] % 2), (0, 0)]
@@ -172,7 +222,7 @@ def _spec(item: object, image: Image) -> Spec:
     if isinstance(item, str | Path | PSF):
         return item
     if not hasattr(item, "matvec"):
-        return np.asarray(item)
+        return _array("PSF", item)
     from vbdeblur.optics.blur import Blur
 
     if not isinstance(item, Blur):
@@ -189,7 +239,7 @@ def _name_axes(shape: tuple[int, ...], channel_axis: int | None, axes: str | Non
     if axes is not None:
         if channel_axis is not None:
             raise UsageError("give axes or channel_axis, not both")
-        return check_axes(parse_axes(axes), shape)
+        return check_axes(parse_axes(str(axes)), shape)
     if channel_axis is None:
         if looks_like_colour(shape):
             raise UsageError(
@@ -197,7 +247,7 @@ def _name_axes(shape: tuple[int, ...], channel_axis: int | None, axes: str | Non
                 f"or axes='{stack_axes(len(shape))}' if it is a stack"
             )
         return stack_axes(len(shape))
-    if not -len(shape) <= channel_axis < len(shape) or len(shape) < 3:
+    if not isinstance(channel_axis, Integral) or not -len(shape) <= channel_axis < len(shape) or len(shape) < 3:
         raise UsageError(f"an image of {describe_shape(shape)} has no channel axis {channel_axis}")
     letters = list(stack_axes(len(shape) - 1))
     letters.insert(channel_axis % len(shape), "S" if shape[channel_axis] == 3 else "C")

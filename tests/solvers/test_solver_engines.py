@@ -80,7 +80,8 @@ def test_the_engines_agree_with_weights_that_vary(order, hole):
 def test_draws_have_the_posteriors_moments(name):
     data = blocky((8, 9))
     dense, engine, rng = Dense(data, 0), make_engine(data, 0, 0, name), np.random.default_rng(0)
-    draws = np.array([engine.solve(PRECISION, 80.0, rng=rng).x[engine.frame] for _ in range(400)])
+    noises = rng.standard_normal((400, 2, *engine.shape), np.float32)
+    draws = np.array([engine.solve(PRECISION, 80.0, noise=noise).x[engine.frame] for noise in noises])
     mean, covariance = dense.posterior(PRECISION, 80.0)
     deviation = dense.framed(covariance.diagonal()) ** 0.5
     assert rms((draws.mean(0) - dense.framed(mean)) / deviation) < 0.08  # chance alone gives 0.05

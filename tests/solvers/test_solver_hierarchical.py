@@ -75,11 +75,11 @@ def test_the_gaussian_elbo_is_just_below_the_evidence_and_gibbs_finds_its_mean()
     run = variational.MeanField(model, priors, [data], EXACT).run()
     assert 0 < special.logsumexp(joint) - run.history["elbo"][-1] < 1.5
 
-    chain, posterior = gibbs.Chain(run, seed=0), special.softmax(joint)
-    for _ in range(1500):
-        chain.sweep()
-    assert np.mean(chain.history["noise_precision"]) == pytest.approx(posterior.sum(1) @ precisions, rel=0.08)
-    assert np.mean(chain.history["strength"]) == pytest.approx(posterior.sum(0) @ strengths, rel=0.08)
+    chain, posterior = gibbs.Chain.after(run, seed=0), special.softmax(joint)
+    link = gibbs.Link.at(run)
+    models = [(link := chain.sweep(link)).model for _ in range(1500)]
+    assert np.mean([m.precision for m in models]) == pytest.approx(posterior.sum(1) @ precisions, rel=0.08)
+    assert np.mean([m.strength for m in models]) == pytest.approx(posterior.sum(0) @ strengths, rel=0.08)
 
 
 @pytest.mark.parametrize("prior", [LASSO, TOTAL_VARIATION])

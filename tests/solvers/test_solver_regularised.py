@@ -80,7 +80,7 @@ def test_the_fourier_rules_are_near_the_exact_ones(rule):
 def test_the_evidence_recovers_the_priors_variance_from_several_crops():
     scenes = np.random.default_rng(0).normal(0, 0.2, (3, 90, 90))
     sample = [likelihood(observe(scene, SKEW, NOISE, seed)[0], SKEW, NOISE) for seed, scene in enumerate(scenes)]
-    weight = load_solver("tikhonov")(sample, Settings()).findings.parameters["weight"]
+    weight = load_solver("tikhonov")(sample, Settings(weight="evidence")).findings.parameters["weight"]
     assert weight == pytest.approx((NOISE / 0.2) ** 2, rel=0.06)
 
 

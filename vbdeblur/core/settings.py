@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
+from numbers import Real
 
 from vbdeblur.errors import UsageError
 
 ENGINES = ("auto", "sparse", "fft")
-WEIGHT_RULES = ("evidence", "gcv", "lcurve", "discrepancy")
+WEIGHT_RULES = ("auto", "risk", "evidence", "gcv", "lcurve", "discrepancy")
+STRENGTHS = 1e-6, 1e6  # float32 solves overflow beyond these
+WEIGHTS = 1e-12, 1e12
+LEAST_MEMORY = 2**20
 
 
 @dataclass(frozen=True)
 class Settings:
     method: str = "vb"
-    weight: float | str = "evidence"  # δ of `tikhonov` and `smooth`, or the rule that chooses it
+    weight: float | str = "auto"  # δ of `tikhonov` and `smooth`, or the rule that chooses it
     engine: str = "auto"
     noise: float | None = None  # standard deviation in the input's units, if known
     strength: float = 1.0
@@ -24,13 +29,48 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.engine not in ENGINES:
+        if not isinstance(self.method, str):
+            raise UsageError(f"method must be a name such as 'vb', not {self.method!r}")
+        if not isinstance(self.engine, str) or self.engine not in ENGINES:
             raise UsageError(f"unknown engine '{self.engine}': choose from {', '.join(ENGINES)}")
         if isinstance(self.weight, str) and self.weight not in WEIGHT_RULES:
             raise UsageError(f"unknown weight '{self.weight}': give a number or one of {', '.join(WEIGHT_RULES)}")
-        for name in ("weight", "noise", "strength"):
-            value = getattr(self, name)
-            if value is not None and not isinstance(value, str) and not 0 < value < math.inf:
-                raise UsageError(f"{name} must be a positive number, not {value}")
-        if self.seed < 0:
-            raise UsageError(f"seed must not be negative, but is {self.seed}")
+        # NumPy's own numbers would turn float32 arrays into float64.
+        checked = {
+            "weight": self.weight if isinstance(self.weight, str) else positive("weight", self.weight, WEIGHTS),
+            "noise": None if self.noise is None else positive("noise", self.noise),
+            "strength": positive("strength", self.strength, STRENGTHS),
+            "seed": whole_number("seed", self.seed, 0),
+        }
+        vars(self).update(checked)
+
+
+def positive(name: str, value: object, limits: tuple[float, float] = (0, math.inf)) -> float:
+    if not isinstance(value, Real) or not 0 < value < math.inf:  # type: ignore[operator]
+        raise UsageError(f"{name} must be a positive number, not {_shown(value)}")
+    if not limits[0] <= value <= limits[1]:  # type: ignore[operator]
+        raise UsageError(f"{name} must be from {limits[0]:g} to {limits[1]:g}, not {value}")
+    return float(value)
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if not isinstance(value, Real) or value % 1 != 0:
+        raise UsageError(f"{name} must be a whole number, not {_shown(value)}")
+    if value < least:
+        raise UsageError(
+            f"{name} must be at least {least}, not {value}" if least else f"{name} must not be negative, but is {value}"
+        )
+    return int(value)  # type: ignore[call-overload]
+
+
+def parse_bytes(text: str) -> int:
+    """From text such as 500M or 2GiB."""
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d*)?|\.\d+) ?([KMGT]?)(?:I?B)?", text.strip().upper())
+    size = float(match[1]) * 1024 ** " KMGT".index(match[2] or " ") if match else 0
+    if size < LEAST_MEMORY:
+        raise UsageError(f"'{text}' is not an amount of memory, such as 500M or 2G")
+    return int(size)
+
+
+def _shown(value: object) -> str:
+    return str(value) if isinstance(value, Real) else repr(value)

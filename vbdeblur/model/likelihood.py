@@ -35,6 +35,11 @@ class Likelihood:
 
         return self.field or Blur(self.kernel, self.values.shape)
 
+    @property
+    def rms_kernel(self) -> Array:
+        """A kernel that passes what the region passes on average."""
+        return self.field.rms_kernel() if self.field else self.kernel
+
     def crop(self, region: Region) -> Likelihood:
         origin = tuple(start + (part.start or 0) for start, part in zip(self.origin, region, strict=True))
         cropped = replace(self, values=self.values[region], weights=self.weights[region], origin=origin, field=None)

@@ -47,6 +47,14 @@ class ArraySource:
     """A source in memory, channels first."""
 
     values: Array
+    noise: Array | None = None
+    stored: np.dtype | None = None  # if not the values' own: missing pixels turn integers into floats
+
+    @classmethod
+    def of(cls, source: Source, region: Region) -> ArraySource:
+        """A region's pixels, to stand alone or to be sent to another machine."""
+        block = source.read(region)
+        return cls(block.values, block.noise, source.dtype)
 
     @property
     def shape(self) -> Shape:
@@ -58,7 +66,8 @@ class ArraySource:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.values.dtype
+        return self.values.dtype if self.stored is None else self.stored
 
     def read(self, region: Region) -> Block:
-        return Block(self.values[:, *region], tuple(part.start or 0 for part in region))
+        noise = None if self.noise is None else self.noise[:, *region]
+        return Block(self.values[:, *region], tuple(part.start or 0 for part in region), noise)

@@ -17,6 +17,7 @@ from scipy import fft, sparse
 from scipy.sparse.linalg import LinearOperator
 
 from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import UsageError
 from vbdeblur.linalg.grid import fft_workers, power
 from vbdeblur.optics.field import as_field
@@ -41,6 +42,8 @@ class Blur(LinearOperator):
         self.kernels = (as_field(kernel) if is_field else kernel.reshape((1,) * axes + kernel.shape)).astype(dtype)
         self.frame_shape, self.kernel_shape = tuple(int(n) for n in frame_shape), kernel.shape[-axes:]
         self.scene_shape = tuple(n + k - 1 for n, k in zip(self.frame_shape, self.kernel_shape, strict=True))
+        if math.prod(self.scene_shape) >= 2**53:
+            raise UsageError(f"a frame of {describe_shape(self.frame_shape)} is past any computer's limit")
         counts = self.kernels.shape[:axes]
         even = [np.linspace(0, max(n - 1, 1), count) for n, count in zip(self.frame_shape, counts, strict=True)]
         self.nodes = tuple(np.asarray(places, float) for places in (even if nodes is None else nodes))
@@ -121,7 +124,7 @@ class Blur(LinearOperator):
     def tosparse(self) -> sparse.csr_array:
         """The same operator as an explicit matrix, with one entry per frame pixel and non-zero kernel value."""
         axes = len(self.frame_shape)
-        flipped = np.flip(self.kernels, range(axes, 2 * axes))
+        flipped = np.flip(self.kernels, tuple(range(axes, 2 * axes)))
         taps = np.nonzero(flipped.any(tuple(range(axes))))
         entries = self.shape[0] * len(taps[0])
         if max(entries, self.shape[1]) > MAX_MATRIX_ENTRIES:

@@ -58,6 +58,15 @@ class Layer:
         return np.expand_dims(values, [axis for axis in range(len(region)) if axis not in self.axes])
 
 
+def find_layer(values: Raster, shape: Shape, axes: str) -> Layer | None:
+    """None if the values fit neither an image of that shape, nor its volumes or planes."""
+    for kept in (axes, axes.replace("S", ""), axes.replace("S", "").replace("C", ""), "ZYX", "YX"):
+        own = tuple(axis for axis, letter in enumerate(axes) if letter in kept)
+        if values.shape == tuple(shape[axis] for axis in own):
+            return Layer(values, own)
+    return None
+
+
 @dataclass(frozen=True)
 class Image:
     pixels: Raster
@@ -88,10 +97,8 @@ class Image:
         values = getattr(self, name)
         if values is None:
             return None
-        for kept in (self.axes, self.axes.replace("S", ""), self.axes.replace("S", "").replace("C", ""), "ZYX", "YX"):
-            axes = tuple(axis for axis, letter in enumerate(self.axes) if letter in kept)
-            if values.shape == tuple(self.shape[axis] for axis in axes):
-                return Layer(values, axes)
+        if layer := find_layer(values, self.shape, self.axes):
+            return layer
         raise DeblurError(
             f"the {name} is {describe_shape(values.shape)}, which fits neither the image "
             f"({describe_shape(self.shape)}) nor one plane of it"
@@ -155,17 +162,18 @@ class Part:
 
     def from_image(self, values: Array) -> Array:
         """Reorder values from the image's axes to channels first."""
-        values = values.transpose(self._order)
+        values = values.transpose(self.order)
         return np.ascontiguousarray(values.reshape(-1, *values.shape[-len(self.spatial) :]))
 
     def to_image(self, values: Array) -> Array:
         shape = ((1,) * len(self.image.axes) + values.shape)[-len(self.image.axes) :]
-        return values.reshape(shape).transpose(np.argsort(self._order))
+        return values.reshape(shape).transpose(np.argsort(self.order))
 
     @property
-    def _order(self) -> list[int]:
+    def order(self) -> tuple[int, ...]:
+        """The image's axes, in the order of a block's."""
         axes, last = self.image.axes, "S" + self.spatial
-        return sorted(range(len(axes)), key=lambda axis: last.find(axes[axis]))
+        return tuple(sorted(range(len(axes)), key=lambda axis: last.find(axes[axis])))
 
 
 def split(image: Image, dimensions: list[int]) -> list[Part]:

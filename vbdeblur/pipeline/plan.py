@@ -18,12 +18,14 @@ from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.source import Block
 from vbdeblur.model.spectrum import Spectra
 from vbdeblur.model.units import Units
+from vbdeblur.pipeline.draws import StandardErrors
 from vbdeblur.solvers.base import Findings, Fit
 
 if TYPE_CHECKING:
     from vbdeblur.optics.blur import Blur
 
 ALIGNMENT = 16  # regions that start on multiples of this give the same pixels as the whole image
+DEVIATIONS = 1e-10, 1e4  # of given noise, over the image's range: beyond them nothing changes, and float32 overflows
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Restored:
     converged: bool
     flags: dict[str, Array] = field(default_factory=dict)  # boolean maps, like `mean`: "missing", "hot", "clipped"
     diagnostics: dict[str, float] = field(default_factory=dict)
+    errors: StandardErrors | None = None
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,11 @@ class Plan:
         kernel, known = self.cameras[0].kernel, exposures[0][1] is not None
         channels = solved_channels(views, self.cameras, self.as_luma_chroma)
         blur = self.field and self.field.crop(block.region)
-        solved = [
-            fit.solve(Likelihood(*channel, kernel, spectra, known, block.origin).under(blur))
-            for channel, spectra, fit in zip(channels, self.spectra, self.fits, strict=True)
+        data = [
+            Likelihood(*channel, kernel, spectra, known, block.origin).under(blur)
+            for channel, spectra in zip(channels, self.spectra, strict=True)
         ]
+        solved = [fit.solve(channel) for fit, channel in zip(self.fits, data, strict=True)]
         mean = np.stack([part.mean for part in solved])
         variance = None
         if self.settings.variance:
@@ -100,6 +104,7 @@ class Plan:
             all(part.converged for part in solved),
             {name: np.stack([view.flags[name] for view in views]) for name in views[0].flags},
             solved[0].diagnostics,
+            StandardErrors.of(data, solved, np.linalg.inv(LUMA_CHROMA) if self.as_luma_chroma else None),
         )
 
 
@@ -108,7 +113,7 @@ def exposures_of(block: Block, units: Units, settings: Settings) -> list[Exposur
     deviation = settings.noise if block.noise is None else block.noise
     if deviation is None:
         return [(channel, None) for channel in values]
-    noise = (units.decode_deviation(np.nan_to_num(block.values), deviation) ** 2).astype(np.float32).clip(1e-20)
+    noise = (units.decode_deviation(np.nan_to_num(block.values), deviation).clip(*DEVIATIONS) ** 2).astype(np.float32)
     return list(zip(values, noise if noise.ndim else [np.asarray(noise)] * len(values), strict=True))
 
 

@@ -11,25 +11,32 @@ from statistics import median
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.iteration import reporting
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
 from vbdeblur.errors import DeblurError
-from vbdeblur.model.source import Block, Source
+from vbdeblur.model.source import ArraySource, Block, Source
 from vbdeblur.optics.psf import PSF
-from vbdeblur.optics.specs import mirror_spec
+from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.parts import Image, Part, relative, shape_of, split, whole
 from vbdeblur.pipeline.plan import Plan, Report, Restored
 from vbdeblur.pipeline.planning import make_plan
-from vbdeblur.pipeline.tiles import BLOCK_PIXELS, cut, memory_needed
+from vbdeblur.pipeline.progress import Meter, Progress
+from vbdeblur.pipeline.tiles import BLOCK_PIXELS, Tile, cut, memory_needed
 from vbdeblur.pipeline.workers import Threads, Workers, free_memory
 from vbdeblur.solvers import abilities
 
-Progress = Callable[[float], None]  # is told the share that is done
 # Takes a region of the image, with the mean and the variance there.
 Sink = Callable[[Region, Array, Array | None], None]
 PARTS_AT_ONCE = 64  # so that a long stack's plans are not all held together
+NOT_CONVERGED = Notice(
+    "not-converged", "The solver stopped before it converged, so the result may be less sharp than it could be."
+)
+EMPTY_PLANE = Notice(
+    "empty-plane", "A plane in which every pixel is missing was left as it was, with infinite variance."
+)
 
 
 @dataclass
@@ -61,28 +68,13 @@ class Summary:
         self.warn(*(notice for notice in report.notices if notice.code not in given))
         self.reports.append(report)
 
+    def count(self, tile: Restored) -> None:
+        self.converged &= bool(tile.converged)
+        self.counts.update({name: int(np.count_nonzero(flag)) for name, flag in tile.flags.items()})
+        self.diagnostics = self.diagnostics or tile.diagnostics
+
     def warn(self, *notices: Notice) -> None:
         self.notices += [notice for notice in dict.fromkeys(notices) if notice not in self.notices]
-
-
-def estimate_blur(
-    image: Image,
-    spec: str,
-    cores: int,
-    progress: Progress | None = None,
-    bottom_up: bool = False,
-    window: Region | None = None,
-) -> PSF:
-    """Estimate one PSF from `window` of the image's middle plane. A formula's angle is as displayed."""
-    from vbdeblur.blind import estimate_psf
-
-    parts = split(image, [2])
-    plane: Source = parts[len(parts) // 2]
-    if window and window != whole(plane.shape):
-        plane = _Loaded(plane.read(window), plane.dtype)
-    with using_cores(cores):
-        found = estimate_psf(plane, spec, progress)
-    return replace(found, spec=mirror_spec(found.spec)) if bottom_up and found.spec else found
 
 
 def restore_image(
@@ -95,75 +87,60 @@ def restore_image(
     cluster: Workers | None = None,
     window: Region | None = None,
     progress: Progress | None = None,
+    keep: Callable[[Piece], None] | None = None,
 ) -> Summary:
-    """Restore `image`, or the rows and columns `window` of it, into `sink`."""
+    """Restore `image`, or the rows and columns `window` of it, into `sink`.
+
+    `keep` gets each tile too, with the means to draw from its posterior.
+    """
     parts = split(image, [psf.ndim for psf in psfs])
     spatial = whole(parts[0].shape)
     if window:
         spatial = (*spatial[:-2], *window)
     summary, workers = Summary(), cluster or local
     summary.warn(*(notice for psf in psfs for notice in psf.notices))
-    if settings.weight != Settings.weight and not abilities(settings.method).takes_weight:
-        summary.warn(
-            Notice(
-                "weight-unused",
-                f"The weight was not used: it is for tikhonov and smooth, and {settings.method} infers its own.",
-            )
-        )
-    done, total = 0, len(parts) * math.prod(shape_of(spatial))
+    if settings.weight not in ("auto", "evidence") and not abilities(settings.method).takes_weight:
+        unused = f"The weight was not used: it is for tikhonov and smooth, and {settings.method} infers its own."
+        summary.warn(Notice("weight-unused", unused))
+    meter = Meter(progress, len(parts) * math.prod(shape_of(spatial)))
+
+    def deliver(part: Part, tile: Tile, result: Restored) -> None:
+        region, mean = part.locate(tile.core), part.to_image(result.mean)
+        variance = None if result.variance is None else part.to_image(result.variance)
+        sink(region, mean, variance)
+        if keep and variance is not None:
+            corner, core = tuple(span.start for span in part.extent), relative(tile.core, tile.block)
+            with using_cores(local.cores):
+                keep(Piece(region, mean, variance, result.errors, core, part.order, corner))
+        summary.count(result)
+        meter.finished(math.prod(shape_of(tile.core)))
+
     for start in range(0, len(parts), PARTS_AT_ONCE):
         group = parts[start : start + PARTS_AT_ONCE]
         work = []
         for part, plan in zip(group, _plans(group, psfs, settings, local, cluster), strict=True):
             if plan is None:
-                _leave_missing(part, spatial, settings, sink, summary)
-                done += math.prod(shape_of(spatial))
+                summary.warn(EMPTY_PLANE)
+                for tile in cut(spatial, part.shape, (0,) * len(spatial)):
+                    deliver(part, tile, _left_missing(part, tile.core, settings))
                 continue
             summary.add(plan.report)
             work += [(part, plan, tile) for tile in cut(spatial, part.shape, plan.halo)]
         need = max((memory_needed(shape_of(tile.block), part.channels) for part, _, tile in work), default=1)
         if cluster is None:
             _check_memory(need, local, summary)
-        tasks = (partial(_solve, plan, part.read(t.block), relative(t.core, t.block)) for part, plan, t in work)
-        for (part, _, tile), result in zip(work, workers.run(tasks, len(work), need), strict=True):
-            variance = None if result.variance is None else part.to_image(result.variance)
-            sink(part.locate(tile.core), part.to_image(result.mean), variance)
-            summary.converged &= bool(result.converged)
-            summary.counts.update({name: int(np.count_nonzero(flag)) for name, flag in result.flags.items()})
-            summary.diagnostics = summary.diagnostics or result.diagnostics
-            done += math.prod(shape_of(tile.core))
-            if progress:
-                progress(done / total)
+        tasks = (
+            partial(_solve, plan, part.read(t.block), relative(t.core, t.block), bool(keep)) for part, plan, t in work
+        )
+        meter.tile_pixels = min((math.prod(shape_of(tile.core)) for _, _, tile in work), default=0)
+        with reporting(meter.iterated):
+            for (part, _, tile), result in zip(work, workers.run(tasks, len(work), need), strict=True):
+                deliver(part, tile, result)
     if not summary.reports:
         raise DeblurError("every pixel is missing: masked, transparent or not a number")
     if not summary.converged:
-        summary.warn(
-            Notice(
-                "not-converged",
-                "The solver stopped before it converged, so the result may be less sharp than it could be.",
-            )
-        )
+        summary.warn(NOT_CONVERGED)
     return summary
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    """Pixels that have been read, to stand alone or to be sent to another machine."""
-
-    block: Block
-    dtype: np.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self.block.values.shape[1:]
-
-    @property
-    def channels(self) -> int:
-        return len(self.block.values)
-
-    def read(self, region: Region) -> Block:
-        noise = None if self.block.noise is None else self.block.noise[:, *region]
-        return Block(self.block.values[:, *region], tuple(part.start or 0 for part in region), noise)
 
 
 def _plans(
@@ -175,7 +152,7 @@ def _plans(
     workers = cluster if cluster and math.prod(shape) <= largest else local
 
     def task(part: Part) -> Callable[[], Plan | None]:
-        source = part if workers is local else _Loaded(part.read(whole(shape)), part.dtype)
+        source = part if workers is local else ArraySource.of(part, whole(shape))
         return partial(_plan, source, psfs[part.psf], settings)
 
     need = memory_needed((min(math.prod(shape), largest),), parts[0].channels)
@@ -190,26 +167,22 @@ def _plan(source: Source, psf: PSF, settings: Settings) -> Plan | None:
     return None
 
 
-def _solve(plan: Plan, block: Block, core: Region) -> Restored:
+def _solve(plan: Plan, block: Block, core: Region, with_errors: bool) -> Restored:
     result, kept = plan.restore(block), (slice(None), *core)
     return replace(
         result,
         mean=result.mean[kept],
         variance=None if result.variance is None else result.variance[kept],
         flags={name: flag[kept] for name, flag in result.flags.items()},
+        errors=result.errors if with_errors else None,
     )
 
 
-def _leave_missing(part: Part, region: Region, settings: Settings, sink: Sink, summary: Summary) -> None:
+def _left_missing(part: Part, region: Region, settings: Settings) -> Restored:
     """One empty plane must not cost the rest of its stack."""
-    for tile in cut(region, part.shape, (0,) * len(region)):
-        place = part.locate(tile.core)
-        values = part.image.pixels[place]
-        sink(place, values.astype(float), np.full(values.shape, np.inf) if settings.variance else None)
-        summary.counts["missing"] += values.size
-    summary.warn(
-        Notice("empty-plane", "A plane in which every pixel is missing was left as it was, with infinite variance.")
-    )
+    values = part.from_image(part.image.pixels[part.locate(region)]).astype(float)
+    variance = np.full(values.shape, np.inf) if settings.variance else None
+    return Restored(values, variance, True, {"missing": np.ones(values.shape, bool)})
 
 
 def _check_memory(need: int, local: Threads, summary: Summary) -> None:

@@ -13,7 +13,7 @@ from vbdeblur.core.arrays import Array
 @dataclass(frozen=True)
 class Gaussian:
     order: int
-    firmness: float = 1.0
+    strength_factor: float = 1.0
     power = 2
 
     def centre(self, values: Array) -> float:

@@ -16,7 +16,7 @@ STIFFEST_DRAW = 30  # Λ / θ². Rarer, stiffer draws would pin L x only a littl
 @dataclass(frozen=True)
 class Laplace:
     order: int
-    firmness: float = 1.0
+    strength_factor: float = 1.0
     power = 1
 
     def centre(self, values: Array) -> float:
@@ -47,4 +47,4 @@ class Laplace:
 LASSO = Laplace(order=0)
 # The data show θ only at coarse scales. At the fine ones, which blur hides, real scenes are smoother than total
 # variation expects, so that θ lets noise through and overstates the variance.
-TOTAL_VARIATION = Laplace(order=1, firmness=1.5)
+TOTAL_VARIATION = Laplace(order=1, strength_factor=1.5)

@@ -23,7 +23,7 @@ class ScaleMixture(Protocol):
     def power(self) -> int: ...
 
     @property
-    def firmness(self) -> float:
+    def strength_factor(self) -> float:
         """The θ to restore with, as a multiple of the θ that explains the data best."""
 
     def centre(self, values: Array) -> float:

@@ -27,14 +27,15 @@ class Abilities(NamedTuple):
     takes_weight: bool = True
     volumes: bool = True
     sparse: bool = True  # it can use the sparse engine
+    draws: bool = False  # its `Posterior.errors`, or else its variance map, can be drawn from
 
 
-_REGULARISED = Abilities("operator")
-_INFERRED = Abilities("operator", takes_weight=False)
+_REGULARISED = Abilities("operator", draws=True)
+_INFERRED = _REGULARISED._replace(takes_weight=False)
 _LASSO = _INFERRED._replace(on_light=True)
-_MATRIX_FREE = Abilities("windows", takes_weight=False, sparse=False)
+_MATRIX_FREE = Abilities("windows", takes_weight=False, sparse=False, draws=True)
 BUILT_IN = {
-    "vb": ("automatic:estimate", Abilities("windows", chooses=True, takes_weight=False)),
+    "vb": ("automatic:estimate", Abilities("windows", chooses=True, takes_weight=False, draws=True)),
     "vb:patch": ("patch.fit:estimate", _MATRIX_FREE._replace(fields="replan", volumes=False)),
     "vb:emission": ("emission.fit:estimate", _MATRIX_FREE._replace(on_light=True)),
     "vb:gaussian": ("variational:gaussian", _INFERRED),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,7 +10,26 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
+from vbdeblur.core.threads import cores, thread_map
+from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.likelihood import Likelihood
+
+
+class Errors(Protocol):
+    """A posterior's way to draw. It is kept with the result and pickled, so it should be plain, small data."""
+
+    def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
+        """For each noise, a draw less the mean, in the frame's shape.
+
+        Take random numbers from `noise.read(corner, shape)`, at their place in the image, so that tiles agree.
+        """
+
+
+def draw_each(draw: Callable[[WhiteNoise], Array], noises: Sequence[WhiteNoise]) -> Iterator[Array]:
+    """`map` on the budget of cores, with only a few draws held at once."""
+    batch = cores()
+    for start in range(0, len(noises), batch):
+        yield from thread_map(draw, noises[start : start + batch])
 
 
 @dataclass(frozen=True)
@@ -21,6 +40,7 @@ class Posterior:
     variance: Array | None  # may be None if `Settings.variance` is false
     converged: bool = True
     diagnostics: dict[str, float] = field(default_factory=dict)
+    errors: Errors | None = None  # if None, draws get the correlations of a stationary Gaussian posterior
 
     @classmethod
     def unseen(cls, data: Likelihood) -> Posterior:

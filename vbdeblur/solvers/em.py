@@ -5,10 +5,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.iteration import iterate
 from vbdeblur.core.settings import Settings
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION, Laplace
@@ -25,31 +28,44 @@ VARIANCE_ITERATIONS = 3
 ROUNDING = 0.05  # of the prior's cusp, in units of 1 / θ. At the cusp itself, Λ is infinite.
 
 
+class _State(NamedTuple):
+    weights: Weights
+    x: Array | None = None
+    objective: float = math.inf
+    solved: bool = False
+
+
 def find_mode(model: Model, data: Likelihood, settings: Settings) -> tuple[Posterior, list[float]]:
     """The mode, with a Gaussian's variance around it, and minus the log posterior after each iteration."""
     engine, precision, strength = model.engine(data, settings), model.precision, model.strength
-    weights: Weights = model.first_weight
-    x, converged = None, False
     objective: list[float] = []
-    while not converged and len(objective) < MOST_ITERATIONS:
-        x, _, solved, _ = engine.solve(precision, weights, x, STEPS, TOLERANCE)
+
+    def step(state: _State, iteration: int) -> _State:
+        x, _, solved, _ = engine.solve(precision, state.weights, state.x, STEPS, TOLERANCE)
         squares = engine.squares(x) + (ROUNDING / strength) ** 2
-        weights = model.prior.weights(strength, squares)
         objective.append(precision * engine.misfit(x) / 2 + strength * model.prior.energy(squares))
-        converged = solved and len(objective) > 1 and objective[-2] - objective[-1] < TOLERANCE * engine.size
-    assert x is not None
-    variance = _variance_around(x, model, engine) if settings.variance else None
-    return model.posterior(engine, x, variance, converged), objective
+        return _State(model.prior.weights(strength, squares), x, objective[-1], solved)
+
+    def settled(before: _State, after: _State) -> bool:
+        return after.solved and before.objective - after.objective < TOLERANCE * engine.size
+
+    run = iterate(step, _State(model.first_weight), MOST_ITERATIONS, settled)
+    assert run.state.x is not None
+    if not settings.variance:
+        return model.posterior(engine, run.state.x, None, run.converged, None), objective
+    weights = _weights_around(run.state.x, model, engine)
+    variance, errors = engine.spread(precision, weights).variance, model.errors(data, settings, weights)
+    return model.posterior(engine, run.state.x, variance, run.converged, errors), objective
 
 
-def _variance_around(mode: Array, model: Model, engine: Engine) -> Array:
-    """Of the Gaussian centred there that best fits the posterior. The curvature at a cusp would give zero."""
+def _weights_around(mode: Array, model: Model, engine: Engine) -> Weights:
+    """Λ of the Gaussian centred there that best fits the posterior. The curvature at a cusp would be infinite."""
     squares = engine.squares(mode)
     weights = model.prior.weights(model.strength, squares + model.strength**-2)
     for _ in range(VARIANCE_ITERATIONS):
         shares = weights * engine.spread(model.precision, weights).penalty_variance
         weights = model.prior.settled_weights(model.strength, squares, shares)
-    return engine.spread(model.precision, weights).variance
+    return weights
 
 
 def estimate(method: str, prior: Laplace, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:

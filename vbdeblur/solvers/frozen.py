@@ -15,9 +15,10 @@ from vbdeblur.errors import DeblurError
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.mixture import ScaleMixture
-from vbdeblur.solvers.base import Findings, Posterior
+from vbdeblur.solvers.base import Errors, Findings, Posterior
 from vbdeblur.solvers.engines import make_engine
-from vbdeblur.solvers.engines.base import Engine
+from vbdeblur.solvers.engines.base import Engine, Weights
+from vbdeblur.solvers.perturbation import GaussianErrors
 from vbdeblur.solvers.weight_rules import choose_weight
 
 
@@ -33,12 +34,18 @@ class Model:
         return make_engine(data, self.prior.order, self.centre, settings.engine)
 
     def for_restoring(self, settings: Settings) -> Model:
-        return replace(self, strength=self.strength * (self.prior.firmness / settings.strength))
+        return replace(self, strength=self.strength * (self.prior.strength_factor / settings.strength))
 
-    def posterior(self, engine: Engine, mean: Array, variance: Array | None, converged: bool) -> Posterior:
+    def errors(self, data: Likelihood, settings: Settings, weights: Weights) -> GaussianErrors:
+        """Of the Gaussian posterior under those weights Λ."""
+        return GaussianErrors.of(data, self.prior.order, settings.engine, self.precision, weights)
+
+    def posterior(
+        self, engine: Engine, mean: Array, variance: Array | None, converged: bool, errors: Errors | None
+    ) -> Posterior:
         """The frame's part of a solution."""
         framed = None if variance is None else variance[engine.frame].astype(np.float32)
-        return Posterior((mean[engine.frame] + self.centre).astype(np.float32), framed, converged)
+        return Posterior((mean[engine.frame] + self.centre).astype(np.float32), framed, converged, errors=errors)
 
 
 Inference = Callable[[Model, Likelihood, Settings], Posterior]
@@ -97,7 +104,7 @@ def flat_noise(data: Likelihood) -> float:
         return data.spectra.variance
     grid = Grid(tuple(min(n, 32) for n in data.values.shape), data.kernel.shape, 8)
     noise, random = data.spectra.noise(grid.laplacian), data.spectra.random(grid.laplacian)
-    signal = power(grid.transfer(data.kernel)) * data.spectra.scene(grid.laplacian)
+    signal = power(grid.transfer(data.rms_kernel)) * data.spectra.scene(grid.laplacian)
     sensitivity = signal * noise / (signal + noise) ** 2
     sensitivity /= grid.mean(sensitivity)
     return grid.mean(sensitivity * random) * math.exp(grid.mean(sensitivity * np.log(noise / random)))

@@ -22,7 +22,9 @@ def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
     engine = model.engine(data, settings)
     solution = engine.solve(model.precision, model.strength)
     variance = engine.spread(model.precision, model.strength).variance if settings.variance else None
-    return model.posterior(engine, solution.x, variance, solution.converged)
+    return model.posterior(
+        engine, solution.x, variance, solution.converged, model.errors(data, settings, model.strength)
+    )
 
 
 tikhonov = partial(estimate, "tikhonov", Gaussian(order=0))

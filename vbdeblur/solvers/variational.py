@@ -15,6 +15,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.iteration import iterate
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.cg import Solution
@@ -86,7 +87,7 @@ class MeanField:
     def __init__(
         self, model: Model, hyperpriors: Hyperpriors, sample: Sequence[Likelihood], settings: Settings
     ) -> None:
-        self.hyperpriors, self.prior, self.sample = hyperpriors, model.prior, sample
+        self.hyperpriors, self.prior, self.sample, self.settings = hyperpriors, model.prior, sample, settings
         engines = [model.engine(data, settings) for data in sample]
         self.exact = all(engine.exact for engine in engines)
         self.seen, self.free = pixels_seen(sample), len(sample) * (model.prior.order > 0)
@@ -96,19 +97,20 @@ class MeanField:
         self.converged = False
 
     def run(self) -> MeanField:
-        learning = self.hyperpriors != Hyperpriors()
-        for iteration in range(MOST_ITERATIONS):
-            before, self.state = self.state, self.step(self.state, leap=True, momentum=_momentum(iteration))
-            if self.exact and self.elbo(self.state) < self.elbo(before):
-                self.state = self.step(before, leap=False)
-            if learning:
-                record = self.elbo(self.state), self.state.model.precision, self.state.model.strength
-                for trace, value in zip(self.history.values(), record, strict=True):
-                    trace.append(value)
-            self.converged = self._has_settled(before)
-            if self.converged:
-                break
+        run = iterate(self._advance, self.state, MOST_ITERATIONS, self._has_settled)
+        self.converged = run.converged
         return self
+
+    def _advance(self, before: State, iteration: int) -> State:
+        state = self.step(before, leap=True, momentum=_momentum(iteration))
+        if self.exact and self.elbo(state) < self.elbo(before):
+            state = self.step(before, leap=False)
+        if self.hyperpriors != Hyperpriors():
+            record = self.elbo(state), state.model.precision, state.model.strength
+            for trace, value in zip(self.history.values(), record, strict=True):
+                trace.append(value)
+        self.state = state
+        return state
 
     def step(self, state: State, leap: bool, momentum: float = 0.0) -> State:
         """Update q(ν), q(θ) and q(Λ), then q(x)."""
@@ -147,8 +149,9 @@ class MeanField:
 
     def posterior(self) -> Posterior:
         """For the first region."""
-        factor = self.state.factors[0]
-        return self.state.model.posterior(factor.engine, factor.solution.x, factor.spread.variance, self.converged)
+        model, factor = self.state.model, self.state.factors[0]
+        errors = model.errors(self.sample[0], self.settings, factor.weights)
+        return model.posterior(factor.engine, factor.solution.x, factor.spread.variance, self.converged, errors)
 
     def _precision(self, state: State, leap: bool) -> float:
         prior, old = self.hyperpriors.precision, state.model.precision
@@ -173,11 +176,11 @@ class MeanField:
         energy = sum(self.prior.energy(f.squares + f.spread.penalty_variance) for f in state.factors)
         return prior.observe(self.rank / power, energy).mean
 
-    def _has_settled(self, before: State) -> bool:
-        old, new = before.model, self.state.model
+    def _has_settled(self, before: State, after: State) -> bool:
+        old, new = before.model, after.model
         change = max(abs(new.precision / old.precision - 1), abs(new.strength / old.strength - 1))
         only_parameters = len(self.sample) > 1  # crops of a larger image are solved again, as part of its tiles
-        return change < PARAMETER_TOLERANCE and (only_parameters or self.state.factors[0].has_settled())
+        return change < PARAMETER_TOLERANCE and (only_parameters or after.factors[0].has_settled())
 
 
 def _momentum(iteration: int) -> float:

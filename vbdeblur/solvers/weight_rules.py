@@ -1,13 +1,13 @@
 """Choosing δ in ‖A x − y‖² + δ ‖L x‖².
 
-In the right basis, each mode of the data has variance σ² (1 + gain / δ), and all four rules are sums over modes.
+In the right basis, each mode of the data has variance σ² (1 + gain / δ), and the rules are sums over modes.
 That basis is found exactly for a small frame. For the rest it is Fourier's, on the tapered frame.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ LOG_WEIGHT_RANGE = math.log(1e-9), math.log(1e5)
 CANDIDATES = 65  # in each of three ever finer searches
 NARROW_FRAME = 6  # in widths of the PSF
 LEAST_FREEDOM = 0.01  # of the residual, per pixel
+RISK_FRAME = 128  # pixels a side, at most
 EXACT_LIMIT = 4_000_000  # entries in a dense A
 
 
@@ -38,15 +39,31 @@ def choose_weight(
     sample: Sequence[Likelihood], order: int, centre: float, noise: float, rule: str, engine: str
 ) -> float:
     """δ by that `rule`, given the variance of the `noise`."""
+    if rule == "risk" or (rule == "auto" and order == 0):  # no scene has white pixels, so their evidence misleads
+        return _least_risk(sample[0], order)
     parts = [_modes(data, order, centre, engine) for data in sample]
     modes = Modes(*(np.concatenate(field) for field in zip(*parts, strict=True)))
     if not modes.energies.sum() > 1e-6 * noise:  # a flat image has nothing to fit
         return math.exp(LOG_WEIGHT_RANGE[1])
+    cost = RULES["evidence" if rule == "auto" else rule]
+    return _search(modes.gains, lambda left: cost(left, modes, noise))
+
+
+def _least_risk(data: Likelihood, order: int) -> float:
+    """The δ with the least squared error to expect, for a scene and noise with the spectra that were fitted."""
+    grid = Grid(tuple(min(n, RISK_FRAME) for n in data.values.shape), data.kernel.shape, 8)
+    passed = power(grid.transfer(data.rms_kernel)).clip(FAINTEST_GAIN)
+    ratios = passed / penalty_spectrum(grid, order)
+    gains, _, scene = pool_modes(grid, ratios, data.spectra.scene(grid.laplacian) * (grid.laplacian > 0))
+    noise = pool_modes(grid, ratios, data.spectra.noise(grid.laplacian) / passed.astype(float))[2]
+    return _search(gains, lambda left: left**2 @ scene + (1 - left) ** 2 @ noise)
+
+
+def _search(gains: Array, cost: Callable[[Array], Array]) -> float:
     low, high = LOG_WEIGHT_RANGE
     for _ in range(3):
         logs = np.linspace(low, high, CANDIDATES)
-        residual_shares = 1 / (1 + modes.gains / np.exp(logs)[:, None])
-        best = int(np.argmin(RULES[rule](residual_shares, modes, noise)))
+        best = int(np.argmin(cost(1 / (1 + gains / np.exp(logs)[:, None]))))
         low, high = logs[max(best - 1, 0)], logs[min(best + 1, CANDIDATES - 1)]
     return math.exp(logs[best])
 
@@ -111,7 +128,7 @@ def _fourier_modes(data: Likelihood, order: int, centre: float) -> Modes:
     window = taper(data.values.shape)
     level = np.float32(data.values.mean() if order else centre)
     periodogram = power(grid.forward(grid.embed((data.values - level) * window))) / (window**2).sum()
-    gains = power(grid.transfer(data.blur.rms_kernel())) / penalty_spectrum(grid, order)
+    gains = power(grid.transfer(data.rms_kernel)) / penalty_spectrum(grid, order)
     if narrow:  # the window smears the spectrum enough to fill in the blur's zeros, so the gains must be smeared too
         overlap = grid.inverse(power(grid.forward(grid.embed(window.astype(float)))))
         gains = grid.forward(grid.inverse(gains.astype(float)) * overlap / overlap.flat[0]).real

@@ -6,21 +6,23 @@ a linear estimate of the scene. What is left of the field's variation is (A − 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.optics.blur import Blur
 from vbdeblur.optics.field import trimmed
 from vbdeblur.optics.windows import Window, blend, counts, windows
-from vbdeblur.solvers.base import Findings, Fit, Posterior, Solver
+from vbdeblur.solvers.base import Errors, Findings, Fit, Posterior, Solver
+from vbdeblur.solvers.split_spectrum import errors_of
 
 ROUNDS = 2  # of the linear estimate
 
@@ -40,17 +42,34 @@ class WindowedFit:
         linear = _LinearEstimate.of(data, parts)
         solved = thread_map(lambda window: self._solve(linear.stationary(window.region, window.kernel)), parts)
         variances = [part.variance for part in solved if part.variance is not None]
+        errors = [part.errors for part in solved if part.errors]
         return Posterior(
             blend(data.values.shape, parts, (part.mean for part in solved)),
             blend(data.values.shape, parts, variances) if variances else None,
             all(part.converged for part in solved),
             solved[0].diagnostics,
+            WindowedErrors(data.values.shape, parts, errors) if len(errors) == len(parts) else None,
         )
 
     def _solve(self, data: Likelihood) -> Posterior:
         if not data.weights.any():
-            return Posterior.unseen(data)
-        return (self.replan([data], self.settings) if self.replan else self.fit).solve(data)
+            posterior = Posterior.unseen(data)
+        else:
+            posterior = (self.replan([data], self.settings) if self.replan else self.fit).solve(data)
+        return replace(posterior, errors=errors_of(data, posterior))
+
+
+@dataclass(frozen=True)
+class WindowedErrors:
+    """Neighbouring windows filter the same noise nearly alike, so blending their draws keeps the variance."""
+
+    shape: Shape
+    parts: Sequence[Window]
+    errors: Sequence[Errors]
+
+    def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
+        for draws in zip(*(errors.draws(noises) for errors in self.errors), strict=True):
+            yield blend(self.shape, self.parts, draws)
 
 
 def stationary_sample(sample: Sequence[Likelihood]) -> list[Likelihood]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol, TypeAlias
 
-import numpy as np
-
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.linalg.cg import Solution
 
 Weights: TypeAlias = Array | float  # Λ: one for each pixel of the scene, or one for all
@@ -37,7 +35,8 @@ class Engine(Protocol):
 
     exact: bool
     frame: Region  # the part of x that the image shows
-    size: int  # of x
+    shape: Shape  # of x
+    size: int
 
     def solve(
         self,
@@ -46,10 +45,11 @@ class Engine(Protocol):
         start: Array | None = None,
         steps: int = ...,
         tolerance: float = ...,
-        rng: np.random.Generator | None = None,
+        noise: Array | None = None,
     ) -> Solution:
-        """The mean for noise precision ν and weights Λ; or, given `rng`, a draw.
+        """The mean for noise precision ν and weights Λ; or, given `noise`, a draw.
 
+        `noise` stacks standard normal images of x's shape: one for the data, and one for each component of L x.
         `tolerance` is the mean squared error to allow, in posterior variances.
         """
 

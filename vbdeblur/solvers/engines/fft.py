@@ -8,7 +8,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.cg import Operator, Solution, conjugate_gradients
-from vbdeblur.linalg.differences import components, differences, differences_adjoint
+from vbdeblur.linalg.differences import differences, differences_adjoint
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.local_variance import LocalSpread, Medium, typical_value
 from vbdeblur.linalg.margins import MarginInverse
@@ -28,7 +28,7 @@ class FftEngine:
 
     def __init__(self, data: Likelihood, order: int, centre: float, kernel: Array) -> None:
         self.grid = grid = Grid(data.values.shape, data.kernel.shape, SPARE)
-        self.frame, self.size = grid.frame, grid.size
+        self.frame, self.shape, self.size = grid.frame, grid.shape, grid.size
         self.kernel, self.order = kernel, order
         self.values = grid.extend(data.values - np.float32(centre))
         self.seen = grid.embed(data.weights)
@@ -45,7 +45,7 @@ class FftEngine:
         start: Array | None = None,
         steps: int = MOST_STEPS,
         tolerance: float = TOLERANCE,
-        rng: np.random.Generator | None = None,
+        noise: Array | None = None,
     ) -> Solution:
         grid, data_precision, usual = self.grid, self.seen * precision, typical_value(weights)
         periodic_inverse = 1 / (self.gain * (precision * self.typical_weight) + self.penalty * usual)
@@ -64,8 +64,7 @@ class FftEngine:
             guess = grid.forward(start)
         pull = self.seen * (self.values - self.blurred(guess))
         residual = -apply_prior(guess)
-        if rng is not None:  # perturbing the data and the prior turns the mean into a draw
-            noise = rng.standard_normal((1 + components(self.order, pull.ndim), *grid.shape), np.float32)
+        if noise is not None:  # perturbing the data and the prior turns the mean into a draw
             pull += np.sqrt(self.seen / precision) * noise[0]
             residual += grid.forward(differences_adjoint(weights**0.5 * noise[1:], self.order))
         residual += self.pulled_back(precision * pull)

@@ -51,13 +51,12 @@ class SparseEngine:
         start: Array | None = None,
         steps: int = 1,
         tolerance: float = 0.0,
-        rng: np.random.Generator | None = None,
+        noise: Array | None = None,
     ) -> Solution:
         right = self.blur.T @ (precision * self.values)
-        if rng is not None:  # perturbing the data and the prior turns the mean into a draw
-            right += self.blur.T @ rng.normal(0, precision**0.5, len(self.values))
-            noise = rng.standard_normal(self.penalty.shape[0]).reshape(-1, *self.shape)
-            right += self.penalty.T @ (weights**0.5 * noise).ravel()
+        if noise is not None:  # perturbing the data and the prior turns the mean into a draw
+            right += self.blur.T @ (precision**0.5 * noise[0][self.frame]).ravel()
+            right += self.penalty.T @ (weights**0.5 * noise[1:]).ravel()
         return Solution(self._factorise(precision, weights).solve(right)[self._unknowns], 1, True)
 
     def spread(self, precision: float, weights: Weights) -> ExactSpread:

@@ -1,0 +1,48 @@
+"""Exact draws from a Gaussian posterior: perturb the data and the prior by their own noise, and solve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.linalg.differences import components
+from vbdeblur.linalg.white_noise import WhiteNoise
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.solvers.base import draw_each
+from vbdeblur.solvers.engines import make_engine
+from vbdeblur.solvers.engines.base import Engine, Weights
+
+
+@dataclass(frozen=True)
+class GaussianErrors:
+    """Of the Gaussian with precision Q = ν Aᵀ W A + Lᵀ Λ L."""
+
+    data: Likelihood  # its values are zero, so a draw is its own error
+    order: int
+    engine: str
+    precision: float
+    weights: Weights
+
+    @classmethod
+    def of(cls, data: Likelihood, order: int, engine: str, precision: float, weights: Weights) -> GaussianErrors:
+        zero = np.broadcast_to(np.float32(0), data.values.shape)
+        return cls(replace(data, values=zero), order, engine, precision, weights)
+
+    def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
+        engine = make_engine(self.data, self.order, 0.0, self.engine)
+        engine.solve(self.precision, self.weights)  # what the engine keeps is made once, before the threads share it
+
+        def draw(noise: WhiteNoise) -> Array:
+            kicks = perturbation(engine, self.order, self.data.origin, noise)
+            return engine.solve(self.precision, self.weights, noise=kicks).x[engine.frame]
+
+        return draw_each(draw, noises)
+
+
+def perturbation(engine: Engine, order: int, origin: Shape, noise: WhiteNoise) -> Array:
+    """What `Engine.solve` takes, for a frame that starts at `origin`."""
+    corner = tuple(at - part.start for at, part in zip(origin, engine.frame, strict=True))
+    return np.array([noise.stream(i).read(corner, engine.shape) for i in range(1 + components(order, len(origin)))])

@@ -1,0 +1,70 @@
+"""Errors for a solver that gives only a variance map, with the correlations of the Gaussian posterior.
+
+That posterior's error spectrum is P = 1 / (|H|² / N + 1 / S). Its coarse part is noise that the data pass on whatever
+the prior, so it follows the noise. The rest is detail that the prior had to guess, so it follows the variance map.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.white_noise import WhiteNoise
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.spectrum import Spectra
+from vbdeblur.solvers.base import Errors, Posterior, draw_each
+
+COARSE = 8.0  # the coarse part's amplitude falls as exp(−COARSE · L), for the Laplacian's spectrum L
+MOST_COARSE = 0.8  # of a pixel's variance
+NEARBY = 9  # pixels a side, over which the noise is averaged
+
+
+def errors_of(data: Likelihood, posterior: Posterior) -> Errors | None:
+    """The solver's own, or else those that its variance map implies."""
+    if posterior.errors or posterior.variance is None:
+        return posterior.errors
+    weights = None if data.uniform else data.weights
+    return SplitSpectrum(posterior.variance, weights, data.kernel, data.spectra, data.origin)
+
+
+@dataclass(frozen=True)
+class SplitSpectrum:
+    variance: Array
+    weights: Array | None  # None where all are 1
+    kernel: Array
+    spectra: Spectra
+    origin: Shape
+
+    def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
+        grid = Grid(self.variance.shape, self.kernel.shape, 8)
+        passed = power(grid.transfer(self.kernel)) / self.spectra.noise(grid.laplacian)
+        whole = np.sqrt(1 / (passed + 1 / self.spectra.scene(grid.laplacian)), dtype=np.float32)
+        coarse = whole * np.exp(-COARSE * grid.laplacian)
+        fine = whole - coarse
+        # Both filters act on one noise, so a pixel's variance is a quadratic in the two scales.
+        own, shared, rest = grid.mean(coarse**2), grid.mean(coarse * fine), grid.mean(fine**2)
+        by_coarse = np.sqrt(np.minimum(self._noisiness(), MOST_COARSE / own * self.variance), dtype=np.float32)
+        left = (self.variance - own * by_coarse**2) / rest
+        by_fine = np.sqrt(left + (shared / rest * by_coarse) ** 2, dtype=np.float32) - shared / rest * by_coarse
+        corner = tuple(at - part.start for at, part in zip(self.origin, grid.frame, strict=True))
+
+        def draw(noise: WhiteNoise) -> Array:
+            spectrum = grid.forward(noise.read(corner, grid.shape))
+            error = by_coarse * grid.inverse(spectrum, coarse)[grid.frame]
+            error += by_fine * grid.inverse(spectrum, fine)[grid.frame]
+            return error
+
+        return draw_each(draw, noises)
+
+    def _noisiness(self) -> Array | float:
+        """The variance of a local mean of the data, over that of typical pixels."""
+        if self.weights is None:
+            return 1.0
+        seen = self.weights > 1e-3
+        total, share = (ndimage.uniform_filter(a, NEARBY) for a in (seen / self.weights.clip(1e-3), 1.0 * seen))
+        return (abs(total) + 1e-6) / (share**2 + 1e-12)
