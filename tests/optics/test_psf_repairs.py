@@ -143,7 +143,7 @@ def test_a_picture_of_something_else_is_doubted():
         (-np.ones((3, 3)), "no light"),
         (np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]]), "sharpening"),
         (np.array([[1, np.nan]]), "NaN"),
-        (np.ones((2, 2, 5, 5)), "4 axes"),
+        (np.ones((2, 2, 2, 5, 5)), "5 axes"),
         (np.ones(()), "0 axes"),
         (np.ones((0, 3)), "empty"),
         (np.ones((3, 3), complex), "real numbers"),
