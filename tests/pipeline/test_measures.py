@@ -54,7 +54,7 @@ def test_an_object_may_span_planes(psf):
 def test_one_plane_of_labels_serves_each_plane_unless_the_psf_joins_them():
     labels = np.ones((8, 9), int)
     assert restored(2, 8, 9).measure(labels)["plane"].tolist() == [0, 1]
-    with pytest.raises(UsageError, match="label image is 8 x 9.*volume"):
+    with pytest.raises(UsageError, match=r"label image is 8 x 9.*volume"):
         restored(4, 8, 9, psf=np.ones((2, 2, 2))).measure(labels)
 
 
