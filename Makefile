@@ -1,7 +1,8 @@
 PYTHON ?= python3
+SEED ?= 0
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel benchmark prior samples
+.PHONY: demo test lint wheel sweep benchmark prior samples
 
 demo: .venv/installed  ## Restore a sample, and draw a preview of it.
 	$(BIN)/vbdeblur restore sample_images/coffee_motion.png --psf motion:15,30 --preview --overwrite -o demo/
@@ -14,9 +15,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 wheel:  ## Build the wheel, and try it outside the checkout.
 	PYTHON="$(PYTHON)" .ci/wheel
+
+sweep: .venv/installed  ## Restore 300 random cases, and list those that fail: make sweep SEED=7
+	$(BIN)/python -m vbdeblur.bench.sweep --seed $(SEED)
 
 benchmark: .venv/installed  ## Time everything, or some of it: make benchmark SECTIONS="methods blind"
 	$(BIN)/python -m vbdeblur.bench.speed $(SECTIONS)

@@ -9,6 +9,7 @@ from skimage import restoration
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid
+from vbdeblur.optics.blur import Blur
 
 SPARE = 24  # more room between opposite edges, so that the fade from one to the other is gentle
 
@@ -32,7 +33,9 @@ def run_baseline(name: str, image: Array, kernel: Array, seed: int) -> Array:
 
     The Wiener filter takes the image to be periodic, and Richardson-Lucy takes it to be black outside. Either
     would ring, and end worse than its input, if the frame were not first extended smoothly.
+    Of a field, they get the kernel at the middle.
     """
+    kernel = Blur(kernel, image.shape[:2]).kernel
     kernel = np.pad(kernel, [(0, 1 - k % 2) for k in kernel.shape]).astype(np.float32)  # odd, with the same origin
     grid = Grid(image.shape[:2], kernel.shape, SPARE + 3 * max(kernel.shape))
     black = min(image.min(), 0)

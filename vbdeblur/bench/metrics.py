@@ -13,6 +13,7 @@ from vbdeblur.bench.problems import Problem
 from vbdeblur.core.arrays import Array, Region
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+BOXES = (3, 9, 27)  # pixels a side
 CEILING = 1e20  # 200 dB: stands for a perfect result, since JSON has no infinity
 
 
@@ -22,10 +23,11 @@ class Score:
     isnr: float  # dB gained on the blurred image
     ssim: float
     coverage: dict[float, float]  # the share of the truth inside each of the LEVELS' intervals; empty with no variance
+    sum_coverage: dict[int, float]  # the same at 95%, for sums over each of the BOXES; empty with no draws
     error: Array  # result − truth
 
 
-def score(problem: Problem, mean: Array, variance: Array | None = None) -> Score:
+def score(problem: Problem, mean: Array, variance: Array | None = None, draws: Array | None = None) -> Score:
     truth, scored = _aligned(problem, mean)
     error = mean - truth
     psnr = _psnr(error[scored], problem.peak)
@@ -37,7 +39,15 @@ def score(problem: Problem, mean: Array, variance: Array | None = None) -> Score
     if variance is not None:
         squared, allowed = error[scored] ** 2, variance[scored]
         coverage = {level: float(np.mean(squared <= special.chdtri(1, 1 - level) * allowed)) for level in LEVELS}
-    return Score(psnr, isnr, float(ssim), coverage, error.astype(np.float32))
+    sums = {} if draws is None else {side: _sum_coverage(error, draws - mean, side, scored) for side in BOXES}
+    return Score(psnr, isnr, float(ssim), coverage, sums, error.astype(np.float32))
+
+
+def _sum_coverage(error: Array, drawn: Array, side: int, scored: Region) -> float:
+    """Student's t allows for the draws being few."""
+    variance = np.mean(ndimage.uniform_filter(drawn, side, axes=(1, 2)) ** 2, 0)
+    inside = ndimage.uniform_filter(error, side, axes=(0, 1)) ** 2 <= special.stdtrit(len(drawn), 0.975) ** 2 * variance
+    return float(inside[scored].mean())
 
 
 def _psnr(error: Array, peak: float) -> float:
@@ -57,6 +67,6 @@ def _aligned(problem: Problem, mean: Array) -> tuple[Array, Region]:
     # Edges locate the shift, and the taper hides the frame's own.
     taper = np.sqrt(np.outer(*map(np.hanning, truth.shape[:2])))
     moved, still = (taper * ndimage.gaussian_laplace(grey, 1.5) for grey in greys)
-    rim = min(max(problem.kernel.shape) // 2 + 1, min(truth.shape[:2]) // 4)
+    rim = min(max(problem.kernel.shape[-2:]) // 2 + 1, min(truth.shape[:2]) // 4)
     shift = phase_cross_correlation(moved, still, upsample_factor=8, normalization=None)[0].clip(-rim, rim)
     return ndimage.shift(truth, [*shift, 0][: truth.ndim], mode="mirror"), (slice(rim, -rim),) * 2

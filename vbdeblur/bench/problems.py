@@ -11,7 +11,7 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.reading import open_picture
-from vbdeblur.optics.simulate import margins, observe
+from vbdeblur.optics.simulate import observe, under_frame
 
 BUNDLED = ("camera", "coffee")  # CC0, inside scikit-image's wheel, and never trained on
 DEFAULT_NOISE = 0.01  # of the peak
@@ -34,7 +34,7 @@ class Problem:
     image: str
     psf: str
     noise: float
-    kernel: Array
+    kernel: Array  # or a field
     truth: Array
     blurred: Array  # float32: neither rounded nor clipped
     peak: float
@@ -65,12 +65,12 @@ def make_problem(scene: Scene, psf: str, kernel: Array, noise: float | None, siz
 
     The scene goes on past the frame, as it does in a camera, so nothing gains from assuming a periodic image.
     """
-    frame = [min(size, n - k + 1) for n, k in zip(scene.pixels.shape, kernel.shape, strict=False)]
-    if min(frame) < SMALLEST_FRAME:
+    sides = list(zip(scene.pixels.shape, kernel.shape[-2:], strict=False))
+    if min(n - k + 1 for n, k in sides) < SMALLEST_FRAME:
         raise DeblurError(f"it is too small for PSF '{psf}', which must leave a frame of {SMALLEST_FRAME} pixels")
-    starts = [(n - m - k + 1) // 2 for n, m, k in zip(scene.pixels.shape, frame, kernel.shape, strict=False)]
-    seen = scene.pixels[*(slice(at, at + m + k - 1) for at, m, k in zip(starts, frame, kernel.shape, strict=True))]
-    truth = seen[*(slice(before, before + m) for (before, _), m in zip(margins(kernel), frame, strict=True))]
+    spans = [(n, min(n, size + k - 1)) for n, k in sides]
+    seen = scene.pixels[*(slice((n - span) // 2, (n - span) // 2 + span) for n, span in spans)]
+    truth = under_frame(seen, kernel)
     if not np.isfinite(scene.pixels).all() or truth.min() == truth.max():
         raise DeblurError("it is blank in the middle or has missing values, so it can't serve as the truth")
     noise = DEFAULT_NOISE * scene.peak if noise is None else noise

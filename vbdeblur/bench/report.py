@@ -17,11 +17,12 @@ from PIL import Image
 
 from vbdeblur import __version__
 from vbdeblur.batch.display import INFERNO, Levels, as_rgb, heat_map, over_channels
-from vbdeblur.bench.charts import Axis, Series, chart
+from vbdeblur.bench.charts import Series, chart
 from vbdeblur.bench.metrics import LEVELS
 from vbdeblur.bench.table import MEASURES, Row, as_row, cells, describe_problem, means_by_method
 from vbdeblur.bench.trials import Trial
 from vbdeblur.core.arrays import Array
+from vbdeblur.optics.field import mosaic
 
 PALETTE = "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #7a4fd1 #8c6d31 #b5bd22 #e7298a #17868f #a50f15 #637939"
 GREY = "#8a8f98"
@@ -60,8 +61,7 @@ def _quality_chart(means: Sequence[Row], colours: Colours) -> str:
     if not done:
         return "<p>No method finished every problem.</p>"
     series = [Series(row["method"], colours[row["method"]], [(row["seconds"], row["psnr"])]) for row in done]
-    seconds, psnr = ([row[key] for row in done] for key in ("seconds", "psnr"))
-    return chart(series, Axis.decades("seconds", seconds), Axis.linear("PSNR (dB)", [min(psnr) - 0.1, max(psnr) + 0.1]))
+    return chart(series, "seconds", "PSNR (dB)", logarithmic=True)
 
 
 def _calibration_chart(trials: Sequence[Trial], colours: Colours) -> str:
@@ -70,7 +70,7 @@ def _calibration_chart(trials: Sequence[Trial], colours: Colours) -> str:
         if curves := [t.score.coverage for t in trials if t.method == method and t.score and t.score.coverage]:
             points = [(level, fmean(curve[level] for curve in curves)) for level in LEVELS]
             series.append(Series(method, colour, [(0, 0), *points]))
-    return chart(series, Axis.linear("stated probability", [0, 1]), Axis.linear("share of the truth inside", [0, 1]))
+    return chart(series, "stated probability", "share of the truth inside")
 
 
 def _elbo_chart(trials: Sequence[Trial], colours: Colours) -> str:
@@ -81,8 +81,7 @@ def _elbo_chart(trials: Sequence[Trial], colours: Colours) -> str:
             series.append(Series(trial.method, colours[trial.method], gains))
     if not series:
         return "<p>None of these methods has an ELBO. vb:gaussian, vb:tv and vb:lasso do.</p>"
-    steps, values = zip(*(point for one in series for point in one.points), strict=True)
-    return chart(series, Axis.linear("iteration", [0, 5, *steps]), Axis.linear("ELBO gained (1000 nats)", values))
+    return chart(series, "iteration", "ELBO gained (1000 nats)")
 
 
 def _problem_section(trials: Sequence[Trial]) -> str:
@@ -90,7 +89,8 @@ def _problem_section(trials: Sequence[Trial]) -> str:
     levels = Levels.of_image(problem.truth)
     errors = [over_channels(trial.score.error) for trial in trials if trial.score]
     scale = Levels.of_map(min(errors, key=np.mean) if errors else np.zeros(1))
-    kernel = as_rgb(problem.kernel, Levels(0, problem.kernel.max(), 0.6))
+    flat = mosaic(problem.kernel) if problem.kernel.ndim == 4 else problem.kernel
+    kernel = as_rgb(flat, Levels(0, flat.max(), 0.6))
     given = {"truth": as_rgb(problem.truth, levels), "blurred": as_rgb(problem.blurred, levels), "true PSF": kernel}
     columns = ["".join(_figure(caption, rgb) for caption, rgb in given.items())]
     columns += [_method_column(trial, levels, scale) for trial in trials]

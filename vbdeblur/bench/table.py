@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from vbdeblur.bench.metrics import BOXES
 from vbdeblur.bench.trials import Trial
 
 Row = dict[str, Any]
@@ -18,8 +19,10 @@ MEASURES = {
     "isnr": ("ISNR", "+.2f"),
     "ssim": ("SSIM", ".3f"),
     "cover95": ("95% cover", ".3f"),
+    **{f"sum{side}": (f"{side}x{side}", ".3f") for side in BOXES},
     "seconds": ("seconds", ".2f"),
 }
+WIDTHS = [max(len(heading), 6) + 2 for heading, _ in MEASURES.values()]
 
 
 def as_row(trial: Trial) -> Row:
@@ -35,6 +38,7 @@ def as_row(trial: Trial) -> Row:
         "isnr": score and score.isnr,
         "ssim": score and score.ssim,
         "cover95": score and score.coverage.get(0.95),
+        **{f"sum{side}": score and score.sum_coverage.get(side) for side in BOXES},
         "seconds": trial.seconds,
         "chosen": outcome and outcome.chosen,
         "converged": outcome and outcome.converged,
@@ -59,7 +63,7 @@ def means_by_method(rows: Sequence[Row]) -> list[Row]:
 
 
 def cells(row: Row) -> list[str]:
-    """The measures as text; a dash where a method gives no variance."""
+    """The measures as text; a dash where a method gives no variance or draws."""
     return ["-" if row[key] is None else format(row[key], style) for key, (_, style) in MEASURES.items()]
 
 
@@ -75,7 +79,7 @@ def text_line(row: Row, methods: Sequence[str]) -> str:
 
 def _line(name: str, methods: Sequence[str], values: Sequence[str]) -> str:
     """With room for the longest of the methods' names."""
-    return f"  {name:{max(map(len, ['method', *methods]))}}" + "".join(f"{value:>11}" for value in values)
+    return f"  {name:{max(map(len, ['method', *methods]))}}" + "".join(map(str.rjust, values, WIDTHS))
 
 
 def as_csv(rows: Sequence[Row]) -> str:

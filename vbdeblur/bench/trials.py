@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,10 +20,11 @@ from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.failures import explain
 from vbdeblur.pipeline.estimating import estimate_blur
 from vbdeblur.pipeline.parts import Image
-from vbdeblur.solvers import BUILT_IN, solver_names
+from vbdeblur.solvers import BUILT_IN, abilities, solver_names
 
 USUAL_METHODS = ("tikhonov", "smooth", "vb:tv", "vb")
 WARM_UP_SIZE = 96
+DRAWS = 16  # for the coverage of sums
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Outcome:
     converged: bool | None = None
     elbo: Sequence[float] = ()
     warnings: Sequence[str] = field(default_factory=list)
+    draws: Callable[[int], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ def run_trial(problem: Problem, method: str, seed: int) -> Trial:
         seconds = time.perf_counter() - start
         if not all(np.isfinite(values).all() for values in (outcome.mean, outcome.variance) if values is not None):
             raise DeblurError("the result has values that are not finite")
-        return Trial(problem, method, seconds, outcome, score(problem, outcome.mean, outcome.variance))
+        found = score(problem, outcome.mean, outcome.variance, outcome.draws(DRAWS) if outcome.draws else None)
+        return Trial(problem, method, seconds, replace(outcome, draws=None), found)
     except Exception as error:  # a plug-in can raise anything, and the other methods must still run
         return Trial(problem, method, error=explain(error))
 
@@ -96,4 +100,5 @@ def _solve(problem: Problem, method: str, seed: int) -> Outcome:
     psf = problem.blind or problem.kernel
     result = restore(blurred, psf, method=method, channel_axis=problem.channel_axis, seed=seed)
     elbo = result.reports[0].findings[0].history.get("elbo", ())
-    return Outcome(result.mean, result.variance, result.method, result.converged, elbo, result.warnings)
+    draws = partial(result.draws, seed=seed) if abilities(method).draws else None
+    return Outcome(result.mean, result.variance, result.method, result.converged, elbo, result.warnings, draws)

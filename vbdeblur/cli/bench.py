@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from vbdeblur.bench.trials import Trial
     from vbdeblur.core.arrays import Array
 
-USUAL_PSFS = ("gauss:2", "disk:4", "motion:15,30")
+USUAL_PSFS = ("gauss:2", "disk:4", "motion:15,30", "gauss:5")
 
 
 @click.command("bench", cls=ListingMethods)
@@ -72,7 +72,6 @@ def command(
     check_outputs([csv_path, report], [*images, *psfs], overwrite)
 
     from vbdeblur.bench import table
-    from vbdeblur.bench.report import render_report
     from vbdeblur.bench.trials import choose_methods, run_trials
     from vbdeblur.files.staging import naming, staged
     from vbdeblur.optics.simulate import check_noise
@@ -96,12 +95,18 @@ def command(
             _show_means(rows, names)
         for path, draft in drafts.items():
             with naming(path):
-                text = render_report(trials) if path == report else table.as_csv(rows)
+                text = _report(trials) if path == report else table.as_csv(rows)
                 draft.write_text(text, encoding="utf-8", errors="replace", newline="")
     for path in drafts:
         say(f"wrote {path}")
     if not complete or any(row["error"] for row in rows):
         raise click.exceptions.Exit(FAILED)
+
+
+def _report(trials: Sequence[Trial]) -> str:
+    from vbdeblur.bench.report import render_report  # Matplotlib is slow to import
+
+    return render_report(trials)
 
 
 def _kernels(specs: Sequence[str]) -> dict[str, Array]:
@@ -110,7 +115,7 @@ def _kernels(specs: Sequence[str]) -> dict[str, Array]:
     kernels = {}
     for spec in specs:
         loaded = load_psf(spec)
-        if loaded.kernel.ndim != 2:
+        if loaded.ndim != 2:
             raise UsageError(f"PSF '{spec}' is 3-D, and bench takes only 2-D ones")
         for note in loaded.notices:
             say(f"warning: {spec}: {note}")

@@ -61,7 +61,7 @@ def command(
         loaded = load_psfs(psfs, picture.voxel, picture.bottom_up)
         blank = picture.blank(whole(picture.pixels.shape), as_float)
         check_holds(output, blank)
-        blurred = blur_image(picture.image(), [psf.kernel for psf in loaded], noise, seed)
+        blurred = blur_image(picture.image(), loaded, noise, seed)
     pixels, clipped = fit_values(blurred, blank)
     record = {"content": "blurred", "source": source.name, "psf": " ".join(map(os.path.basename, psfs))}
     write_picture(output, replace(blank, pixels=pixels, record=record | {"noise": noise, "version": __version__}))

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 SHADES = " .:-=+*#%@"
 MOST_CELLS = 39  # on a side of the sketch
+MOST_KERNELS = 3  # likewise, of a field
 
 
 class Frame(options.Value):
@@ -82,7 +83,7 @@ def command(
     saved = output and _save(kernel, psf.origin == "estimate", output, matrix)
     if quiet:
         return
-    click.echo("\n".join(_describe(kernel, bottom_up)))
+    click.echo("\n".join((_describe_field if psf.is_field else _describe)(kernel, bottom_up)))
     if psf.spec:
         click.echo(f"found --psf {psf.spec}")
     elif is_blind(spec) and not output:
@@ -140,6 +141,20 @@ def _describe(kernel: Array, bottom_up: bool) -> Iterator[str]:
     order = ", ".join("zyx"[-kernel.ndim :])
     yield f"{describe_shape(kernel.shape)} pixels ({order}), with {kernel.max():.2%} of the light in the brightest"
     yield f"standard deviation {spread}; centroid {centre} from the origin"
+
+
+def _describe_field(field: Array, bottom_up: bool) -> Iterator[str]:
+    import numpy as np
+
+    from vbdeblur.optics.field import mosaic
+    from vbdeblur.optics.measured import centre_and_spread
+
+    rows, columns = (np.unique(np.linspace(0, n - 1, MOST_KERNELS).round().astype(int)) for n in field.shape[:2])
+    yield from _sketch(mosaic(field[np.ix_(rows, columns)])[:: -1 if bottom_up else 1])
+    spreads = [math.hypot(*centre_and_spread(kernel)[1]) for row in field for kernel in row]
+    drawn = f", of which {len(rows)} x {len(columns)} are drawn" * (max(field.shape[:2]) > MOST_KERNELS)
+    yield f"a field of {describe_shape(field.shape[:2])} kernels{drawn}, each {describe_shape(field.shape[2:])} pixels"
+    yield f"RMS radius from {min(spreads):.2f} to {max(spreads):.2f}"
 
 
 def _sketch(view: Array) -> Iterator[str]:

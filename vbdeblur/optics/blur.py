@@ -59,7 +59,7 @@ class Blur(LinearOperator):
     @property
     def reach(self) -> list[tuple[int, int]]:
         """How far the scene goes on before and after the frame, on each axis."""
-        return [((k - 1) // 2, k // 2) for k in self.kernel_shape]
+        return reach(self.kernel_shape)
 
     @property
     def frame(self) -> Region:
@@ -220,6 +220,10 @@ class _Cell:
         padded[self.kept] = frame
         parts = fft.irfftn(self.transfers.conj() * fft.rfftn(padded, workers=workers), self.shape, workers=workers)
         return (self.hats * parts[:, *(slice(part.stop - part.start) for part in self.scene)]).sum(0)
+
+
+def reach(kernel_shape: Shape) -> list[tuple[int, int]]:
+    return [((k - 1) // 2, k // 2) for k in kernel_shape]
 
 
 def _outer(lines: Sequence[Array]) -> Array:

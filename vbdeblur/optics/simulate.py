@@ -1,4 +1,4 @@
-"""Take a picture of a known scene."""
+"""Take a picture of a known scene, through one kernel or a field."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import UsageError
-from vbdeblur.optics.blur import Blur
+from vbdeblur.optics.blur import Blur, reach
 
 
 def check_noise(noise: float) -> None:
@@ -21,19 +21,20 @@ def observe(scene: Array, kernel: Array, noise: float, rng: np.random.Generator)
 
     Values that are not finite give no light, and the others make up for them.
     """
-    blur = Blur(kernel, tuple(n - k + 1 for n, k in zip(scene.shape, kernel.shape, strict=True)))
+    blur = Blur(kernel, tuple(n - k + 1 for n, k in zip(scene.shape, kernel.shape[-scene.ndim :], strict=True)))
     known = np.isfinite(scene)
     frame = blur.apply(np.where(known, scene, 0).astype(float))
     if not known.all():
-        frame = np.where(known[blur.frame], frame / blur.apply(known.astype(float)).clip(1e-9), np.nan)
+        share = blur.apply(known.astype(float)) / blur.apply(np.ones(scene.shape))
+        frame = np.where(known[blur.frame], frame / share.clip(1e-9), np.nan)
     return frame + rng.normal(0, noise, frame.shape)
 
 
 def observe_mirrored(image: Array, kernel: Array, noise: float, rng: np.random.Generator) -> Array:
     """The same for a frame of the image's own size, past which the scene is its mirror image."""
-    return observe(np.pad(image, margins(kernel), "symmetric"), kernel, noise, rng)
+    return observe(np.pad(image, reach(kernel.shape[-image.ndim :]), "symmetric"), kernel, noise, rng)
 
 
-def margins(kernel: Array) -> list[tuple[int, int]]:
-    """How far the scene goes on before and after the frame, on each axis."""
-    return [((k - 1) // 2, k // 2) for k in kernel.shape]
+def under_frame(scene: Array, kernel: Array) -> Array:
+    """The part of a flat scene, perhaps with colours last, that `observe` shows."""
+    return scene[*(slice(before, -after or None) for before, after in reach(kernel.shape[-2:]))]

@@ -40,6 +40,16 @@ def colour(side: int) -> Array:
     return eight_bit(np.dstack([blurred(plane, psf("gauss:2")) for plane in planes]))
 
 
+def lens(nodes: int = 5) -> Array:
+    """A field that is sharp in the middle, and drawn out along the radius in the corners."""
+    field = np.zeros((nodes, nodes, 31, 31))
+    for row, column in np.ndindex(nodes, nodes):
+        place = complex(column, -row) * 2 / (nodes - 1) - (1 - 1j)
+        kernel = psf(f"gauss:{1 + abs(place) ** 2},{1 + abs(place) ** 2 / 3},{np.angle(place, deg=True)}")
+        field[row, column] = np.pad(kernel, [((31 - k) // 2,) * 2 for k in kernel.shape])
+    return field
+
+
 def night(side: int) -> Array:
     """Lamps far brighter than white."""
     lamps = points((side, side), 12 * side**2 // 256**2 + 1, 1e5)

@@ -107,6 +107,25 @@ def features(sizes: Sizes) -> Iterator[Timing]:
     yield _call("volume", inputs.counted(beads, kernel), kernel, peer="richardson_lucy")
 
 
+def fields(sizes: Sizes) -> Iterator[Timing]:
+    """a 5x5 field of kernels, beside one of its kernels"""
+    field = inputs.lens()
+    for side in (sizes.small, sizes.large):
+        varying, even = (inputs.eight_bit(inputs.blurred(inputs.scene(side, side), k)) for k in (field, field[1, 1]))
+        for method in ("vb", "smooth"):
+            one = "one kernel", partial(restore, even, field[1, 1], method=method)
+            yield race(f"{method}, {side}x{side}", partial(restore, varying, field, method=method), side**2, one)
+
+
+def draws(sizes: Sizes) -> Iterator[Timing]:
+    """draws and measurements from a result, beside restoring it"""
+    for image in map(inputs.grey, (sizes.small, sizes.large)):
+        result, size = restore(image, GAUSS), f"{len(image)}x{len(image)}"
+        restoring = "restoring", partial(restore, image, GAUSS)
+        yield race(f"32 draws, {size}", partial(result.draws, 32), image.size, restoring)
+        yield race(f"measuring 16 objects, {size}", partial(result.measure, 1 + image // 16), image.size, restoring)
+
+
 def blind(sizes: Sizes) -> Iterator[Timing]:
     """estimating the PSF, without restoring"""
     thumbnail, photograph = (inputs.grey(side, "motion:11,30") for side in (sizes.thumbnail, sizes.photograph))
@@ -172,6 +191,7 @@ def gigapixel(sizes: Sizes) -> Iterator[Timing]:
 
 
 SECTIONS: dict[str, Callable[[Sizes], Iterator[Timing]]] = {
-    section.__name__: section for section in (call, methods, features, blind, files, command, folder, memory, gigapixel)
+    section.__name__: section
+    for section in (call, methods, features, fields, draws, blind, files, command, folder, memory, gigapixel)
 }
 OPT_IN = ("gigapixel",)
