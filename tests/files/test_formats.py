@@ -183,7 +183,7 @@ def test_an_ome_stack_keeps_its_description():
     pixels = scene(2, 3, 12, 16)
     tifffile.imwrite("in.ome.tif", pixels, photometric="minisblack", metadata=described)
     out = read_picture(Path(restore("in.ome.tif", "--region", "2,4,10,8")))
-    assert (out.axes, out.voxel) == ("CZYX", (300, 100, 100)) and "&lt;α&amp;β&gt;" in out.native["ome"]
+    assert (out.axes, out.voxel) == ("CZYX", (300, 100, 100)) and out.channels[1].name == "<α&β>"
     assert_same(out.pixels, pixels[..., 4:, 2:12])
     with tifffile.TiffFile("in.ome.variance.tif") as variance:
         assert (variance.series[0].kind, variance.series[0].axes, variance.asarray().dtype) == ("ome", "CZYX", "f4")

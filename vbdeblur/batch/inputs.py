@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import extension_of, stem_of
+from vbdeblur.files.formats import extension_of, is_output, is_zarr
 
-OUTPUT_KINDS = ("restored", "variance", "preview", "psf", "draws")
 Identity = tuple[int, int, int]
 
 
@@ -22,21 +21,23 @@ class Input:
     aside: str | None = None  # why it is passed over, though it was named
 
 
-def find_inputs(paths: Sequence[Path], recursive: bool, side_files: Sequence[Path]) -> list[Input]:
+def find_inputs(paths: Sequence[Path], recursive: bool, side_files: Sequence[Path], stack: bool = False) -> list[Input]:
     """Each image once. Our own outputs and the call's PSF or mask are passed over, unless nothing else is named."""
     side = {os.path.realpath(path) for path in side_files}
 
     def aside(path: Path) -> str | None:
         if os.path.realpath(path) in side:
             return "it is the call's own PSF, mask or other aid"
-        return "its name is that of an output; name it alone to restore it" if _is_output(path) else None
+        return "its name is that of an output; name it alone to restore it" if is_output(path) else None
 
     all_aside = all(map(aside, paths))
     found: dict[str, Input] = {}
     for path in paths:
         items = [Input(path, aside=None if all_aside or not os.path.exists(path) else aside(path))]
-        if os.path.isdir(path):
+        if os.path.isdir(path) and not is_zarr(path):
             items = [item for item in _scan(path, recursive) if item.error or not aside(item.path)]
+            if stack:
+                items = [item if item.error else Input(item.path.parent, item.subfolder.parent) for item in items]
         if not items:
             advice = "" if recursive else " (--recursive looks in its subfolders too)"
             items = [Input(path, error=DeblurError(f"the folder holds no images{advice}"))]
@@ -54,16 +55,13 @@ def identity(path: Path) -> Identity | None:
     return status.st_dev, status.st_ino, status.st_mtime_ns
 
 
-def _is_output(path: Path) -> bool:
-    return stem_of(path).removesuffix(".ome").endswith(tuple(f".{kind}" for kind in OUTPUT_KINDS))
-
-
 def _scan(root: Path, recursive: bool) -> Iterator[Input]:
     """Hidden names are skipped: among them are the `._a.png` files that macOS leaves beside images."""
     errors: list[OSError] = []
     for folder, subfolders, names in os.walk(root, onerror=errors.append):
-        subfolders[:] = sorted(name for name in subfolders if recursive and not name.startswith("."))
-        for name in sorted(names):
+        stores = [name for name in subfolders if is_zarr(Path(folder, name))]
+        subfolders[:] = sorted(name for name in {*subfolders} - {*stores} if recursive and not name.startswith("."))
+        for name in sorted(names + stores):
             if extension_of(Path(name)) and not name.startswith("."):
                 yield Input(Path(folder, name), Path(folder).relative_to(root))
     yield from (Input(Path(error.filename), error=error) for error in errors)

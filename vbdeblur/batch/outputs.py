@@ -13,7 +13,7 @@ from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.batch.rounding import is_measurement
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
-from vbdeblur.files.formats import BY_EXTENSION, FITS, UNREADABLE, extension_of, identify, output_format, stem_of
+from vbdeblur.files.formats import BY_EXTENSION, FITS, RAW, ZARR, identify, named_format, output_format, stem_of
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.reading import open_picture, open_series
 from vbdeblur.files.writing import check_holds, default_extension
@@ -22,7 +22,7 @@ from vbdeblur.pipeline.tiles import BLOCK_PIXELS, memory_needed
 
 def plan_jobs(paths: Sequence[Path], request: Request) -> list[Job | Outcome]:
     """A job for each input; or its outcome, if it is to be skipped or cannot be done."""
-    found = find_inputs(paths, request.recursive, request.side_files)
+    found = find_inputs(paths, request.recursive, request.side_files, request.stack)
     inputs = [item for item in found if not item.aside]
     if request.output and not request.output_is_folder:
         _check_output_file(request.output, len(inputs) > 1 or inputs[0].path not in paths, request.as_float)
@@ -52,17 +52,20 @@ def _distinct_bases(inputs: Sequence[Input], output: Path | None) -> list[Path]:
     """What each input's output names start with: its stem, or as much more of its path as sets it apart."""
 
     def choices(number: int, item: Input) -> list[Path]:
-        folder = output / item.subfolder if output else item.path.parent
-        name, parent = item.path.name, Path(os.path.abspath(item.path)).parent.name
-        stems = (stem_of(item.path), name, f"{parent}-{name}", f"{parent}-{name}-{number + 1}")
-        if extension_of(item.path) in UNREADABLE:  # a RAW file must not take the stem from the JPEG beside it
-            return [folder / stem for stem in stems[1:]]
+        path = Path(os.path.abspath(item.path)) if item.path.name in ("", "..") else item.path
+        folder = output / item.subfolder if output else path.parent
+        name, parent = path.name, Path(os.path.abspath(path)).parent.name
+        stems = (stem_of(path), name, f"{parent}-{name}", f"{parent}-{name}-{number + 1}")
         return [folder / (stem or "_") for stem in stems]
 
     def key(base: Path) -> tuple[str, str]:
         return os.path.realpath(base.parent), base.name.casefold()  # many file systems ignore case
 
     remaining = [choices(*numbered) for numbered in enumerate(inputs)]
+    # A RAW file, or one that will be refused, leaves the stem to the JPEG beside it.
+    yielding = [named_format(item.path)[1] in (RAW, None) for item in inputs]
+    taken = {key(bases[0]) for bases, yields in zip(remaining, yielding, strict=True) if not yields}
+    remaining = [bases[yields and key(bases[0]) in taken :] for bases, yields in zip(remaining, yielding, strict=True)]
     while True:
         keys = [key(bases[0]) for bases in remaining]
         counts = Counter(keys)
@@ -86,7 +89,8 @@ def _names(base: Path, restored: Path, request: Request) -> dict[str, Path]:
 
 def _beside(restored: Path) -> str:
     """The extension for arrays of floats that go with the image."""
-    return ".fits" if output_format(restored) is FITS else ".tif"
+    kind = output_format(restored)
+    return kind.extensions[0] if kind in (FITS, ZARR) else ".tif"
 
 
 def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | Outcome:

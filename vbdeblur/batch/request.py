@@ -28,6 +28,7 @@ class Request:
     output_is_folder: bool = True
     extension: str | None = None  # of the images that get default names
     recursive: bool = False
+    stack: bool = False  # whether a folder is the planes of one image
     overwrite: bool = False
     skip_existing: bool = False
     refine_psf: bool = False

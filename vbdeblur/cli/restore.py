@@ -16,7 +16,7 @@ from vbdeblur.cli.signals import stopping_promptly
 from vbdeblur.core.axes import parse_axes
 from vbdeblur.core.settings import ENGINES, Settings
 from vbdeblur.errors import UsageError
-from vbdeblur.files.formats import extension_of, output_format
+from vbdeblur.files.formats import ZARR, named_format, output_format
 
 if TYPE_CHECKING:
     from vbdeblur.batch.request import Request
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
 @click.option("--preview", is_flag=True, help="Also write STEM.preview.png: before, after, uncertainty and PSF.")
 @click.option("--no-variance", is_flag=True, help="Skip the variance map.")
 @click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
+@click.option("--stack", is_flag=True, help="Take each folder for one stack, with a file per plane.")
 @options.overwrite
 @click.option("--skip-existing", is_flag=True, help="Pass over inputs whose output exists.")
 @click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use. Default: all.")
@@ -138,7 +139,10 @@ def _request(output: str | None, noise: float | Path | None, no_variance: bool, 
 
     from vbdeblur.batch.request import Request
 
-    is_folder = not output or output.endswith(("/", os.sep)) or os.path.isdir(output) or not extension_of(Path(output))
+    extension, kind = named_format(Path(output or ""))
+    is_folder = not output or (
+        kind is not ZARR and (output.endswith(("/", os.sep)) or os.path.isdir(output) or not extension)
+    )
     return Request(
         settings=settings,
         output=Path(output) if output else None,

@@ -1,86 +1,162 @@
-"""EXIF, carried between formats as one block of bytes."""
+"""EXIF, carried between formats as one block of bytes in which nothing moves.
+
+A maker's note holds offsets that only its maker can find, and they count from the start of the block.
+"""
 
 from __future__ import annotations
 
+import json
 import struct
+from io import BytesIO
 from pathlib import Path
-from typing import Any
-
-from PIL.ExifTags import IFD, Base
-from PIL.Image import Exif
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
+from typing import IO, Any
 
 from vbdeblur.core.notices import Notice
+from vbdeblur.files.ifd import ASCII, Directory, Entry, Layout
+from vbdeblur.files.picture import Picture
 
 PREFIX = b"Exif\0\0"
-# The main directory's tags that describe the photograph; the rest describe how one file stores it.
-DESCRIPTIVE = (Base.ImageDescription, Base.Make, Base.Model, Base.DateTime, Base.Artist, Base.Copyright)
-DIRECTORIES = (IFD.Exif, IFD.GPSInfo)
+CAPTION, MAKE, MODEL, ORIENTATION, HISTORY, MAKER_NOTE = 270, 271, 272, 274, 37395, 37500
+PHOTO, GPS, INTEROPERABILITY = DIRECTORIES = 34665, 34853, 40965
+THUMBNAIL, THUMBNAIL_SIZE = 513, 514
+SIZE_TAGS = {256: "X", 257: "Y", 40962: "X", 40963: "Y"}
+POSITIONS = (37396, 41492)  # of the subject, in the pixels as they were stored
+TURNED = ((282, 283), (41486, 41487))  # resolutions along x and y
+# A TIFF's main tags that describe the photograph; the rest describe how one file stores it.
+DESCRIPTIVE = {269, CAPTION, MAKE, MODEL, 285, 306, 315, 316, 18246, 18249, 33432, *range(40091, 40096)}
+DESCRIPTIVE |= {33434, 33437, 34855, 36867, 37386, 50735}  # the exposure and the camera, where RAW files put them
+FURTHEST_NOTE = 2**20  # a maker's note that lies further into a TIFF file is moved
 DAMAGED = Notice("exif-damaged", "The EXIF data are damaged, and were left out.")
-
-
-def parse(data: bytes | None) -> Exif:
-    exif = Exif()
-    if data:
-        exif.load(data)
-    return exif
+DAMAGE = (struct.error, KeyError, OverflowError, ValueError, OSError)
+Tree = dict[int, Directory]  # the main directory under 0, and the others under their tags
 
 
 def fields(data: bytes | None) -> dict[str, Any]:
-    """A Picture's `orientation`, and its `exif` without one. Bad EXIF is no reason to refuse the pixels."""
-    found: dict[str, Any] = {}
+    """A Picture's `exif`, `orientation` and `tone`. Bad EXIF is no reason to refuse the pixels."""
+    if not data:
+        return {}
+    data = data.removeprefix(PREFIX)
     try:
-        exif = parse(data)
-        found["orientation"] = exif.pop(Base.Orientation, 1)
-        found["exif"] = exif.tobytes().removeprefix(PREFIX) if exif else None
-    except Exception:
-        found["notices"] = (DAMAGED,)
-    return found
+        layout, tree = _read(BytesIO(data))
+    except DAMAGE:
+        return {"notices": (DAMAGED,)}
+    from_camera = MAKE in tree[0] or MODEL in tree[0]
+    orientation = layout.number(tree[0].get(ORIENTATION), 1)
+    return {"exif": data, "orientation": orientation, "tone": "camera" if from_camera else None}
 
 
-def from_tiff(path: Path, offset: int, byte_order: str, big: bool, description: bool) -> dict[str, Any]:
-    """The same, from the directory at `offset` in a TIFF file."""
-    stored, kept = Exif(), Exif()
-    stored.bigtiff, stored.endian = big, byte_order
+def from_tiff(path: Path, offset: int | None = None, caption: bool = True) -> dict[str, Any]:
+    """The same, less the orientation, from a TIFF file's first directory or the one at `offset`."""
     try:
         with path.open("rb") as file:
-            stored.load_from_fp(file, offset)
-            kept.update({tag: stored[tag] for tag in DESCRIPTIVE[not description :] if tag in stored})
-            kept.update({tag: _directory(stored, tag) for tag in DIRECTORIES if tag in stored})
-        return {"exif": kept.tobytes().removeprefix(PREFIX) if kept else None}
-    except Exception:
+            layout, tree = _read(file, offset, {*DESCRIPTIVE, PHOTO, GPS} - {None if caption else CAPTION})
+    except DAMAGE:
         return {"notices": (DAMAGED,)}
+    return {name: value for name, value in fields(build(tree, layout.order)).items() if name != "orientation"}
 
 
-def tiff_tags(data: bytes, big: bool) -> list[tuple[int, int, int, Any, bool]]:
-    """Tags for tifffile. It writes no directories, so each is a placeholder under the code before its own."""
-    exif = parse(data)
-    # Pillow reads these as Latin-1, so that gives back their bytes.
-    texts = {tag: exif[tag].encode("latin-1") for tag in DESCRIPTIVE if isinstance(exif.get(tag), str)}
-    tags: list[tuple[int, int, int, Any, bool]] = [(int(tag), 2, 0, text, True) for tag, text in texts.items()]
-    return tags + [(tag - 1, 16 if big else 4, 1, 0, True) for tag in DIRECTORIES if exif.get_ifd(tag)]
+def build(tree: Tree, order: str = "<") -> bytes | None:
+    """A block of these tags, with the maker's note where it was."""
+    if not any(tree.values()):
+        return None
+    layout, note = Layout(order), tree.get(PHOTO, {}).get(MAKER_NOTE, Entry(0, b""))
+    block = BytesIO((b"II*\0" if order == "<" else b"MM\0*") + bytes(4))
+    if stays := 16 <= note.offset <= FURTHEST_NOTE:
+        block.seek(note.offset)
+        block.write(note.data)
+    main = _moved(tree[0]) | append_directories(block, layout, tree, stays)
+    return _with_main(block, layout, main)
 
 
-def append_to_tiff(path: Path, data: bytes) -> None:
-    """Add the directories to the end of a little-endian TIFF, and point their placeholders at them."""
-    import tifffile
+def updated(picture: Picture, with_record: bool = False, limit: int = 2**32) -> bytes | None:
+    """The picture's block, true of its pixels as they now are, and at most `limit` bytes long."""
+    history = {HISTORY: Entry(ASCII, json.dumps(picture.record).encode() + b"\0")} if with_record else {}
+    if not picture.exif:
+        return build({0: history})
+    block = BytesIO(picture.exif)
+    (layout, start), tree = Layout.of(block), _read(block)[1]
+    _erase_thumbnail(block, layout, layout.read(block, start)[1])
+    orientation = layout.number(tree[0].pop(ORIENTATION, None), 1)
+    for tag, offset in ((0, start), (PHOTO, layout.number(tree[0].get(PHOTO)))):
+        if entries := tree.get(tag):
+            _describe(entries, layout, picture, orientation)
+        if entries is not None:
+            block.seek(offset)
+            block.write(layout.pack(entries, offset))
+    data = _with_main(block, layout, tree[0] | history) if history else block.getvalue()
+    if len(data) <= limit:
+        return data
+    tree.get(PHOTO, {}).pop(MAKER_NOTE, None)
+    shorter = build(tree | {0: tree[0] | history}, layout.order)
+    return shorter if shorter and len(shorter) <= limit else build({0: history})
 
-    exif = parse(data)
-    with tifffile.TiffFile(path) as tiff:
-        tags, big = tiff.pages.first.tags, tiff.is_bigtiff
-        entries = {tag: tags[tag - 1].offset for tag in DIRECTORIES if tag - 1 in tags}
-    with path.open("r+b") as file:
-        header = file.read(16 if big else 8)
-        for tag, entry in entries.items():
-            directory = ImageFileDirectory_v2(header, group=tag)
-            directory.update(_directory(exif, tag))
-            file.write(bytes(file.seek(0, 2) % 2))
-            start = file.tell()
-            file.write(directory.tobytes(start))
-            file.seek(entry)
-            file.write(struct.pack("<HHQQ", tag, 16, 1, start) if big else struct.pack("<HHII", tag, 4, 1, start))
+
+def tree_of(data: bytes) -> tuple[Layout, Tree]:
+    return _read(BytesIO(data))
 
 
-def _directory(exif: Exif, tag: int) -> dict[int, Any]:
-    """Its tags, less the one that is an offset into the old file."""
-    return {key: value for key, value in exif.get_ifd(tag).items() if key != IFD.Interop}
+def append_directories(file: IO[bytes], layout: Layout, tree: Tree, note_stays: bool) -> Directory:
+    """Write all but the main directory at the end of `file`, and return the main one's pointers to them."""
+    pointers: Directory = {}
+    for tag in filter(tree.get, (INTEROPERABILITY, PHOTO, GPS)):
+        entries = _moved(tree[tag])
+        if note_stays and MAKER_NOTE in entries:
+            entries[MAKER_NOTE] = tree[tag][MAKER_NOTE]
+        if tag == PHOTO and INTEROPERABILITY in pointers:
+            entries[INTEROPERABILITY] = pointers.pop(INTEROPERABILITY)
+        pointers[tag] = layout.entry(_append(file, layout, entries))
+    return pointers
+
+
+def _read(file: IO[bytes], offset: int | None = None, wanted: Any = None) -> tuple[Layout, Tree]:
+    layout, first = Layout.of(file)
+    tree = {0: layout.read(file, offset or first, wanted)[0]}
+    for parent, tag in ((0, PHOTO), (0, GPS), (PHOTO, INTEROPERABILITY)):
+        if tag in tree.get(parent, ()):
+            try:
+                tree[tag] = layout.read(file, layout.number(tree[parent][tag]))[0]
+            except DAMAGE:  # editors leave such pointers behind, and the other tags are sound
+                del tree[parent][tag]
+    return layout, tree
+
+
+def _describe(entries: Directory, layout: Layout, picture: Picture, orientation: int) -> None:
+    entries |= {tag: layout.entry(picture.size(axis)) for tag, axis in SIZE_TAGS.items() if tag in entries}
+    for tag in POSITIONS if picture.corner or orientation > 1 else ():
+        entries.pop(tag, None)
+    for x, y in TURNED if orientation > 4 else ():
+        if x in entries and y in entries:
+            entries[x], entries[y] = entries[y], entries[x]
+
+
+def _erase_thumbnail(block: BytesIO, layout: Layout, offset: int) -> None:
+    """It shows the picture before it was turned, cropped or restored."""
+    try:
+        tags = layout.read(block, offset)[0] if offset else {}
+    except DAMAGE:
+        return
+    start, size = layout.number(tags.get(THUMBNAIL)), layout.number(tags.get(THUMBNAIL_SIZE))
+    end = block.seek(0, 2)
+    if 8 < start < end <= start + size + 1:
+        block.truncate(start)
+    elif 8 < start < end:
+        block.seek(start)
+        block.write(bytes(size))
+
+
+def _moved(entries: Directory) -> Directory:
+    return {tag: entry._replace(offset=0) for tag, entry in entries.items() if tag not in DIRECTORIES}
+
+
+def _append(file: IO[bytes], layout: Layout, entries: Directory) -> int:
+    file.write(bytes(file.seek(0, 2) % 2))
+    start = file.tell()
+    file.write(layout.pack(entries, start))
+    return start
+
+
+def _with_main(block: BytesIO, layout: Layout, entries: Directory) -> bytes:
+    start = _append(block, layout, entries)
+    block.seek(4)
+    block.write(layout.entry(start).data)
+    return block.getvalue()

@@ -17,6 +17,7 @@ from types import ModuleType
 from vbdeblur.errors import DeblurError, UsageError
 
 PLUGIN_GROUP = "vbdeblur.formats"
+OUTPUT_KINDS = (".restored", ".variance", ".preview", ".psf", ".draws")
 SIGNATURE_BYTES = 512
 
 
@@ -29,6 +30,7 @@ class Format:
     floats: bool = False  # whether it is for arrays of measurements, and not only for pictures
     output: str | None = None  # for a format that is only read: the extension that it is written as
     chooses: bool = False  # whether `read` also takes the number or name of an image in the file
+    series: bool = False  # whether `create` takes several pictures
     extra: str | None = None  # the package's extra that installs what the codec imports
 
     @property
@@ -51,7 +53,9 @@ _PLAIN_FITS = _words(".fits .fit .fts")
 _PACKED_FITS = (*(plain + packing for plain in _PLAIN_FITS for packing in _words(".fz .gz .bz2 .xz .zip .z")), ".fz")
 
 PNG = Format("PNG", ".png", (".png",), rb"\x89PNG")
-TIFF = Format("TIFF", ".tiff", _words(".tif .tiff .btf .lsm .stk"), rb"II[*+]\0|MM\0[*+]", floats=True, chooses=True)
+TIFF = Format(
+    "TIFF", ".tiff", _words(".tif .tiff .btf .lsm .stk"), rb"II[*+]\0|MM\0[*+]", floats=True, chooses=True, series=True
+)
 FITS = Format("FITS", ".fits", _PLAIN_FITS + _PACKED_FITS, rb"SIMPLE", floats=True, chooses=True, extra="fits")
 NPY = Format("NumPy", ".npy", (".npy",), rb"\x93NUMPY", floats=True)
 PNM = Format("PNM", ".pnm", _words(".pnm .pgm .ppm .pbm .pam"), rb"P[1-7]")
@@ -59,19 +63,25 @@ JPEG = Format("JPEG", ".pillow", _words(".jpg .jpeg .jpe .jfif"), rb"\xff\xd8\xf
 WEBP = Format("WebP", ".pillow", (".webp",), rb"RIFF....WEBP")
 BMP = Format("BMP", ".pillow", (".bmp",), rb"BM")
 GIF = Format("GIF", ".pillow", (".gif",), rb"GIF8", output=".png")
-FORMATS = (PNG, TIFF, FITS, NPY, PNM, JPEG, WEBP, BMP, GIF)
+HEIC = Format("HEIC", ".heif", _words(".heic .heif .hif"), rb"....ftyp(he[iv][cxms]|m[is]f1)", output=".png")
+AVIF = Format("AVIF", ".heif", (".avif",), rb"....ftyp(....){0,6}avi[fs]", output=".png")
+_RAWS = ".dng .3fr .arw .cr2 .cr3 .crw .dcr .erf .fff .iiq .k25 .kdc .mef .mos .mrw .nef .nrw .orf .pef .raf .raw .rw2"
+RAW = Format("camera RAW", ".camera_raw", _words(f"{_RAWS} .rwl .sr2 .srf .srw .x3f"), output=".tif", extra="raw")
+CZI = Format("CZI", ".microscopes.czi", (".czi",), rb"ZISRAWFILE", floats=True, output=".ome.tif", extra="czi")
+ND2 = Format("ND2", ".microscopes.nd2", (".nd2",), rb"\xda\xce\xbe\x0a", floats=True, output=".ome.tif", extra="nd2")
+LIF = Format("LIF", ".microscopes.lif", (".lif",), rb"\x70\0\0\0....\x2a", floats=True, output=".ome.tif", extra="lif")
+ZARR = Format("OME-Zarr", ".zarr", (".ome.zarr", ".zarr"), floats=True, series=True, extra="zarr")
+PLANES = Format("folder of planes", ".planes", (), floats=True, output=".ome.tif")
+FORMATS = (PNG, TIFF, FITS, NPY, PNM, JPEG, WEBP, BMP, GIF, AVIF, HEIC, RAW, CZI, ND2, LIF, ZARR)
 READ_ONLY = (".pbm", ".lsm", ".stk", *_PACKED_FITS)  # of formats that are written under other extensions
 
 VIDEO = rb"RIFF....AVI |....(ftyp|moov|mdat)|\x1a\x45\xdf\xa3|\0\0\x01[\xb3\xba]|FLV\x01|\x30\x26\xb2\x75"
-RAW_ADVICE = "it is a camera RAW file: develop it to a 16-bit TIFF first, with darktable, RawTherapee or dcraw"
 _ADVICE = {
-    RAW_ADVICE: ".3fr .arw .cr2 .cr3 .crw .dng .iiq .nef .nrw .orf .pef .raf .raw .rw2 .rwl .sr2 .srw .x3f",
-    "HEIC and AVIF are not read: convert it to PNG first": ".heic .heif .hif .avif",
     "this format is not read: convert it to TIFF first, with ImageMagick": (
         ".exr .hdr .j2k .jp2 .jxl .jxr .pcx .pfm .psb .psd .tga .xcf"
     ),
     "this format is not read: export it as OME-TIFF first, with Fiji or bfconvert": (
-        ".czi .dcm .dm3 .dm4 .dv .ims .lif .mrc .nd2 .nii .nii.gz .oib .oir .vsi .zvi"
+        ".dcm .dm3 .dm4 .dv .ims .mrc .nii .nii.gz .oib .oir .vsi .zvi"
     ),
     "this format is not read: export it as FITS or TIFF first, with Siril": ".ser .xisf",
 }
@@ -113,6 +123,11 @@ def stem_of(path: Path) -> str:
     return path.name[: len(path.name) - len(extension_of(path))]
 
 
+def is_output(path: Path) -> bool:
+    """Whether it is named as our outputs are."""
+    return stem_of(path).removesuffix(".ome").endswith(OUTPUT_KINDS)
+
+
 def split_hdu(path: Path) -> tuple[Path, str | None]:
     """The file and the image in it, for a name such as `galaxy.fits[ERR]`."""
     match = re.fullmatch(r"(.+)\[(\w+)\]", path.name)
@@ -126,6 +141,8 @@ def is_zarr(path: Path) -> bool:
 def identify(path: Path) -> Format:
     """The format of an existing file, from its first bytes: names are often wrong."""
     extension, named = named_format(path)
+    if path.is_dir():
+        return ZARR if is_zarr(path) else PLANES
     if path.exists() and not path.is_file():
         raise DeblurError("it is not an ordinary file")
     with path.open("rb") as file:

@@ -67,6 +67,8 @@ class Picture:
     icc: bytes | None = None
     exif: bytes | None = None  # from its TIFF header on
     xmp: bytes | None = None
+    iptc: bytes | None = None
+    comment: bytes | None = None
     native: dict[str, Any] = field(default_factory=dict)  # what only the same format can hold, by name
     record: Record = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()  # about how the file was read
@@ -120,7 +122,7 @@ class Picture:
         """The same pixels, with their axes named by the user."""
         if check_axes(axes, self.pixels.shape) == self.axes:
             return self
-        renamed = replace(self, axes=axes, native={key: value for key, value in self.native.items() if key != "ome"})
+        renamed = replace(self, axes=axes, channels=self.channels if axes.find("C") == self.axes.find("C") else ())
         if axes.find("S") == self.axes.find("S"):
             return renamed
         colour = "rgb" if renamed.size("S") == 3 else "grey"
@@ -141,7 +143,7 @@ class Picture:
 
     def without_looks(self) -> Picture:
         """For numbers that are not brightnesses: the geometry stays, and alpha, profile and captions go."""
-        bare = replace(self, alpha=False, premultiplied=False, icc=None, exif=None, xmp=None, nodata=None)
+        bare = replace(self, alpha=False, premultiplied=False, icc=None, exif=None, xmp=None, iptc=None, nodata=None)
         if "S" not in self.axes or self.size("S") > 1 or "fits" in self.native:
             return bare
         shape = tuple(size for name, size in zip(self.axes, self.pixels.shape, strict=True) if name != "S")

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import json
+from io import BytesIO
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from PIL.ExifTags import Base
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
-from vbdeblur.files import exif
+from vbdeblur.files import exif, iptc, xmp
 from vbdeblur.files.formats import identify
 from vbdeblur.files.picture import Picture, flat_picture
 
 # Not `Image.open`, whose limit on pixels is below ours, and which hides why a file is refused.
 PLUGINS = {"JPEG": "Jpeg", "WebP": "WebP", "BMP": "Bmp", "GIF": "Gif"}
 MAX_SIDE = {"JPEG": 65500, "WebP": 16383, "BMP": 2**31}
+SEGMENT_BYTES = 65500  # the most of one kind of metadata that a JPEG has room for
+END_MARKER = b"\xff\xd9"
 OPTIONS: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 97, "subsampling": 0},
     "WebP": {"lossless": True, "exact": True},
@@ -42,9 +43,22 @@ def read(path: Path) -> Picture:
         mode, info, (width, height) = _mode(image), image.info, image.size
         lossy = name in ("JPEG", "GIF") or image.mode == "P" or (name == "WebP" and b"VP8L" not in path.read_bytes())
 
-    def load() -> Array:
-        with opener(path) as image:
+    def decode(source: Path | BytesIO) -> Array:
+        with opener(source) as image:
             return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    def load() -> Array:
+        try:
+            return decode(path)
+        except OSError:
+            if name != "JPEG":
+                raise
+        # Some phones leave out the end marker. All else is there if what follows it makes no difference.
+        data = path.read_bytes()
+        one, other = (decode(BytesIO(data + filler * 64 + END_MARKER)) for filler in (b"\0", b"\x6b"))
+        if not np.array_equal(one, other):
+            raise DeblurError("the JPEG file is damaged: it is cut short")
+        return one
 
     rest = exif.fields(info.get("exif")) | ({"colour": "cmyk", "alpha": False} if mode == "CMYK" else {})
     x, y = map(float, info.get("dpi", (0, 0)))
@@ -57,6 +71,8 @@ def read(path: Path) -> Picture:
         lossy=lossy,
         icc=info.get("icc_profile") or None,
         xmp=info.get("xmp"),
+        iptc=info.get("photoshop", {}).get(iptc.RESOURCE),
+        comment=info.get("comment"),
         resolution=(x, y, 2) if x > 0 and y > 0 else None,
         **rest,
     )
@@ -76,10 +92,16 @@ def write(path: Path, picture: Picture, name: str) -> None:
     pixels = picture.flat()
     cmyk = picture.colour == "cmyk"
     image = Image.frombytes("CMYK", pixels.shape[1::-1], pixels.tobytes()) if cmyk else Image.fromarray(pixels)
-    tags = exif.parse(picture.exif)
-    if picture.record:
-        tags[Base.ImageHistory] = json.dumps(picture.record)
-    metadata = {"icc_profile": picture.icc, "exif": tags, "xmp": picture.xmp, "dpi": picture.dpi}
+    room = SEGMENT_BYTES if name == "JPEG" else 2**30
+    block, text = exif.updated(picture, bool(picture.record), room), xmp.updated(picture)
+    metadata = {
+        "icc_profile": picture.icc,
+        "exif": block and exif.PREFIX + block,
+        "xmp": len(text or b"") <= room and text,
+        "extra": picture.iptc and len(picture.iptc) <= room and iptc.jpeg_segment(picture.iptc),
+        "comment": picture.comment and picture.comment[:room],
+        "dpi": picture.dpi,
+    }
     image.save(path, name, **OPTIONS[name], **{key: value for key, value in metadata.items() if value})
 
 

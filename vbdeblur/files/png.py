@@ -13,14 +13,18 @@ import imagecodecs
 import numpy as np
 
 from vbdeblur.errors import DeblurError
+from vbdeblur.files import exif, iptc, xmp
 from vbdeblur.files.picture import Picture, flat_picture
 
 SAMPLES = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
 PALETTE = 3
 HEADER_END = 33
 TEXT = (b"tEXt", b"zTXt", b"iTXt")
-CARRIED = (b"gAMA", b"cHRM", b"sRGB", b"cICP", *TEXT)
-XMP, RECORD = b"XML:com.adobe.xmp", b"vbdeblur"
+COLOUR = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI", b"mDCv", b"cLLi")
+CARRIED = (*COLOUR, *TEXT, b"sCAL", b"pCAL", b"tIME")
+LINEAR = struct.pack(">I", 100_000)  # a gamma of 1
+SDR_CURVES = (1, 2, 6, 13, 14, 15)  # cICP's codes for sRGB and its like
+XMP, IPTC, COMMENT, RECORD = b"XML:com.adobe.xmp", b"Raw profile type iptc", b"Comment", b"vbdeblur"
 PLAIN = b"\0\0\0\0\0"  # after an iTXt keyword: not compressed, and in no language
 MAX_PROFILE = 2**26
 COMPRESSION = 3  # within a few percent of the default's size on photographs, in a third of the time
@@ -32,11 +36,11 @@ def read(path: Path) -> Picture:
     if b"acTL" in first:
         raise DeblurError("it is an animated PNG: split it into frames first")
     width, height, bits, colour_type = struct.unpack(">IIBB", first[b"IHDR"][:10])
-    rest: dict[str, Any] = {}
-    if b"eXIf" in first:
-        from vbdeblur.files import exif
-
-        rest |= exif.fields(first[b"eXIf"])
+    rest: dict[str, Any] = exif.fields(first.get(b"eXIf"))
+    if first.get(b"gAMA") == LINEAR and not {b"iCCP", b"sRGB", b"cICP"} & first.keys():
+        rest["tone"] = "linear"
+    elif bits == 16 or first.get(b"cICP", b"\1\1")[1] not in SDR_CURVES:
+        rest["tone"] = None
     if b"iCCP" in first:
         rest["icc"] = zlib.decompressobj().decompress(first[b"iCCP"].partition(b"\0")[2][1:], MAX_PROFILE)
     if b"pHYs" in first:
@@ -44,10 +48,13 @@ def read(path: Path) -> Picture:
         rest["resolution"] = ((x / 100, y / 100, 3) if metres else (x, y, 1)) if x and y else None
     carried = []
     for name, data in chunks:
-        if name == b"iTXt" and data.startswith(XMP + PLAIN):
-            rest["xmp"] = data.removeprefix(XMP + PLAIN)
-        elif name in CARRIED and not data.startswith(RECORD + b"\0"):
+        keyword = data.partition(b"\0")[0] if name in TEXT else None
+        if keyword == XMP:
+            rest["xmp"] = _text(name, data)
+        elif name in CARRIED and keyword != RECORD:
             carried.append((name, data))
+        if keyword == IPTC:
+            rest["iptc"] = iptc.from_raw_profile(_text(name, data))
     return flat_picture(
         height,
         width,
@@ -69,15 +76,19 @@ def write(path: Path, picture: Picture, name: str) -> None:
     chunks = list(picture.native.get("png", ()))
     if picture.icc:
         chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.icc)))
-    if picture.exif:
-        chunks.append((b"eXIf", picture.exif))
+    if block := exif.updated(picture):
+        chunks.append((b"eXIf", block))
+    if picture.iptc and not any(data.startswith(IPTC) for _, data in chunks):
+        chunks.append((b"tEXt", IPTC + b"\0" + iptc.raw_profile(picture.iptc)))
+    if picture.comment:
+        chunks.append((b"iTXt", COMMENT + PLAIN + _as_utf8(picture.comment)))
     if picture.resolution:
         x, y, unit = picture.resolution
         counts = [round(count * {1: 1, 2: 1 / 0.0254, 3: 100}[unit]) for count in (x, y)]
         if all(0 < count < 2**31 for count in counts):
             chunks.append((b"pHYs", struct.pack(">IIB", *counts, unit != 1)))
-    if picture.xmp:
-        chunks.append((b"iTXt", XMP + PLAIN + picture.xmp))
+    if text := xmp.updated(picture):
+        chunks.append((b"iTXt", XMP + PLAIN + text))
     if picture.record:
         chunks.append((b"iTXt", RECORD + PLAIN + json.dumps(picture.record).encode()))
     encoded = memoryview(imagecodecs.png_encode(picture.flat(), level=COMPRESSION))
@@ -86,6 +97,24 @@ def write(path: Path, picture: Picture, name: str) -> None:
         for kind, data in chunks:
             file.write(struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data)))
         file.write(encoded[HEADER_END:])
+
+
+def _text(name: bytes, data: bytes) -> bytes:
+    """What a text chunk says; nothing, if it is damaged."""
+    text = data.partition(b"\0")[2]
+    packed = name == b"zTXt" or (name == b"iTXt" and text.startswith(b"\1"))
+    text = text[2:].split(b"\0", 2)[-1] if name == b"iTXt" else text[packed:]
+    try:
+        return zlib.decompressobj().decompress(text, MAX_PROFILE) if packed else text
+    except zlib.error:
+        return b""
+
+
+def _as_utf8(text: bytes) -> bytes:
+    try:
+        return text.rstrip(b"\0").decode().encode()
+    except UnicodeDecodeError:
+        return text.rstrip(b"\0").decode("latin-1").encode()
 
 
 def _chunks(path: Path) -> Iterator[tuple[bytes, bytes]]:

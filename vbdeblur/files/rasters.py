@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, product
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-from vbdeblur.core.arrays import Region, Shape
-from vbdeblur.files.raw import RawRaster
-from vbdeblur.pipeline.parts import Raster, whole
+from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.files.picture import Deferred
+from vbdeblur.files.raw import RawRaster, bounded
+from vbdeblur.pipeline.parts import Raster, shape_of, whole
 
+T = TypeVar("T")
+PlaneReader = Callable[[tuple[int, ...], slice, slice], Array]  # gives some rows and columns of the plane at an index
 WHOLE_BYTES = 2**26  # up to this, holding pixels in memory is quicker
 SLAB_VALUES = 2**22
 
@@ -34,3 +43,59 @@ def scratch(arrays: Sequence[tuple[Shape, np.dtype]], folder: Path | None = None
         return [np.zeros(shape, dtype) for shape, dtype in arrays]
     file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
     return [RawRaster(file, offset, *array) for offset, array in zip(offsets, arrays, strict=True)]
+
+
+def kept_open(open_in: Callable[[ExitStack], T]) -> Callable[[], T]:
+    """A function that opens a reader when it is first called. The reader is closed once the function is let go."""
+    stack, lock, once = ExitStack(), threading.Lock(), cache(open_in)
+
+    def opened() -> T:
+        with lock:
+            return once(stack)
+
+    weakref.finalize(opened, stack.close)
+    return opened
+
+
+def from_planes(shape: Shape, dtype: Any, stacked: int, read: PlaneReader) -> Deferred:
+    """The pixels of a reader that gives a plane at a time. `stacked` axes come before the rows."""
+    planes = _Planes(shape, np.dtype(dtype), stacked, read)
+    large = math.prod(shape) * planes.dtype.itemsize > WHOLE_BYTES
+    return Deferred(shape, dtype, lambda: planes if large else planes[...], large)
+
+
+@dataclass(frozen=True)
+class _Planes:
+    shape: Shape
+    dtype: np.dtype
+    stacked: int
+    read: PlaneReader
+
+    def __getitem__(self, region: Any) -> Array:
+        region = bounded(region, self.shape)
+        stack, (rows, columns, *samples) = region[: self.stacked], region[self.stacked :]
+        values = np.empty(shape_of(region), self.dtype)
+        for place in np.ndindex(*shape_of(stack)):
+            index = tuple(span.start + at for span, at in zip(stack, place, strict=True))
+            values[place] = self.read(index, rows, columns)[:, :, *samples]
+        return values
+
+    def __setitem__(self, region: Any, values: Any) -> None:
+        raise TypeError("an input is never written")
+
+
+class Reordered:
+    """Pixels that are stored with their axes in `order`."""
+
+    def __init__(self, stored: Raster, order: Sequence[int]) -> None:
+        self._stored, self._order, self._back = stored, order, np.argsort(order)
+        self.shape, self.dtype = tuple(stored.shape[axis] for axis in self._back), stored.dtype
+
+    def __getitem__(self, region: Any) -> Array:
+        return self._stored[self._place(region)].transpose(self._back)
+
+    def __setitem__(self, region: Any, values: Any) -> None:
+        self._stored[self._place(region)] = values.transpose(self._order)
+
+    def _place(self, region: Any) -> Region:
+        return tuple(bounded(region, self.shape)[axis] for axis in self._order)

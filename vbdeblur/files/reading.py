@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def open_series(path: Path, *, axes: str | None = None, hdu: int | str | None = 
     pictures = found if isinstance(found, list) else [found]
     if not pictures:
         raise DeblurError(f"the {kind.name} file holds no image")
-    if len(pictures) > 1 and hdu is not None:
+    if hdu is not None and (len(pictures) > 1 or "ome" in pictures[0].native):
         pictures = [_chosen(pictures, str(hdu))]
     pictures = [_checked(picture, kind) for picture in pictures]
     return [picture.with_axes(axes) for picture in pictures] if axes else pictures
@@ -66,7 +66,7 @@ def _checked(picture: Picture, kind: Format) -> Picture:
         if not by_region:
             check_free_memory(math.prod(stored.shape) * stored.dtype.itemsize)
         with _decoding(kind):
-            return stored.loaded
+            return _Guarded(stored.loaded, kind) if by_region else stored.loaded
 
     pixels = Deferred(stored.shape, stored.dtype, load, by_region)
     return _upright(replace(picture, pixels=pixels, upright=not kind.floats))
@@ -80,7 +80,7 @@ def read_picture(path: Path, *, axes: str | None = None, hdu: int | str | None =
 
 def check_size(shape: tuple[int, ...], limit: int) -> None:
     if math.prod(shape) > limit:
-        advice = "" if limit == MAX_VALUES else " unless it is a TIFF in strips or tiles"
+        advice = "" if limit == MAX_VALUES else " unless it is read by region, as a TIFF in strips or tiles is"
         raise DeblurError(f"it is too large ({describe_shape(shape)}): the limit is {limit:,} values{advice}")
     if 0 in shape:
         raise DeblurError(f"it has no pixels: its shape is {describe_shape(shape)}")
@@ -109,8 +109,22 @@ def _decoding(kind: Format) -> Iterator[None]:
         raise DeblurError(f"it is a damaged or unsupported {kind.name} file ({detail})") from error
 
 
+class _Guarded:
+    """Pixels that are decoded a region at a time, any of which may prove to be damaged."""
+
+    def __init__(self, stored: Raster, kind: Format) -> None:
+        self.shape, self.dtype, self._stored, self._kind = stored.shape, stored.dtype, stored, kind
+
+    def __getitem__(self, region: Any) -> Array:
+        with _decoding(self._kind):
+            return self._stored[region]
+
+    def __setitem__(self, region: Any, values: Any) -> None:
+        raise TypeError("an input is never written")
+
+
 def _upright(picture: Picture) -> Picture:
-    """Apply the orientation, and remove it from the metadata."""
+    """Apply the orientation. The writers leave it out of the metadata."""
     turn, stored = picture.orientation, picture.pixels
     if turn not in range(2, 9):
         return picture
@@ -132,5 +146,4 @@ def _upright(picture: Picture) -> Picture:
         orientation=1,
         resolution=resolution,
         voxel=voxel,
-        xmp=picture.xmp and re.sub(rb"(tiff:Orientation(?:=[\"']|>))\d", rb"\g<1>1", picture.xmp),
     )

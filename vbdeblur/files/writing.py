@@ -85,7 +85,7 @@ class _TurnedOver:
 
 def check_holds(path: Path, *pictures: Picture) -> Format:
     kind = output_format(path)
-    if len(pictures) > 1 and not hasattr(kind.codec, "create"):
+    if len(pictures) > 1 and not kind.series:
         raise DeblurError(
             f"{kind.name} cannot hold {len(pictures)} series: write a .tif file, or choose one with --hdu"
         )
@@ -105,7 +105,7 @@ def default_extension(path: Path, source: Format, picture: Picture, as_float: bo
         kind = output_format(Path(f"_{extension}"))
         if kind.floats if as_float else kind.codec.holds(picture, kind.name):
             return extension
-    return same if source is TIFF else TIFF.extensions[0]
+    return TIFF.extensions[0]
 
 
 def fit_values(values: Array, picture: Picture) -> tuple[Array, int]:

@@ -1,6 +1,6 @@
 """FITS, through astropy."""
 
 from vbdeblur.files.fits.reader import read
-from vbdeblur.files.fits.writer import holds, write
+from vbdeblur.files.fits.writer import create, holds
 
-__all__ = ["holds", "read", "write"]
+__all__ = ["create", "holds", "read"]

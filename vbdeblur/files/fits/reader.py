@@ -12,7 +12,7 @@ from astropy.io import fits
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.fits import coordinates, history
+from vbdeblur.files.fits import bayer, coordinates, history
 from vbdeblur.files.picture import Deferred, Picture, bare_picture
 
 
@@ -39,7 +39,7 @@ def read(path: Path, choice: int | str | None) -> Picture:
     if choice is None and len(images) > 1:
         sentence = f"The file holds images in HDUs {_listed(images)}; only {index} was read: choose with --hdu."
         picture = replace(picture, notices=(Notice("more-images", sentence),))
-    return picture
+    return bayer.in_colour(picture)
 
 
 def _is_image(hdu: Any) -> bool:

@@ -1,6 +1,6 @@
 """TIFF (plain, ImageJ and OME), through tifffile. Large files are read and written by region."""
 
 from vbdeblur.files.tiff.reader import read
-from vbdeblur.files.tiff.writer import create, holds, write
+from vbdeblur.files.tiff.writer import create, holds
 
-__all__ = ["create", "holds", "read", "write"]
+__all__ = ["create", "holds", "read"]

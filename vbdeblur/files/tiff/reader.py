@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import html
 import json
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,15 +21,14 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import LIST_AXES, looks_like_colour
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import RAW_ADVICE
+from vbdeblur.files import exif
+from vbdeblur.files.formats import RAW
+from vbdeblur.files.lengths import positive, voxel
 from vbdeblur.files.picture import Deferred, Picture, bare_picture
-from vbdeblur.files.tiff import ome, pixels
+from vbdeblur.files.tiff import imagej, maps, pixels
+from vbdeblur.files.tiff.series import Stored, find
 
-RECORD_TAG = 37395  # ImageHistory
-XMP_TAG = 700
-NODATA_TAG = 42113  # GDAL's
-EXIF_TAGS = (271, 272, 306, 315, 33432, 34665, 34853)
-MAP_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)  # GeoTIFF's
+XMP_TAG, IPTC_TAG = 700, 33723
 JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
 # tifffile labels any array of four planes or channels as RGBA.
 DOUBTFUL_ALPHA = Notice(
@@ -43,27 +44,34 @@ COLOURS = {
 }
 
 
-def read(path: Path, choice: int | str | None) -> Picture:
-    with _refusing_damage(), tifffile.TiffFile(path) as tiff:
+def read(path: Path, choice: int | str | None) -> Picture | list[Picture]:
+    with _refusing_damage(), tifffile.TiffFile(path, omexml=_companion(path)) as tiff:
         if tiff.is_dng:
-            raise DeblurError(RAW_ADVICE)
-        indices, notes = _choose(tiff, choice)
-        chosen = [tiff.series[index] for index in indices]
-        for series in chosen:
-            pixels.check_complete(series)
-        series, page = chosen[0], chosen[0].keyframe
-        stacked = len(chosen) > 1
-        shape, axes = (len(chosen),) * stacked + series.shape, _distinct("I" * stacked + series.axes)
-        convert = _conversion(tiff, page, axes)
-        by_region = convert is None and pixels.is_by_region(chosen)
-        stored = Deferred(shape, series.dtype, lambda: pixels.load(path, indices, shape, by_region), by_region)
-        picture = Picture(stored, axes, notices=notes, **_samples(page))
-        if series.kind == "shaped" and axes[-3:-2] in LIST_AXES and "S" not in axes and looks_like_colour(shape):
-            picture = bare_picture(stored, notices=notes)  # an array of channels, saved as if it were thin pages
-        elif series.kind == "shaped" and picture.alpha and (axes[-1] != "S" or series.dtype.kind == "f"):
-            picture = replace(picture, notices=(*notes, DOUBTFUL_ALPHA))
-        picture = _with_metadata(convert(picture) if convert else picture, path, tiff, page, indices[0])
-    return picture
+            return RAW.codec.read(path)
+        return [_picture(tiff, stored) for stored in find(tiff, choice)]
+
+
+def _companion(path: Path) -> str | None:
+    """The OME-XML of a file that leaves it to another of its set."""
+    with tifffile.TiffFile(path) as tiff:
+        named = re.search(r"""<(?:\w+:)?BinaryOnly[^>]*MetadataFile=["']([^"'/\\]+)""", tiff.ome_metadata or "")
+    if not (named and (other := path.with_name(html.unescape(named[1]))).is_file()):
+        return None
+    return other.read_text("utf-8") if other.suffix in (".ome", ".xml") else tifffile.tiffcomment(other)
+
+
+def _picture(tiff: Any, stored: Stored) -> Picture:
+    pixels.check_complete(stored)
+    series, page, shape, axes, notes = stored.series[0], stored.page, stored.shape, stored.axes, stored.notices
+    convert = _conversion(tiff, page, axes)
+    by_region = convert is None and pixels.is_by_region(stored)
+    values = Deferred(shape, series.dtype, lambda: pixels.load(stored, by_region), by_region)
+    picture = Picture(values, axes, notices=notes, **_samples(page))
+    if series.kind == "shaped" and axes[-3:-2] in LIST_AXES and "S" not in axes and looks_like_colour(shape):
+        picture = bare_picture(values, notices=notes)  # an array of channels, saved as if it were thin pages
+    elif series.kind == "shaped" and picture.alpha and (axes[-1] != "S" or series.dtype.kind == "f"):
+        picture = replace(picture, notices=(*notes, DOUBTFUL_ALPHA))
+    return _with_flavour(_with_tags(convert(picture) if convert else picture, page), tiff, stored)
 
 
 @contextmanager
@@ -84,30 +92,6 @@ def _refusing_damage() -> Iterator[None]:
         tifffile.logger().removeFilter(note)
     if errors:
         raise DeblurError(f"the TIFF file is damaged: {errors[0].rpartition('> ')[2]}")
-
-
-def _choose(tiff: Any, choice: int | str | None) -> tuple[list[int], tuple[Notice, ...]]:
-    """Which series to read. Several alike are a stack that was written a page at a time."""
-    full = [index for index, series in enumerate(tiff.series) if not series.keyframe.is_reduced]
-    if not full:
-        raise DeblurError("the TIFF file is damaged: it holds no image")
-    if choice is not None:
-        if str(choice) not in map(str, range(len(tiff.series))):
-            raise DeblurError(f"it has no image {choice}: they are numbered from 0 to {len(tiff.series) - 1}")
-        return [int(choice)], ()
-    kinds = {(tiff.series[index].shape, tiff.series[index].keyframe.hash) for index in full}
-    if len(full) == 1 or (len(kinds) == 1 and not tiff.is_ome):
-        return full, ()
-    return full[:1], (
-        Notice(
-            "more-images", f"The file holds {len(full)} different images; only the first was read: choose with --hdu."
-        ),
-    )
-
-
-def _distinct(axes: str) -> str:
-    spare = (letter for letter in LIST_AXES if letter not in axes)
-    return "".join(next(spare) if letter in axes[:place] else letter for place, letter in enumerate(axes))
 
 
 def _samples(page: Any) -> dict[str, Any]:
@@ -167,50 +151,54 @@ def _mapped(picture: Picture, function: Callable[[Array], Array], dtype: Any, *s
     return replace(picture, pixels=Deferred((*stored.shape, *samples), dtype, lambda: function(stored[...])))
 
 
-def _with_metadata(picture: Picture, path: Path, tiff: Any, page: Any, index: int) -> Picture:
-    tags = page.tags
+def _with_tags(picture: Picture, page: Any) -> Picture:
+    tags, tiff = page.tags, page.parent
     x, y = page.resolution
     unit = int(page.resolutionunit) if page.resolutionunit in (1, 2, 3) else 1
-    resolution = (x, y, unit) if "XResolution" in tags and 0 < x < 2**32 and 0 < y < 2**32 else None
-    native: dict[str, Any] = {"map": {code: (tags[code].dtype, tags[code].value) for code in MAP_TAGS if code in tags}}
-    voxel = None
-    if tiff.is_ome:
-        native["ome"] = ome.select(tiff.ome_metadata, index)
-        voxel = ome.voxel(native["ome"])
-    elif tiff.is_imagej:
-        native["imagej"] = tiff.imagej_metadata
-        voxel = _imagej_voxel(tiff.imagej_metadata, resolution)
-    elif tiff.is_shaped:
-        native["shaped"] = tiff.shaped_metadata[index]
+    has_caption = bool(page.description) and not (page.is_ome or page.is_imagej or page.is_shaped)
     found: dict[str, Any] = {}
-    described = bool(page.description) and not (
-        tiff.is_ome or tiff.is_imagej or page.shaped_description == page.description
-    )
-    if described or any(code in tags for code in EXIF_TAGS):
-        from vbdeblur.files import exif
-
-        found = exif.from_tiff(path, page.offset, tiff.byteorder, tiff.is_bigtiff, described)
-    ours = page.software.startswith("vbdeblur") and RECORD_TAG in tags
-    xmp = tags.valueof(XMP_TAG)
+    if has_caption or any(code in tags for code in {*exif.DESCRIPTIVE, *exif.DIRECTORIES} - {exif.CAPTION}):
+        found = exif.from_tiff(Path(tiff.filehandle.path), page.offset, has_caption)
+    is_photograph = picture.colour == "rgb" and picture.pixels.dtype == np.uint8  # instruments name their make too
+    ours = page.software.startswith("vbdeblur") and exif.HISTORY in tags
     return replace(
         picture,
         orientation=int(tags.valueof("Orientation", 1)),
-        resolution=resolution,
-        voxel=voxel,
-        nodata=float(tags.valueof(NODATA_TAG).replace(",", ".")) if NODATA_TAG in tags else None,
+        resolution=(x, y, unit) if "XResolution" in tags and 0 < x < 2**32 and 0 < y < 2**32 else None,
+        nodata=float(tags.valueof(maps.NODATA).replace(",", ".")) if maps.NODATA in tags else None,
+        tone=found.get("tone") if is_photograph else None,
         icc=page.iccprofile,
         exif=found.get("exif"),
-        xmp=xmp if isinstance(xmp, bytes) else None,
-        native=native,
-        record=json.loads(tags.valueof(RECORD_TAG)) if ours else {},
+        xmp=_stored_bytes(tags.get(XMP_TAG)),
+        iptc=_stored_bytes(tags.get(IPTC_TAG)),
+        native={"map": maps.read(tags)},
+        record=json.loads(tags.valueof(exif.HISTORY)) if ours else {},
         notices=picture.notices + found.get("notices", ()),
     )
 
 
-def _imagej_voxel(metadata: dict[str, Any], resolution: tuple[float, float, int] | None) -> tuple[float, ...] | None:
-    unit = ome.NANOMETRES.get(metadata.get("unit", ""))
-    if not (unit and resolution):
+def _stored_bytes(tag: Any) -> bytes | None:
+    """Whatever type the tag claims to have."""
+    if tag is None:
         return None
-    step = abs(metadata.get("spacing", 0)) * ome.NANOMETRES.get(metadata.get("zunit", ""), unit)
-    pixel = (unit / resolution[1], unit / resolution[0])
-    return (step, *pixel) if step else pixel
+    with open(tag.parent.filehandle.path, "rb") as file:
+        file.seek(tag.valueoffset)
+        return file.read(min(tag.valuebytecount, tag.parent.filehandle.size))
+
+
+def _with_flavour(picture: Picture, tiff: Any, stored: Stored) -> Picture:
+    series = stored.series[0]
+    if stored.description:
+        from vbdeblur.files import ome
+
+        return ome.described(picture, *stored.description)
+    if tiff.is_imagej:
+        return imagej.described(picture, tiff.imagej_metadata, stored.page)
+    if series.kind == "lsm":
+        sizes = (positive(tiff.lsm_metadata.get(f"VoxelSize{axis}"), 1e9) for axis in "ZYX")
+        return replace(picture, voxel=voxel(*sizes), tone="linear")
+    if series.kind == "shaped":
+        metadata = tiff.shaped_metadata[tiff.series.index(series)]
+        ours = tuple(metadata.get("voxel_nm", ())) if picture.record else ()
+        return replace(picture, voxel=ours or None, native=picture.native | {"shaped": metadata})
+    return picture

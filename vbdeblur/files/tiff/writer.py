@@ -4,51 +4,45 @@ from __future__ import annotations
 
 import json
 import math
-import re
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tifffile
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.errors import DeblurError
+from vbdeblur.files import exif, xmp
+from vbdeblur.files.ifd import ASCII, SIZES, Layout
 from vbdeblur.files.picture import SOFTWARE, Picture
 from vbdeblur.files.raw import RawRaster
-from vbdeblur.files.tiff import ome
-from vbdeblur.files.tiff.reader import RECORD_TAG, XMP_TAG
+from vbdeblur.files.tiff import imagej, maps
+from vbdeblur.files.tiff.reader import IPTC_TAG, XMP_TAG
 from vbdeblur.pipeline.parts import Raster
 
 CLASSIC_BYTES = 2**32 - 2**26  # past this, offsets need BigTIFF
 STRIP_BYTES = 2**20  # so that other programs can read by region too
 PHOTOMETRICS = {"grey": ("minisblack", 1), "rgb": ("rgb", 3), "cmyk": ("separated", 4)}
-IMAGEJ_LAYOUT = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")  # tifffile works these out
-IMAGEJ_DISPLAY = ("min", "max", "Ranges")
-IMAGEJ_POSITIONS = ("ROI", "Overlays")
-TIE_POINTS, MAP_MATRIX = 33922, 34264
+Tag = tuple[int, int, int, Any, bool]  # as tifffile takes them
 
 
 def holds(picture: Picture, name: str) -> bool:
     return True
 
 
-def write(path: Path, picture: Picture, name: str) -> None:
-    _write(path, picture, picture.pixels[...])
-
-
 @contextmanager
 def create(path: Path, pictures: Sequence[Picture]) -> Iterator[list[Raster]]:
-    """Write everything but the pixels, and yield the place for them."""
-    (picture,) = pictures
-    shape, dtype = picture.pixels.shape, picture.pixels.dtype
-    if _packed_bits(picture):  # such rows have no byte of their own for each pixel
-        yield [picture.pixels]
-        write(path, picture, "TIFF")
+    """Write everything but the pixels, and yield the places for them."""
+    if len(pictures) == 1 and _packed_bits(pictures[0]):  # such rows have no byte of their own for each pixel
+        yield [pictures[0].pixels]
+        _write(path, pictures, pictures[0].pixels[...])
         return
-    offset, _ = _write(path, picture, None)
+    order, offsets = _write(path, pictures)
     with path.open("r+b") as file:
-        yield [RawRaster(file, offset, shape, dtype.newbyteorder("<"))]
+        pairs = zip(offsets, (picture.pixels for picture in pictures), strict=True)
+        yield [RawRaster(file, offset, pixels.shape, pixels.dtype.newbyteorder(order)) for offset, pixels in pairs]
 
 
 def _packed_bits(picture: Picture) -> int | None:
@@ -56,37 +50,42 @@ def _packed_bits(picture: Picture) -> int | None:
     return bits if 8 < bits < 16 and picture.ceiling == 2**bits - 1 else None
 
 
-def _write(path: Path, picture: Picture, values: Array | None) -> Any:
-    shape, dtype = picture.pixels.shape, picture.pixels.dtype
-    big = math.prod(shape) * dtype.itemsize > CLASSIC_BYTES
-    options = _samples(picture) | _flavour(picture, big)
-    if picture.resolution:
-        options |= {"resolution": picture.resolution[:2], "resolutionunit": picture.resolution[2]}
-    tags = _tags(picture, big)
+def _write(path: Path, pictures: Sequence[Picture], packed: Array | None = None) -> tuple[str, list[int]]:
+    """Returns the byte order, and where each picture's pixels start."""
+    first = pictures[0]
+    big = sum(math.prod(picture.pixels.shape) * picture.pixels.dtype.itemsize for picture in pictures) > CLASSIC_BYTES
+    block = exif.updated(first) if first.exif else None
+    # A maker's note can only be read in the byte order and at the offset that it was written for.
+    layout, tree = exif.tree_of(block) if block else (Layout(), {0: {}})
+    layout, has_note = Layout(layout.order, big), exif.MAKER_NOTE in tree.get(exif.PHOTO, ())
+    flavour, tags, offsets = _flavour(pictures, big), _exif_tags(tree, layout), []
+    is_imagej = flavour.pop("imagej", False)
     # A caption is the first description, unless the flavour needs that for itself.
-    if options.get("metadata") is None and "description" not in options:
-        options["description"] = next((tag[3] for tag in tags if tag[0] == 270), None)
-        tags = [tag for tag in tags if tag[0] != 270]
-    place = tifffile.imwrite(
-        path,
-        values,
-        shape=shape,
-        dtype=dtype,
-        byteorder="<",
-        bigtiff=big,
-        bitspersample=_packed_bits(picture),
-        rowsperstrip=max(1, STRIP_BYTES // (picture.size("X") * picture.size("S") * dtype.itemsize)),
-        iccprofile=picture.icc,
-        software=SOFTWARE,
-        extratags=tags,
-        returnoffset=True,
-        **options,
-    )
-    if picture.exif:
-        from vbdeblur.files import exif
-
-        exif.append_to_tiff(path, picture.exif)
-    return place
+    if flavour["metadata"] is None and "description" not in flavour and exif.CAPTION in tree[0]:
+        flavour["description"] = tree[0][exif.CAPTION].data.rstrip(b"\0")
+        tags = [tag for tag in tags if tag[0] != exif.CAPTION]
+    with tifffile.TiffWriter(path, byteorder=layout.order, bigtiff=big, imagej=is_imagej, ome=False) as tiff:
+        if block and has_note:
+            tiff.filehandle.write(block[tiff.filehandle.tell() :] + bytes(len(block) % 2))
+        for picture in pictures:
+            shape, dtype = picture.pixels.shape, picture.pixels.dtype
+            place = tiff.write(
+                packed,
+                shape=shape,
+                dtype=dtype,
+                bitspersample=None if packed is None else _packed_bits(picture),
+                rowsperstrip=max(1, STRIP_BYTES // (picture.size("X") * picture.size("S") * dtype.itemsize)),
+                iccprofile=picture.icc,
+                software=SOFTWARE,
+                extratags=[*tags, *_tags(picture)],
+                returnoffset=True,
+                **_samples(picture) | _resolution(picture) | flavour,
+            )
+            offsets.append(place[0] if place else 0)
+            flavour, tags = {"metadata": None}, []
+    if len(tree) > 1:
+        _add_directories(path, layout, tree, has_note)
+    return layout.order, offsets
 
 
 def _samples(picture: Picture) -> dict[str, Any]:
@@ -99,47 +98,59 @@ def _samples(picture: Picture) -> dict[str, Any]:
     return {"photometric": photometric, "planarconfig": planar, "extrasamples": extra or None}
 
 
-def _flavour(picture: Picture, big: bool) -> dict[str, Any]:
+def _resolution(picture: Picture) -> dict[str, Any]:
+    return {"resolution": size[:2], "resolutionunit": size[2]} if (size := picture.resolution) else {}
+
+
+def _flavour(pictures: Sequence[Picture], big: bool) -> dict[str, Any]:
+    """Whichever is written, the pixel size goes with it."""
+    picture = pictures[0]
     native, axes = picture.native, picture.axes
-    if "ome" in native:
-        return {"description": ome.describe(native["ome"], picture), "metadata": None, "ome": False}
-    # Whichever flavour is written, the pixel size goes with it.
-    described = dict(native.get("imagej") or native.get("shaped") or {})
-    stale = IMAGEJ_LAYOUT + ("shape", "axes", "truncated") + IMAGEJ_POSITIONS * bool(picture.corner)
-    stale += IMAGEJ_DISPLAY * (picture.record.get("content") == "variance")
-    described = {key: value for key, value in described.items() if key not in stale}
-    types = "B" if "S" in axes else "BHhf"
-    if "imagej" in native and re.fullmatch("T?Z?C?YXS?", axes) and picture.pixels.dtype.char in types and not big:
-        return {"imagej": True, "metadata": described | {"axes": axes}}
+    if len(pictures) > 1 or "ome" in native:
+        from vbdeblur.files import ome
+
+        if all(ome.layout(each) is not None for each in pictures):
+            return {"description": ome.document(pictures), "metadata": None}
+        if len(pictures) > 1:
+            raise DeblurError(f"OME-TIFF cannot hold several series with the axes {axes}: choose one with --hdu")
+    if "imagej" in native and imagej.holds(picture) and not big:
+        return {"imagej": True, **imagej.options(picture)}
     if "imagej" in native:
-        described = {key: value for key, value in described.items() if isinstance(value, str | int | float)}
-    elif picture.voxel:
+        described = {
+            key: value for key, value in imagej.metadata(picture).items() if isinstance(value, str | int | float)
+        }
+    else:
+        described = {
+            key: value for key, value in native.get("shaped", {}).items() if key not in ("shape", "axes", "truncated")
+        }
+    if picture.voxel:
         described["voxel_nm"] = picture.voxel
     plain = axes in ("YX", "YXS", "SYX") and 1 not in picture.pixels.shape and not described
-    return {"ome": False, "metadata": None if plain else described | {"axes": axes}}
+    return {"metadata": None if plain else described | {"axes": axes}}
 
 
-def _tags(picture: Picture, big: bool) -> list[tuple[int, int, int, Any, bool]]:
-    tags = []
-    if picture.exif:
-        from vbdeblur.files import exif
-
-        tags += exif.tiff_tags(picture.exif, big)
-    if picture.xmp:
-        tags.append((XMP_TAG, 1, len(picture.xmp), picture.xmp, True))
+def _tags(picture: Picture) -> Iterator[Tag]:
+    if text := xmp.updated(picture):
+        yield XMP_TAG, 1, len(text), text, True
+    if picture.iptc:
+        yield IPTC_TAG, 7, len(picture.iptc), picture.iptc, True
     if picture.record:
-        tags.append((RECORD_TAG, 2, 0, json.dumps(picture.record), True))
-    for code, (kind, value) in picture.native.get("map", {}).items():
-        value = value.encode() if isinstance(value, str) else _shifted(code, np.ravel(value), picture.corner or (0, 0))
-        tags.append((code, kind, len(value), value, True))
-    return tags
+        yield exif.HISTORY, ASCII, 0, json.dumps(picture.record), True
+    yield from maps.written(picture)
 
 
-def _shifted(code: int, numbers: Array, corner: tuple[int, int]) -> list[Any]:
-    """A GeoTIFF tag's numbers, for a picture that starts at `corner` of the original."""
-    row, column = corner
-    if code == TIE_POINTS:
-        numbers = numbers.reshape(-1, 6) - (column, row, 0, 0, 0, 0)
-    elif code == MAP_MATRIX:
-        numbers = numbers.reshape(4, 4) @ [[1, 0, 0, column], [0, 1, 0, row], [0, 0, 1, 0], [0, 0, 0, 1]]
-    return numbers.ravel().tolist()
+def _exif_tags(tree: exif.Tree, layout: Layout) -> list[Tag]:
+    """tifffile writes no directories, so each is a placeholder under the code before its own."""
+    kept = [(tag, entry) for tag, entry in tree[0].items() if tag in exif.DESCRIPTIVE and entry.kind <= 12]
+    kept += [(tag - 1, layout.entry(0)) for tag in (exif.PHOTO, exif.GPS) if tree.get(tag)]
+    return [(tag, kind, len(data) // SIZES[kind], data, True) for tag, (kind, data, _) in kept]
+
+
+def _add_directories(path: Path, layout: Layout, tree: exif.Tree, note_stays: bool) -> None:
+    """Write them at the end of the file, and point their placeholders at them."""
+    with tifffile.TiffFile(path) as tiff:
+        places = {tag.code + 1: tag.offset for tag in tiff.pages.first.tags}
+    with path.open("r+b") as file:
+        for tag, (kind, data, _) in exif.append_directories(file, layout, tree, note_stays).items():
+            file.seek(places[tag])
+            file.write(struct.pack(f"{layout.order}HH{layout.word}", tag, kind, 1) + data)

@@ -1,0 +1,1 @@
+"""Microscope makers' formats. Each series comes with OME-XML, so that its output describes itself."""

@@ -1,0 +1,64 @@
+"""Nikon's ND2, through the nd2 package, which also writes its OME-XML."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import nd2
+import numpy as np
+
+from vbdeblur.core.arrays import Array
+from vbdeblur.files import ome
+from vbdeblur.files.lengths import positive, voxel
+from vbdeblur.files.microscopes.series import Index, label, split
+from vbdeblur.files.picture import Picture
+from vbdeblur.files.rasters import kept_open
+
+AIRY_DIAMETER = 1.22  # in wavelengths over the numerical aperture
+
+
+def read(path: Path) -> list[Picture]:
+    with path.open("rb") as handle, nd2.ND2File(handle) as file:  # given a name, it would insist on the extension
+        sizes = {"Y": 1, "X": 1} | dict(file.sizes)
+        loops = {axis: size for axis, size in sizes.items() if axis not in "CYXS"}
+        frame = [sizes.get(axis, 1) for axis in "CYXS"]
+        opened = kept_open(lambda stack: stack.enter_context(nd2.ND2File(stack.enter_context(path.open("rb")))))
+        lock = threading.Lock()
+
+        @lru_cache(1)
+        def read_frame(number: int) -> Array:
+            return opened().read_frame(number).reshape(frame)
+
+        def plane(index: Index, rows: slice, columns: slice) -> Array:
+            number = np.ravel_multi_index([index[axis] for axis in loops], list(loops.values())) if loops else 0
+            with lock:
+                values = read_frame(int(number))[index.get("C", 0), rows, columns, ::-1]  # colours are stored as BGR
+            return np.array(values if "S" in sizes else values[..., 0])
+
+        series = list(split(sizes, file.dtype, plane))
+        if file.is_legacy:
+            x, y, z = (positive(size, 1000) for size in file.voxel_size())
+            root, size = ome.new_root(), voxel(("Z" in sizes and z) or None, y, x)
+            return [ome.newly_described(replace(p, name=label(path.stem, at), voxel=size), root) for at, p in series]
+        root, images = ome.parse(file.ome_metadata().to_xml())
+        scopes = [channel.microscope for channel in file.metadata.channels or ()]
+        calibrated = all(channel.volume.axesCalibrated[0] for channel in file.metadata.channels or ())
+    for pixels in () if calibrated else root.findall("{*}Image/{*}Pixels"):  # the package puts 1 µm for no size
+        pixels.attrib = {name: value for name, value in pixels.items() if not name.startswith("PhysicalSize")}
+    return [_with_pinholes(ome.described(picture, root, images[at.get("P", 0)]), scopes) for at, picture in series]
+
+
+def _with_pinholes(picture: Picture, scopes: list[Any]) -> Picture:
+    """The file gives the pinhole's diameter in the magnified image."""
+    channels = []
+    for channel, scope in zip(picture.channels, scopes, strict=False):
+        pinhole, light = positive(scope.pinholeDiameterUm, 1000), channel.excitation or channel.wavelength
+        if channel.microscope == "confocal" and pinhole and light and channel.na and scope.objectiveMagnification:
+            airy = AIRY_DIAMETER * light / channel.na * scope.objectiveMagnification
+            channel = replace(channel, pinhole=round(pinhole / airy, 2))
+        channels.append(channel)
+    return replace(picture, channels=tuple(channels))

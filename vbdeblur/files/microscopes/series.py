@@ -1,0 +1,41 @@
+"""From a maker's array, with whatever axes it has, to series that OME can describe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+from vbdeblur.core.arrays import Array
+from vbdeblur.errors import DeblurError
+from vbdeblur.files.picture import Picture
+from vbdeblur.files.rasters import from_planes
+
+MAX_SERIES = 2**16
+Index = dict[str, int]
+
+
+def split(sizes: Index, dtype: Any, read: Callable[[Index, slice, slice], Array]) -> Iterator[tuple[Index, Picture]]:
+    """A series for each index along the axes other than TZCYXS, such as the stage's positions, with that index.
+
+    `read` gives some rows and columns of the plane at an index.
+    """
+    inner = {axis: sizes[axis] for axis in "TZCYXS" if sizes.get(axis, 1) > 1 or axis in "YX"}
+    outer = {axis: size for axis, size in sizes.items() if axis not in set("TZCYXS")}
+    if (count := math.prod(outer.values())) > MAX_SERIES:
+        raise DeblurError(f"it holds {count:,} series, and the limit is {MAX_SERIES:,}")
+    axes, rgb = "".join(inner), inner.get("S") == 3
+
+    def plane(fixed: Index, index: tuple[int, ...], rows: slice, columns: slice) -> Array:
+        return read(fixed | dict(zip(axes, index, strict=False)), rows, columns)
+
+    for place in product(*map(range, outer.values())):
+        fixed = dict(zip(outer, place, strict=True))
+        pixels = from_planes(tuple(inner.values()), dtype, axes.index("Y"), partial(plane, fixed))
+        yield fixed, Picture(pixels, axes, "rgb" if rgb else "grey", tone=None if rgb else "linear")
+
+
+def label(name: str, index: Index) -> str:
+    return " ".join([name, *(f"{axis}={at}" for axis, at in index.items())]).strip()

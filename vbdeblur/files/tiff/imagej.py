@@ -1,0 +1,68 @@
+"""What ImageJ keeps in a TIFF: units, labels, display ranges, colour tables and overlays."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from vbdeblur.files.channels import Channel
+from vbdeblur.files.lengths import NANOMETRES, positive
+from vbdeblur.files.picture import Picture
+
+LAYOUT = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")  # tifffile works these out
+DISPLAY = ("min", "max", "Ranges")
+CALIBRATION = ("cf", "vunit", *(f"c{number}" for number in range(8)))  # from stored values to measured ones
+POSITIONS = ("ROI", "Overlays")
+BINARY = ("Info", "Labels", "Ranges", "LUTs", "Plot", "ROI", "Overlays", "Properties")  # not in the description
+MIN_IS_WHITE = 0
+
+
+def described(picture: Picture, metadata: dict[str, Any], page: Any) -> Picture:
+    unit, voxel = NANOMETRES.get(metadata.get("unit", ""), 0), None
+    if unit and picture.resolution:
+        y_unit, z_unit = (NANOMETRES.get(metadata.get(name, ""), unit) for name in ("yunit", "zunit"))
+        voxel = (y_unit / picture.resolution[1], unit / picture.resolution[0])
+        spacing = metadata.get("spacing", 1 if "Z" in picture.axes else 0)  # a step of 1 is left out
+        voxel = (step, *voxel) if (step := positive(str(spacing).lstrip("-"), z_unit)) else voxel
+    labels = metadata.get("Labels") if picture.axes == "CYX" else None
+    display = {"colormap": page.colormap, "inverted": page.photometric == MIN_IS_WHITE}
+    from_instrument = picture.colour == "grey" and (voxel or not picture.is_flat)
+    return replace(
+        picture,
+        voxel=voxel,
+        channels=tuple(map(Channel, labels)) if isinstance(labels, list) else (),
+        tone="linear" if from_instrument else picture.tone,
+        native=picture.native | {"imagej": metadata, "imagej_display": display},
+    )
+
+
+def metadata(picture: Picture) -> dict[str, Any]:
+    """What is still true."""
+    stale = LAYOUT + POSITIONS * bool(picture.corner) + (DISPLAY + CALIBRATION) * picture.is_variance
+    kept = {key: value for key, value in picture.native["imagej"].items() if key not in stale}
+    for key, offset in zip(("yorigin", "xorigin"), picture.corner or (), strict=False):
+        kept[key] = kept.get(key, 0) - offset
+    return kept
+
+
+def holds(picture: Picture) -> bool:
+    types = "B" if "S" in picture.axes else "BHhf"
+    return bool(re.fullmatch("T?Z?C?YXS?", picture.axes)) and picture.pixels.dtype.char in types
+
+
+def options(picture: Picture) -> dict[str, Any]:
+    """For tifffile."""
+    kept = {key: value if key in BINARY else _escaped(value) for key, value in metadata(picture).items()}
+    found: dict[str, Any] = {"metadata": kept | {"axes": picture.axes}}
+    display = picture.native["imagej_display"]
+    if not picture.is_variance and display["colormap"] is not None and display["colormap"].shape == (3, 256):
+        found |= {"colormap": display["colormap"], "photometric": None}
+    elif not picture.is_variance and display["inverted"]:
+        found["photometric"] = "miniswhite"
+    return found
+
+
+def _escaped(value: Any) -> Any:
+    """As ImageJ itself writes what isn't ASCII."""
+    return re.sub(r"[^\0-\x7f]", lambda match: f"\\u{ord(match[0]):04X}", value) if isinstance(value, str) else value
