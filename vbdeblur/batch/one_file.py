@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from vbdeblur.batch.canvas import Canvas
+from vbdeblur.batch.derived import Derived, write_measures
 from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.batch.rounding import RestoredFile, is_measurement
 from vbdeblur.batch.series import Series, open_all
@@ -58,13 +59,15 @@ def _restore(
     used = tuple(dict.fromkeys(map(Series.psf_names, all_series, typed)))
     records = list(map(Series.record, all_series, [job.input] * count, typed))
     canvases = list(map(Canvas, all_series, [request.as_float] * count, records))
+    derived = list(map(Derived, all_series, canvases, [request] * count))
     if path := job.outputs.get("psf"):
         write_draft(path, drafts[path], list(map(_estimate, all_series, records)))
 
-    summary = Summary()
+    summary, tables = Summary(), []
     with _filling(job, drafts, canvases) as restored:
         for number in range(count):
             series, canvas = all_series.pop(0), canvases.pop(0)  # so that only one's pixels are held at a time
+            extras = derived.pop(0)
             series.decode()
             found = restore_image(
                 series.image,
@@ -75,13 +78,18 @@ def _restore(
                 cluster=cluster,
                 window=series.window,
                 progress=_stage(progress, head, 1, number, count),
+                keep=extras.add if extras.wanted else None,
             )
+            tables += [extras.measures.table()] if extras.measures else []
             found.warn(*series.picture.notices, *canvas.notices)
             summary = _joined(summary, found) if number else found
             if number == 0 and (path := job.outputs.get("preview")):
                 from vbdeblur.batch.previewing import preview_of
 
                 write_draft(path, drafts[path], [preview_of(series, canvas)])
+    if path := job.outputs.get("measures"):
+        with naming(path):
+            write_measures(drafts[path], tables)
     summary.warn(*left_out, *job.notices, *restored.notices)
     summary.counts["out_of_range"] = restored.clipped
     drafts[restored.path] = drafts.pop(job.outputs["restored"])

@@ -83,6 +83,8 @@ def _names(base: Path, restored: Path, request: Request) -> dict[str, Path]:
         "variance": request.settings.variance and numbers,
         "psf": request.finds_psf and ".tif",
         "preview": request.preview and ".png",
+        "draws": request.draws and numbers,
+        "measures": request.measure and ".csv",
     }
     return {kind: Path(f"{base}.{kind}{ending}") for kind, ending in wanted.items() if ending} | {"restored": restored}
 

@@ -16,6 +16,7 @@ from vbdeblur.files.layers import open_layer
 from vbdeblur.files.picture import Picture
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import needs_voxel
+from vbdeblur.pipeline.draws import check_draws
 from vbdeblur.pipeline.run import Summary
 from vbdeblur.solvers import load_solver
 
@@ -39,6 +40,8 @@ class Request:
     region: tuple[int, int, int, int] | None = None  # x, y, width, height
     mask: Path | None = None
     noise: Path | None = None
+    draws: int | None = None
+    measure: Path | None = None  # a label image
     _loaded: dict[object, tuple[PSF, ...]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -52,14 +55,16 @@ class Request:
     @property
     def side_files(self) -> list[Path]:
         """Files that are read besides the inputs."""
-        return [split_hdu(Path(name))[0] for name in (*self.psfs, self.mask, self.noise) if name]
+        return [split_hdu(Path(name))[0] for name in (*self.psfs, self.mask, self.noise, self.measure) if name]
 
     def check(self) -> None:
         """Refuse a call that would fail on every input."""
         load_solver(self.settings.method)
+        if self.draws or self.measure:
+            check_draws(self.settings)
         if not self.is_blind and not any(map(needs_voxel, self.psfs)):
             self._load_psfs(None, False)
-        for name, path in (("mask", self.mask), ("noise image", self.noise)):
+        for name, path in (("mask", self.mask), ("noise image", self.noise), ("label image", self.measure)):
             try:
                 if path:
                     open_layer(path)

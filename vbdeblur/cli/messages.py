@@ -113,6 +113,8 @@ def as_json(outcome: Outcome, method: str, psfs: Sequence[str]) -> str:
         "error": outcome.error,
         "restored": paths.get("restored"),
         "variance": paths.get("variance"),
+        "draws": paths.get("draws"),
+        "measures": paths.get("measures"),
         "preview": paths.get("preview"),
         "psf_file": paths.get("psf"),
         "method": summary.method if summary else method,

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
-from vbdeblur.core.settings import WEIGHT_RULES
+from vbdeblur.core.settings import WEIGHT_RULES, parse_bytes
 from vbdeblur.files.formats import FORMATS, output_format, split_hdu
 
 PATH = click.Path(path_type=Path, readable=False)
-LEAST_MEMORY = 2**20
 
 axes = click.option("--axes", metavar="LETTERS", help="The image's axes, such as ZYX, CYX or YXS (S is RGB).")
 hdu = click.option("--hdu", metavar="N", help="Which image of a file that holds several.")
@@ -107,8 +104,4 @@ class Bytes(Value):
     name, expected = "size", "an amount of memory, such as 500M or 2G"
 
     def parse(self, text: str) -> int:
-        match = re.fullmatch(r"([\d.]+) ?([KMGT]?)(?:I?B)?", text.strip().upper())
-        size = float(match[1]) * 1024 ** " KMGT".index(match[2] or " ") if match else 0
-        if not LEAST_MEMORY <= size < math.inf:
-            raise ValueError(text)
-        return int(size)
+        return parse_bytes(text)

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 @click.option(
     "--weight",
     type=options.Weight(),
-    default="evidence",
-    help="For tikhonov and smooth: a number, or evidence (default), gcv, lcurve or discrepancy.",
+    default="auto",
+    help="For tikhonov and smooth: a number, or auto (default), risk, evidence, gcv, lcurve or discrepancy.",
 )
 @click.option("--engine", type=click.Choice(ENGINES), default="auto", help="Factorise exactly, or iterate with FFTs.")
 @click.option(
@@ -54,6 +54,18 @@ if TYPE_CHECKING:
 @click.option("--format", "extension", type=options.Extension(), help="Of images with default names, such as jpg.")
 @click.option("--float", "as_float", is_flag=True, help="Write float32 in the input's units, unclipped.")
 @click.option("--preview", is_flag=True, help="Also write STEM.preview.png: before, after, uncertainty and PSF.")
+@click.option(
+    "--draws",
+    type=click.IntRange(1, 100_000),
+    metavar="N",
+    help="Also write N draws from the posterior: STEM.draws.tif.",
+)
+@click.option(
+    "--measure",
+    type=options.PATH,
+    metavar="LABELS",
+    help="Also write STEM.measures.csv: each labelled object's sum, with its error.",
+)
 @click.option("--no-variance", is_flag=True, help="Skip the variance map.")
 @click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
 @click.option("--stack", is_flag=True, help="Take each folder for one stack, with a file per plane.")
