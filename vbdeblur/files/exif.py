@@ -91,8 +91,12 @@ def updated(picture: Picture, with_record: bool = False, limit: int = 2**32) -> 
     return shorter if shorter and len(shorter) <= limit else build({0: history})
 
 
-def tree_of(data: bytes) -> tuple[Layout, Tree]:
-    return _read(BytesIO(data))
+def for_tiff(data: bytes | None) -> tuple[str, Tree]:
+    """A byte order, and the tags in it. That is little-endian, unless a maker's note was written for the other."""
+    layout, tree = _read(BytesIO(data)) if data else (Layout(), {0: {}})
+    if layout.order == "<" or MAKER_NOTE in tree.get(PHOTO, ()):
+        return layout.order, tree
+    return "<", {name: {tag: entry.swapped() for tag, entry in entries.items()} for name, entries in tree.items()}
 
 
 def append_directories(file: IO[bytes], layout: Layout, tree: Tree, note_stays: bool) -> Directory:

@@ -37,7 +37,7 @@ def read(path: Path) -> Picture:
 
             values = imagecodecs.avif_decode(path.read_bytes(), numthreads=1)
         else:
-            values = np.asarray(_open(path))
+            values = np.array(_open(path))  # a copy, since libheif frees its own with the file
         return _widened(_with_bands(values, len(bands)), info["bit_depth"])
 
     return flat_picture(

@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-ASCII, SHORT, LONG, RATIONAL, LONG8 = 2, 3, 4, 5, 16
+ASCII, LONG, RATIONAL, SIGNED_RATIONAL, LONG8 = 2, 4, 5, 10, 16
 SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 16: 8, 17: 8, 18: 8, 129: 1}
 MAX_ENTRIES, MAX_BYTES = 2**12, 2**24
 
@@ -15,6 +15,11 @@ class Entry(NamedTuple):
     kind: int
     data: bytes
     offset: int = 0  # where the data lie, if not in the directory itself
+
+    def swapped(self) -> Entry:
+        """In the other byte order."""
+        size = 4 if self.kind in (RATIONAL, SIGNED_RATIONAL) else SIZES[self.kind]
+        return Entry(self.kind, b"".join(self.data[at : at + size][::-1] for at in range(0, len(self.data), size)))
 
 
 Directory = dict[int, Entry]

@@ -46,7 +46,10 @@ def create(path: Path, pictures: Sequence[Picture]) -> Iterator[list[Raster]]:
 
 
 def _packed_bits(picture: Picture) -> int | None:
+    """tifffile packs bits rightly only in a little-endian file."""
     bits = (picture.ceiling or 0).bit_length()
+    if bits and exif.for_tiff(picture.exif)[0] == ">":
+        return None
     return bits if 8 < bits < 16 and picture.ceiling == 2**bits - 1 else None
 
 
@@ -55,9 +58,8 @@ def _write(path: Path, pictures: Sequence[Picture], packed: Array | None = None)
     first = pictures[0]
     big = sum(math.prod(picture.pixels.shape) * picture.pixels.dtype.itemsize for picture in pictures) > CLASSIC_BYTES
     block = exif.updated(first) if first.exif else None
-    # A maker's note can only be read in the byte order and at the offset that it was written for.
-    layout, tree = exif.tree_of(block) if block else (Layout(), {0: {}})
-    layout, has_note = Layout(layout.order, big), exif.MAKER_NOTE in tree.get(exif.PHOTO, ())
+    order, tree = exif.for_tiff(block)
+    layout, has_note = Layout(order, big), exif.MAKER_NOTE in tree.get(exif.PHOTO, ())
     flavour, tags, offsets = _flavour(pictures, big), _exif_tags(tree, layout), []
     is_imagej = flavour.pop("imagej", False)
     # A caption is the first description, unless the flavour needs that for itself.
