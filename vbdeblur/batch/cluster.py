@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -25,22 +26,37 @@ except ImportError as error:
 R = TypeVar("R")
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
+POLL_SECONDS = 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cluster:
     """Each task carries its own pixels, so the scheduler can give it to another worker if one dies."""
 
     client: Any
     ahead: int  # tasks of one file that may be under way
+    patience: float = 30  # seconds, for a worker to take the place of the last one
+    _deserted: float | None = None  # since when there has been none
 
     def run(self, tasks: Iterable[Callable[[], R]], count: int, bytes_each: int) -> Iterator[R]:
         try:
-            yield from in_order((self.client.submit(on_cores, 1, task, pure=False) for task in tasks), self.ahead)
+            futures = (self.client.submit(on_cores, 1, task, pure=False) for task in tasks)
+            yield from in_order(futures, self.ahead, self._result)
         except distributed.KilledWorker as error:
             raise DeblurError("every worker that took one of its tiles died: give the workers more memory") from error
-        except (CancelledError, distributed.client.ClosedClientError) as error:
+        except (CancelledError, distributed.client.ClosedClientError, distributed.comm.CommClosedError) as error:
             raise DeblurError("the connection to the Dask scheduler was lost") from error
+
+    def _result(self, future: Any) -> Any:
+        """With no workers, the scheduler would keep the task for ever."""
+        while not future.done():
+            try:
+                return future.result(min(POLL_SECONDS, self.patience))
+            except TimeoutError:
+                self._deserted = None if self.client.nthreads() else self._deserted or time.monotonic()
+                if self._deserted and time.monotonic() - self._deserted >= self.patience:
+                    raise DeblurError("the cluster's last worker died, and no other has joined it") from None
+        return future.result()
 
 
 def run_on_cluster(

@@ -19,6 +19,7 @@ from vbdeblur.pipeline.tiles import BLOCK_PIXELS
 from vbdeblur.pipeline.workers import PROCESS_BYTES, Threads
 
 JobProgress = Callable[[Job, float], None]
+MAX_PROCESSES = 61 if sys.platform == "win32" else sys.maxsize  # the most that Windows can wait on
 
 
 def run_jobs(jobs: Sequence[Job], request: Request, local: Threads, progress: JobProgress) -> Generator[Outcome]:
@@ -38,7 +39,7 @@ def _side_by_side(jobs: Sequence[Job], local: Threads) -> tuple[list[Job], int]:
     fair_share = max(sum(job.values for job in jobs) / local.cores, BLOCK_PIXELS[2])
     short = [job for job in jobs if job.values <= fair_share]
     typical = median_low([job.bytes_needed for job in short] or [0])
-    processes = min(local.cores, len(short), local.memory // (PROCESS_BYTES + typical))
+    processes = min(local.cores, MAX_PROCESSES, len(short), local.memory // (PROCESS_BYTES + typical))
     if processes < 2:
         return [], 1
     return [job for job in short if processes * (PROCESS_BYTES + job.bytes_needed) <= local.memory], processes

@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from vbdeblur.core.quotas import cores_allowed
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,13 +20,9 @@ _budget: ContextVar[int] = ContextVar("cores", default=1)  # so work inside a wo
 
 
 def available_cores() -> int:
-    """The cores that this process may use, within a container's quota."""
+    """The cores that this process may use, within a container's or a scheduler's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(count, round(int(quota) / int(period))))
-    except (OSError, ValueError):
-        return count
+    return max(1, round(min(count, cores_allowed())))
 
 
 def cores() -> int:

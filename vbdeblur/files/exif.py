@@ -21,10 +21,11 @@ PHOTO, GPS, INTEROPERABILITY = DIRECTORIES = 34665, 34853, 40965
 THUMBNAIL, THUMBNAIL_SIZE = 513, 514
 SIZE_TAGS = {256: "X", 257: "Y", 40962: "X", 40963: "Y"}
 POSITIONS = (37396, 41492)  # of the subject, in the pixels as they were stored
-TURNED = ((282, 283), (41486, 41487))  # resolutions along x and y
+RESOLUTION, RESOLUTION_UNIT = (282, 283), 296
+TURNED = (RESOLUTION, (41486, 41487))  # resolutions along x and y
 # A TIFF's main tags that describe the photograph; the rest describe how one file stores it.
 DESCRIPTIVE = {269, CAPTION, MAKE, MODEL, 285, 306, 315, 316, 18246, 18249, 33432, *range(40091, 40096)}
-DESCRIPTIVE |= {33434, 33437, 34855, 36867, 37386, 50735}  # the exposure and the camera, where RAW files put them
+DESCRIPTIVE |= {33434, 33437, 34850, 34855, 36867, *range(37377, 37387), 50735}  # the exposure, as RAW files give it
 FURTHEST_NOTE = 2**20  # a maker's note that lies further into a TIFF file is moved
 DAMAGED = Notice("exif-damaged", "The EXIF data are damaged, and were left out.")
 DAMAGE = (struct.error, KeyError, OverflowError, ValueError, OSError)
@@ -32,7 +33,7 @@ Tree = dict[int, Directory]  # the main directory under 0, and the others under 
 
 
 def fields(data: bytes | None) -> dict[str, Any]:
-    """A Picture's `exif`, `orientation` and `tone`. Bad EXIF is no reason to refuse the pixels."""
+    """A Picture's `exif`, and the fields that follow from it. Bad EXIF is no reason to refuse the pixels."""
     if not data:
         return {}
     data = data.removeprefix(PREFIX)
@@ -42,7 +43,10 @@ def fields(data: bytes | None) -> dict[str, Any]:
         return {"notices": (DAMAGED,)}
     from_camera = MAKE in tree[0] or MODEL in tree[0]
     orientation = layout.number(tree[0].get(ORIENTATION), 1)
-    return {"exif": data, "orientation": orientation, "tone": "camera" if from_camera else None}
+    found = {"exif": data, "orientation": orientation, "tone": "camera" if from_camera else None}
+    x, y = (layout.ratio(tree[0].get(tag)) for tag in RESOLUTION)
+    unit = layout.number(tree[0].get(RESOLUTION_UNIT), 2)
+    return found | ({"resolution": (x, y, unit)} if x and y and unit in (1, 2, 3) else {})
 
 
 def from_tiff(path: Path, offset: int | None = None, caption: bool = True) -> dict[str, Any]:

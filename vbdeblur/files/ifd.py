@@ -58,6 +58,11 @@ class Layout:
     def number(self, entry: Entry | None, default: int = 0) -> int:
         return self._integer(entry.data[: SIZES[entry.kind]]) if entry else default
 
+    def ratio(self, entry: Entry | None) -> float:
+        """0 if there is none."""
+        above, below = struct.unpack_from(f"{self.order}II", entry.data) if entry and entry.kind == RATIONAL else (0, 0)
+        return above / below if below else 0
+
     def entry(self, number: int) -> Entry:
         """For an offset, or any other whole number."""
         return Entry(LONG8 if self.big else LONG, struct.pack(self.order + self.word, number))

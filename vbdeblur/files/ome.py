@@ -135,6 +135,13 @@ def newly_described(
     return replace(picture, native=picture.native | {"ome": Description(root, image, "")})
 
 
+def all_described(pictures: Sequence[Picture]) -> Sequence[Picture]:
+    if all("ome" in picture.native for picture in pictures):
+        return pictures
+    root = new_root()
+    return [newly_described(picture, root) for picture in pictures]
+
+
 def add_details(picture: Picture, colours: Sequence[str | None], interval: float | None) -> None:
     """Give a described picture its channels' colours, as RRGGBB, and the seconds between its times."""
     pixels = _pixels(picture.native["ome"].image)
@@ -172,9 +179,7 @@ def layout(picture: Picture) -> str | None:
 
 def document(pictures: Sequence[Picture], in_tiff: bool = True) -> bytes:
     """The description of `pictures`, whose planes are the consecutive pages of one TIFF file, or are kept elsewhere."""
-    if not all("ome" in picture.native for picture in pictures):
-        fresh = new_root()
-        pictures = [newly_described(picture, fresh) for picture in pictures]
+    pictures = all_described(pictures)
     source = pictures[0].native["ome"].root
     root = Element(source.tag, {name: value for name, value in source.items() if name != "UUID"})
     cropped, page = any(picture.corner for picture in pictures), 0

@@ -62,6 +62,8 @@ def read(path: Path) -> Picture:
 
     rest = exif.fields(info.get("exif")) | ({"colour": "cmyk", "alpha": False} if mode == "CMYK" else {})
     x, y = map(float, info.get("dpi", (0, 0)))
+    if x > 0 and y > 0:
+        rest["resolution"] = (x, y, 2)
     return flat_picture(
         height,
         width,
@@ -73,7 +75,6 @@ def read(path: Path) -> Picture:
         xmp=info.get("xmp"),
         iptc=info.get("photoshop", {}).get(iptc.RESOURCE),
         comment=info.get("comment"),
-        resolution=(x, y, 2) if x > 0 and y > 0 else None,
         **rest,
     )
 

@@ -14,7 +14,7 @@ from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.axes import describe_shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import FITS, PNG, READ_ONLY, TIFF, Format, extension_of, output_format
+from vbdeblur.files.formats import FITS, PNG, READ_ONLY, TIFF, Format, extension_of, output_format, stem_of
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.rasters import slabs
 from vbdeblur.files.raw import bounded
@@ -40,6 +40,10 @@ def write_draft(path: Path, draft: Path, pictures: Sequence[Picture], turned_ove
 def filling(path: Path, draft: Path, blanks: Sequence[Picture], turned_over: bool = False) -> Iterator[list[Raster]]:
     """Yield the pixels of `blanks`, to be filled in by region; afterwards `draft` is the file that `path` should be."""
     kind = check_holds(path, *blanks)
+    if kind is TIFF and stem_of(path).lower().endswith(".ome"):
+        from vbdeblur.files import ome
+
+        blanks = ome.all_described(blanks)
     create = getattr(kind.codec, "create", None)
     with naming(path), create(draft, blanks) if create else _in_memory(kind, draft, blanks[0]) as rasters:
         pairs = zip(rasters, blanks, strict=True)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, TypeVar
 
+from vbdeblur.core.quotas import memory_left
 from vbdeblur.core.threads import available_cores, using_cores
 from vbdeblur.errors import UsageError
 
@@ -58,24 +57,22 @@ def on_cores(cores: int, task: Callable[[], R]) -> R:
         return task()
 
 
-def in_order(futures: Iterable[Future[R]], ahead: int) -> Iterator[R]:
+def in_order(futures: Iterable[Future[R]], ahead: int, result: Callable[[Future[R]], R] = Future.result) -> Iterator[R]:
     """The futures' results, with at most `ahead` of them drawn and unanswered."""
     pending: deque[Future[R]] = deque()
     for future in futures:
         pending.append(future)
         if len(pending) >= ahead:
-            yield pending.popleft().result()
+            yield result(pending.popleft())
     while pending:
-        yield pending.popleft().result()
+        yield result(pending.popleft())
 
 
 def free_memory() -> int:
-    """Bytes that this process could take, within a container's limit and `ulimit -v`."""
+    """Bytes that this process could take, within a container's or a scheduler's limit and `ulimit -v`."""
     import psutil
 
-    limits = [psutil.virtual_memory().available]
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    limits = [psutil.virtual_memory().available, memory_left()]
     if hasattr(psutil, "RLIMIT_AS") and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
         limits.append(cap - psutil.Process().memory_info().vms)
-    return max(1, min(limits))
+    return max(1, int(min(limits)))
