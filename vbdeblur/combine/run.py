@@ -1,0 +1,171 @@
+"""Register the shots and merge them, a few at a time, into an image that is restored like any other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+
+import numpy as np
+
+from vbdeblur.combine.equivalent import Equivalent
+from vbdeblur.combine.layers import Layer, Placed, inside, padded
+from vbdeblur.combine.merge import Merger, Scene
+from vbdeblur.combine.register import Reference
+from vbdeblur.combine.scratch import scratch
+from vbdeblur.combine.shot import Exposure, Frame, Shot
+from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.axes import describe_shape
+from vbdeblur.core.notices import Notice
+from vbdeblur.core.settings import Settings
+from vbdeblur.core.threads import thread_map, using_cores
+from vbdeblur.errors import DeblurError
+from vbdeblur.optics.psf import PSF
+from vbdeblur.pipeline.parts import Image, shape_of, whole
+
+GROUP = 10  # the most that are merged at once. An equivalent frame is a shot too, so more are merged in stages.
+TILE = 560  # pixels on a side, at most
+
+
+@dataclass(frozen=True)
+class Combined:
+    image: Image  # like the first shot, with its noise
+    psf: PSF  # of that image
+    settings: Settings  # for restoring it
+    shot_psfs: tuple[PSF, ...]  # as given, or as estimated
+
+
+def combine(
+    shots: Sequence[Shot],
+    psfs: Sequence[PSF] | str,
+    settings: Settings,
+    cores: int,
+    progress: Callable[[float], None] | None = None,
+) -> Combined:
+    """`psfs` has one PSF for each shot, or is a spec such as "auto"."""
+    with using_cores(cores):
+        assert not isinstance(psfs, str)
+        run = _Run(shots, psfs, settings, progress or (lambda share: None))
+        merged = run.merge(range(len(shots)))
+        assert merged
+        notices = (*dict.fromkeys(n for psf in psfs for n in psf.notices), *run.notices())
+        psf = PSF(merged.kernel, psfs[0].origin, doubt=max(psf.doubt for psf in psfs), notices=notices)
+        return Combined(_as_image(merged, run.reference.shot), psf, replace(settings, noise=None), tuple(psfs))
+
+
+class _Run:
+    def __init__(
+        self, shots: Sequence[Shot], psfs: Sequence[PSF], settings: Settings, progress: Callable[[float], None]
+    ) -> None:
+        self.shots, self.psfs, self.settings, self.progress = shots, psfs, settings, progress
+        self.reference = Reference(Exposure(shots[0], psfs[0].kernel, settings))
+        self.scenes = _scenes(self.reference)
+        self.left_out: dict[int, str] = {}
+        self.done = 0
+
+    def merge(self, numbers: Sequence[int]) -> Merged | None:
+        """Groups take every nth shot, so that a passer-by who lingers is a minority in each."""
+        layers: Sequence[Layer | None]
+        if len(numbers) <= GROUP:
+            layers = thread_map(self._place, numbers)
+        else:
+            count = min(GROUP, math.ceil(len(numbers) / GROUP))
+            layers = [self.merge(numbers[start::count]) for start in range(count)]
+        found = [layer for layer in layers if layer]
+        merged = Merged(found, self.reference.shot, self.scenes) if found else None
+        self.done += len(numbers) * (len(numbers) <= GROUP)
+        self.progress(self.done / len(self.shots))
+        return merged
+
+    def _place(self, number: int) -> Placed | None:
+        if number == 0:
+            return self.reference.itself()
+        try:
+            shot = Exposure(self.shots[number], self.psfs[number].kernel, self.settings)
+            _check_alike(self.reference.shot, shot)
+            return self.reference.place(shot)
+        except DeblurError as error:
+            self.left_out[number] = str(error)
+            return None
+
+    def notices(self) -> list[Notice]:
+        return [
+            Notice("shot-left-out", f"'{self.shots[number].name}' was left out: {cause}.")
+            for number, cause in sorted(self.left_out.items())
+        ]
+
+
+class Merged:
+    """A `Layer`: the equivalent frame of some others."""
+
+    def __init__(self, layers: Sequence[Layer], first: Exposure, scenes: Sequence[Scene]) -> None:
+        typical = np.array([layer.variances for layer in layers])
+        equivalent = Equivalent.of([layer.kernel for layer in layers], (typical / typical[0]).mean(1))
+        self.kernel, self.variances = equivalent.kernel, equivalent.shares**2 @ typical
+        ceilings = np.array([layer.ceilings for layer in layers])
+        self.ceilings = ceilings.max(0)
+        self.shape, channels = first.shape, first.sensors[0].part.channels
+        size = (len(first.sensors), channels, *self.shape)
+        # A pixel that no shot saw has a variance of zero, and one that is clipped in all of them a negative one.
+        self._values, self._variance = scratch(size, np.float32), scratch(size, np.float32)
+        halo = 8 + max(equivalent.kernels.shape[1:]) // 2 * 3 // 2
+        cores = tiles(self.shape, max(TILE, 6 * halo))
+        sides = np.max([shape_of(core) for core in cores], 0) + 2 * halo
+        merger = Merger(equivalent, tuple(sides.tolist()))
+
+        def merge(task: tuple[int, Region]) -> None:
+            plane, core = task
+            block = tuple(slice(s.start - halo, s.start - halo + n) for s, n in zip(core, sides.tolist(), strict=True))
+            kept = tuple(slice(halo, halo + n) for n in shape_of(core))
+            frames = [vars(layer.read(plane, block)).values() for layer in layers]
+            for channel in range(channels):
+                shots = Frame(*(np.stack([each[channel] for each in maps]) for maps in zip(*frames, strict=True)))
+                number = plane * channels + channel
+                frame = merger.merge(shots, typical[:, number], ceilings[:, number], scenes[number])
+                self._values[plane, channel, *core] = frame.values[kept]
+                signed = frame.variance * frame.present * np.where(frame.clipped, -1, 1)
+                self._variance[plane, channel, *core] = signed[kept]
+
+        thread_map(merge, product(range(len(first.sensors)), cores))
+
+    def read(self, plane: int, region: Region) -> Frame:
+        place = (plane, slice(None), *inside(region, self.shape))
+        signed = self._variance[place]
+        return padded(Frame(self._values[place], abs(signed), signed != 0, signed < 0), region, self.shape)
+
+
+def tiles(shape: Shape, side: int) -> list[Region]:
+    edges = (np.linspace(0, n, math.ceil(n / side) + 1).astype(int).tolist() for n in shape)
+    return list(product(*([slice(*ends) for ends in pairwise(line)] for line in edges)))
+
+
+def _scenes(reference: Reference) -> list[Scene]:
+    thumbnail, scenes = reference.thumbnail, []
+    for plane, noise in zip(thumbnail.values, thumbnail.noise.tolist(), strict=True):
+        steps = np.concatenate([np.diff(plane, axis=axis).ravel() for axis in (0, 1)])
+        roughness = max(float(np.mean(np.minimum(steps**2, np.quantile(steps**2, 0.98)))) - 2 * noise, 0.1 * noise) if steps.size else noise
+        low, usual, high = np.quantile(plane, [0.05, 0.5, 1])
+        scenes.append(Scene(roughness, bool(high - usual > 8 * (usual - low))))
+    return scenes
+
+
+def _check_alike(first: Exposure, shot: Exposure) -> None:
+    planes = [(len(each.sensors), each.sensors[0].part.channels) for each in (first, shot)]
+    if planes[0] != planes[1]:
+        shapes = [describe_shape(each.image.shape) for each in (shot, first)]
+        raise DeblurError(f"its channels or planes ({shapes[0]}) are not those of the first shot ({shapes[1]})")
+
+
+def _as_image(merged: Merged, first: Exposure) -> Image:
+    """Back in the first shot's units. What was clipped in every shot is at the ceiling, as in a single one."""
+    dtype = np.result_type(first.image.pixels.dtype, np.float32)
+    pixels, noise = scratch(first.image.shape, dtype), scratch(first.image.shape, dtype)
+    for (plane, sensor), region in product(enumerate(first.sensors), tiles(first.shape, 2 * TILE)):
+        frame, part = merged.read(plane, region), sensor.part
+        ceiling = merged.ceilings[plane * part.channels : (plane + 1) * part.channels, None, None]
+        values = np.where(frame.clipped, ceiling, np.minimum(frame.values, ceiling))
+        deviation = np.sqrt(sensor.units.encode_variance(values, frame.variance))
+        pixels[part.locate(region)] = part.to_image(np.where(frame.present, sensor.units.encode(values), np.nan))
+        noise[part.locate(region)] = part.to_image(np.where(deviation > 0, deviation, np.nan))
+    return Image(pixels, first.image.axes, noise=noise)
