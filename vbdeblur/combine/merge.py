@@ -22,13 +22,12 @@ from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import power
 from vbdeblur.model.missing import fill_missing
 
-import os
-K=float(os.environ.get("K",.3))
-W=float(os.environ.get("W",30))
-STEPS = int(os.environ.get("S",12))  # of conjugate gradients, at most
-DAMPING = float(os.environ.get("D",.003))
+STEPS = 12  # of conjugate gradients, at most
+DAMPING = 0.003  # of the data's weight, towards the first guess: noise is not amplified without bound to fill a gap
 ROUNDS = 3  # of looking for outliers, at most
-TOLERANCE = float(os.environ.get("T",1e-3))  # the squared error of the fit that is left, per pixel, in posterior variances
+TOLERANCE = 1e-3  # the squared error of the fit that is left, per pixel, in posterior variances
+BOLDNESS = 30  # times the usual roughness: edges that the prior held back would pass for outliers
+UNSEEN = 0.3  # the share of the difference between blurs that the fit gets wrong, where shots are missing
 STIFFEST = 1e-4  # the least weight of the prior, beside the data's: float32 solves can't use cleaner data
 NOISIER = 4  # a pixel this much noisier than the other shots', beyond what is usual, is given less weight
 SCATTER_SCALES = 1.0, 6.0  # pixels: the detail at which the shots' scatter is measured, and the area over which
@@ -62,7 +61,7 @@ class Merger:
         blown = clipped[ceilings >= 0.8 * ceilings.max()].any(0) & (clipped == present).all(0)
         present &= ~clipped | blown
         trust = _trust(variances / typical[:, None, None].astype(np.float32), present)
-        stiffness = max(float(self.shares**2 @ typical) / scene.roughness / W, STIFFEST)
+        stiffness = max(float(self.shares**2 @ typical) / scene.roughness / BOLDNESS, STIFFEST)
 
         kept = present
         for turn in range(ROUNDS + 1):
@@ -85,7 +84,7 @@ class Merger:
         variance = np.maximum(variance, 1e-3 * self.shares**2 @ typical) * self._scatter(spectra, masks, variances)
         blurred = grid.inverse(fit, self.transfer)
         unlike = np.tensordot(self.shares, present * (values - residuals - blurred) ** 2, 1)
-        variance += K * (1 - coverage).clip(0) ** 2 / coverage * grid.filter(unlike, gaussian(grid, 6)).clip(0)
+        variance += UNSEEN * (1 - coverage).clip(0) ** 2 / coverage * grid.filter(unlike, gaussian(grid, 6)).clip(0)
         merged = blurred + news / coverage
         return Frame(*(plane[grid.frame] for plane in (merged, variance, seen, blown)))
 

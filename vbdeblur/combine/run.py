@@ -20,7 +20,7 @@ from vbdeblur.core.axes import describe_shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map, using_cores
-from vbdeblur.errors import DeblurError
+from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image, shape_of, whole
 
@@ -41,11 +41,15 @@ def combine(
     psfs: Sequence[PSF] | str,
     settings: Settings,
     cores: int,
+    refine: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Combined:
     """`psfs` has one PSF for each shot, or is a spec such as "auto"."""
     with using_cores(cores):
         assert not isinstance(psfs, str)
+        if any(psf.kernel.ndim != 2 for psf in psfs):
+            raise UsageError("to combine shots, give each one 2-D PSF: not a volume, or a field")
+        psfs = list(psfs) * (len(shots) // len(psfs))
         run = _Run(shots, psfs, settings, progress or (lambda share: None))
         merged = run.merge(range(len(shots)))
         assert merged
@@ -91,7 +95,7 @@ class _Run:
 
     def notices(self) -> list[Notice]:
         return [
-            Notice("shot-left-out", f"'{self.shots[number].name}' was left out: {cause}.")
+            Notice("shot-left-out", f"A shot was left out, {self.shots[number].name}: {cause}.")
             for number, cause in sorted(self.left_out.items())
         ]
 

@@ -34,9 +34,9 @@ class World(Protocol):
 class Shot:
     """One of the images to combine. It is opened when its turn comes, and let go afterwards."""
 
-    name: str
+    name: str  # for messages
     open: Callable[[], Image]
-    world: World | None = None
+    world: Callable[[], World | None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Exposure:
     """A shot that has been opened."""
 
     def __init__(self, shot: Shot, kernel: Array | None, settings: Settings) -> None:
-        self.image, self.world, self.kernel, self.settings = shot.open(), shot.world, kernel, settings
+        self.image, self.world, self.kernel, self.settings = shot.open(), shot.world(), kernel, settings
         self.sensors = [Sensor.of(part, settings) for part in split(self.image, [2])]
 
     @property

@@ -100,7 +100,7 @@ class Sampler:
 def map_kernel(kernel: Array, jacobian: Array, offset: Array | float = 0.0) -> Array:
     """k(J u + offset): a shot's kernel as it looks in other axes. Its sides are odd."""
     if np.allclose(jacobian, np.eye(2), atol=1e-4) and np.allclose(offset, 0, atol=1e-3):
-        return np.pad(kernel, [(0, 1 - n % 2) for n in kernel.shape])
+        return same_size([kernel])[0]
     origin = np.array(kernel.shape) // 2
     support = np.argwhere(kernel).T - origin[:, None]
     reach = np.ceil(abs(np.linalg.solve(jacobian, support)).max(1)).astype(int) + SPLINE_REACH
@@ -115,7 +115,7 @@ def map_kernel(kernel: Array, jacobian: Array, offset: Array | float = 0.0) -> A
 
 def trim(kernel: Array) -> Array:
     """Drop empty margins, keeping the origin. Its sides are then odd."""
-    kernel = np.pad(kernel, [(0, 1 - n % 2) for n in kernel.shape])
+    kernel = same_size([kernel])[0]
     origin = np.array(kernel.shape) // 2
     reach = abs(np.argwhere(abs(kernel) > 1e-6 * kernel.max()) - origin).max(0)
     kept = kernel[*map(slice, origin - reach, origin + reach + 1)]
@@ -123,6 +123,8 @@ def trim(kernel: Array) -> Array:
 
 
 def same_size(kernels: list[Array], spare: int = 0) -> Array:
-    """Kernels with odd sides, padded and stacked."""
-    shape = np.max([kernel.shape for kernel in kernels], 0) + 2 * spare
-    return np.array([np.pad(kernel, np.repeat((shape - kernel.shape)[:, None] // 2, 2, 1)) for kernel in kernels])
+    """The kernels, padded to the same odd sides and stacked."""
+    reach = np.max([kernel.shape for kernel in kernels], 0) // 2 + spare
+    return np.array(
+        [np.pad(k, [(r - n // 2, r - (n - 1) // 2) for r, n in zip(reach, k.shape, strict=True)]) for k in kernels]
+    )
