@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from vbdeblur.api import load_psfs
 from vbdeblur.batch.request import Request
 from vbdeblur.batch.series import Series, prepare
 from vbdeblur.combine.frames import Slab, frame_of, time_axis
@@ -63,7 +64,8 @@ def combine_series(paths: Sequence[Path], request: Request, cores: int, progress
         shots = [Shot(f"frame {index + 1}", partial(frame_of, first.image, axis, index)) for index in frames]
     else:
         shots = [Shot(f"'{path}'", partial(_image, path, bare), partial(_world, path, bare)) for path in paths]
-    psfs = () if request.is_blind else request.psfs_for(picture, split_psfs(request.psfs, len(shots)))
+    specs = () if request.is_blind else split_psfs(request.psfs, len(shots))
+    psfs = load_psfs(specs, picture.voxel, picture.bottom_up)
     found = combine(shots, psfs or request.psfs[0], first.settings, cores, request.refine_psf, progress)
     return CombinedSeries(picture, found.image, first.window, found.settings, (found.psf,), found.shot_psfs)
 

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vbdeblur.combine.frames import time_axis
+from vbdeblur.combine.shot import Shot
 from vbdeblur.core.axes import parse_axes
 from vbdeblur.errors import UsageError
+from vbdeblur.pipeline.parts import Image
+
+
+def shots_of(images: Sequence[Image]) -> list[Shot]:
+    return [Shot(f"index {index}", partial(images.__getitem__, index)) for index in range(len(images))]
 
 
 def unstack(

@@ -27,7 +27,7 @@ class Equivalent:
 
     @classmethod
     def of(cls, kernels: list[Array], variances: Array) -> Equivalent:
-        """Of two phases, the one that gives the better PSF: the mean kernel's suits like blurs, and none unlike ones."""
+        """Whichever phase gives the better PSF: the mean kernel's suits like blurs, and none suits unlike ones."""
         stacked, shares = same_size(kernels, SPARE), 1 / variances / (1 / variances).sum()
         shape = stacked.shape[1:]
         grid = Grid(shape, shape, 16)

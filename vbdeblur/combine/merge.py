@@ -51,7 +51,7 @@ class Merger:
         self.filters = equivalent.filters(grid, self.stack.transfers)
         self.passed = sum(share * power(t) for share, t in zip(self.shares, self.stack.transfers, strict=True))
         pairs = zip(self.filters, self.shares, strict=True)
-        self.spread = grid.forward(sum(grid.inverse(own) ** 2 / share for own, share in pairs))
+        self.spread = grid.forward(np.sum([grid.inverse(own) ** 2 / share for own, share in pairs], 0))
 
     def merge(self, shots: Frame, typical: Array, ceilings: Array, scene: Scene) -> Frame:
         """One channel. `shots` has a plane for each shot, and `typical` is the variance of each one's usual pixel."""
@@ -69,7 +69,9 @@ class Merger:
             residuals = values - self.stack.predict(fit)
             if turn == ROUNDS or len(values) == 1:
                 break
-            agreeing = present & ~find_outliers(grid, residuals, variances, present, fit * self.transfer, scene.dark_sky)
+            agreeing = present & ~find_outliers(
+                grid, residuals, variances, present, fit * self.transfer, scene.dark_sky
+            )
             if np.array_equal(agreeing, kept):
                 break
             kept = agreeing

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,7 +45,7 @@ def refine(pairs: Sequence[Pair], warp: Warp, shape: Shape, freedom: int) -> tup
     )
     if len(wanted) < 20:
         return warp, freedom
-    radius = float(np.hypot(*shape)) / 2
+    radius = math.hypot(*shape) / 2
     to_pixels = rigid(target=middle(shape)) @ np.diag([radius, radius, 1])
     from_pixels = np.linalg.inv(to_pixels)
     unit = transform(from_pixels, points)

@@ -28,7 +28,6 @@ CLEAR = 4  # detail has this many times the energy of the noise
 AGREEING = 0.45  # the share of the detail that must be alike
 
 
-
 class Unmatched(DeblurError):
     """A shot that does not show the first one's scene."""
 
@@ -80,7 +79,7 @@ class Reference:
             warp, freedom = refine([pair], warp, self.shot.shape, freedom)
             pair = Pair(first, thumbnail.seen_from(warp, first.region))
         corners = np.array([(0, 0), self.shot.shape]).T
-        moved = np.hypot(*(warp(corners) - corners)).max() / np.hypot(*self.shot.shape)
+        moved = np.hypot(*(warp(corners) - corners)).max() / math.hypot(*self.shot.shape)
         if not (certain or _agreement(pair, far=moved > NEAR and not warp.world)):
             return None
         for windows in self.levels:

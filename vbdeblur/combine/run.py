@@ -15,14 +15,14 @@ from vbdeblur.combine.merge import Merger, Scene
 from vbdeblur.combine.register import Reference
 from vbdeblur.combine.scratch import scratch
 from vbdeblur.combine.shot import Exposure, Frame, Shot
-from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Region, Shape
 from vbdeblur.core.axes import describe_shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map, using_cores
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.optics.psf import PSF
-from vbdeblur.pipeline.parts import Image, shape_of, whole
+from vbdeblur.pipeline.parts import Image, shape_of
 
 GROUP = 10  # the most that are merged at once. An equivalent frame is a shot too, so more are merged in stages.
 TILE = 560  # pixels on a side, at most
@@ -148,7 +148,11 @@ def _scenes(reference: Reference) -> list[Scene]:
     thumbnail, scenes = reference.thumbnail, []
     for plane, noise in zip(thumbnail.values, thumbnail.noise.tolist(), strict=True):
         steps = np.concatenate([np.diff(plane, axis=axis).ravel() for axis in (0, 1)])
-        roughness = max(float(np.mean(np.minimum(steps**2, np.quantile(steps**2, 0.98)))) - 2 * noise, 0.1 * noise) if steps.size else noise
+        roughness = (
+            max(float(np.mean(np.minimum(steps**2, np.quantile(steps**2, 0.98)))) - 2 * noise, 0.1 * noise)
+            if steps.size
+            else noise
+        )
         low, usual, high = np.quantile(plane, [0.05, 0.5, 1])
         scenes.append(Scene(roughness, bool(high - usual > 8 * (usual - low))))
     return scenes

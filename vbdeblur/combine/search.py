@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -21,7 +22,7 @@ LEAST_OVERLAP = 0.15  # of the smaller frame: a smaller one matches by chance to
 
 def search(first: Sketch, other: Sketch, angles: Iterable[float]) -> tuple[Warp, bool]:
     """The rigid motion under which the detail is best correlated, and whether it is far ahead of any other."""
-    side = int(np.hypot(*other.shape)) + 1
+    side = int(math.hypot(*other.shape)) + 1
     grid = Grid(first.shape, (side, side))
     wanted, area = (grid.forward(_placed(plane, grid)).conj() for plane in (_detail(first), first.present))
     moving = _detail(other) + 1j * other.present.astype(np.float32)
@@ -36,10 +37,14 @@ def search(first: Sketch, other: Sketch, angles: Iterable[float]) -> tuple[Warp,
         for _ in range(2):
             peak = np.array(np.unravel_index(score.argmax(), score.shape))
             peaks.append((float(score.max()), turn @ rigid(target=np.where(peak < side, peak, peak - grid.shape))))
-            score[np.ix_(*(np.arange(at - APART, at + APART + 1) % n for at, n in zip(peak, grid.shape, strict=True)))] = 0
+            score[
+                np.ix_(*(np.arange(at - APART, at + APART + 1) % n for at, n in zip(peak, grid.shape, strict=True)))
+            ] = 0
     best, matrix = max(peaks, key=lambda found: found[0])
     corners = np.array([(0, 0), first.shape]).T
-    rivals = (height for height, m in peaks if abs(transform(m, corners) - transform(matrix, corners)).max() > 2 * APART)
+    rivals = (
+        height for height, m in peaks if abs(transform(m, corners) - transform(matrix, corners)).max() > 2 * APART
+    )
     enlarge = rigid(target=(first.factor - 1) / 2) @ np.diag([first.factor, first.factor, 1])
     return Warp(enlarge @ matrix @ np.linalg.inv(enlarge)), best > AHEAD * max(rivals, default=np.inf)
 
