@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from restoring import QUICK, in_scratch, listing, rows, run, save, scene, small_tiles  # noqa: F401
 
+from vbdeblur.errors import DeblurError
+
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.usefixtures("in_scratch")
 PSF = ("--psf", "gauss:1", *QUICK)
@@ -56,3 +58,15 @@ def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "vbdeblur.batch.cluster", raising=False)
     save("in.png")
     assert "vbdeblur[cluster]" in run("in.png", *PSF, "--scheduler", "unused", status=2).stderr
+
+
+def test_work_stops_when_the_last_worker_has_gone():
+    from vbdeblur.batch.cluster import Cluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}
+    with (
+        distributed.LocalCluster(n_workers=0, **options) as cluster,
+        distributed.Client(cluster) as client,
+        pytest.raises(DeblurError, match="last worker"),
+    ):
+        list(Cluster(client, 1, patience=0.1).run([int], 1, 1))

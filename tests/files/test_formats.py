@@ -323,3 +323,11 @@ def test_the_noise_and_the_mask_may_be_other_hdus_of_the_input():
     fits.HDUList([fits.PrimaryHDU(), *(fits.ImageHDU(v, name=name) for name, v in layers.items())]).writeto("in.fits")
     row = rows("in.fits", *UNCHANGED, "--noise", "in.fits[ERR]", "--mask", "in.fits[3]")[0]
     assert row["missing"] == 5 and row["noise"] == pytest.approx(7, rel=0.01)
+
+
+def test_a_geotiffs_scale_survives_and_is_squared_for_the_variance():
+    items = '<Item name="SCALE" role="scale">0.5</Item><Item name="STATISTICS_MEAN">3</Item>'
+    tifffile.imwrite("in.tif", scene(8, 8), extratags=[(42112, 2, 0, f"<GDALMetadata>{items}</GDALMetadata>", True)])
+    for name, scale in ((restore("in.tif"), 0.5), ("in.variance.tif", 0.25)):
+        with tifffile.TiffFile(name) as out:
+            assert f">{scale}<" in out.pages[0].tags[42112].value and "STATISTICS" not in out.pages[0].tags[42112].value

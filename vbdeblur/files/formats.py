@@ -90,19 +90,17 @@ BY_EXTENSION = {extension: kind for kind in FORMATS for extension in kind.extens
 
 
 @cache
-def plugins() -> tuple[Format, ...]:
-    """Other packages' formats. They are looked for only when ours don't answer, which keeps the usual start quick."""
+def plugins() -> tuple[list[Format], list[str]]:
+    """Other packages' formats, and why any can't be loaded. They are sought only when ours don't answer."""
     from importlib.metadata import entry_points
 
-    found = []
+    found, broken = [], []
     for point in entry_points(group=PLUGIN_GROUP):
         try:
             found.append(point.load())
-        except Exception as error:
-            raise UsageError(
-                f"the format '{point.name}' cannot be loaded ({error}): mend or remove its package"
-            ) from error
-    return tuple(found)
+        except Exception as error:  # which must not cost the files that don't need it
+            broken.append(f"; the format '{point.name}' cannot be loaded ({error})")
+    return found, broken
 
 
 def named_format(path: Path) -> tuple[str, Format | None]:
@@ -110,7 +108,7 @@ def named_format(path: Path) -> tuple[str, Format | None]:
     endings = ("".join(path.suffixes[-2:]).lower(), path.suffix.lower())
     if ours := next((ending for ending in endings if ending in BY_EXTENSION), None):
         return ours, BY_EXTENSION[ours]
-    theirs = {extension: kind for kind in (plugins() if path.suffix else ()) for extension in kind.extensions}
+    theirs = {extension: kind for kind in (plugins()[0] if path.suffix else ()) for extension in kind.extensions}
     ending = next((ending for ending in endings if ending in theirs or ending in UNREADABLE), "")
     return ending, theirs.get(ending)
 
@@ -157,13 +155,14 @@ def identify(path: Path) -> Format:
         return FITS
     if not named and extension and kind in (None, TIFF):
         raise DeblurError(UNREADABLE[extension])
-    if kind := kind or next((kind for kind in plugins() if kind.starts(start)), None):
+    if kind := kind or next((kind for kind in plugins()[0] if kind.starts(start)), None):
         return kind
     if re.match(VIDEO, start, re.DOTALL):
         raise DeblurError("it is a video: take out its frames first, with ffmpeg")
     if named:
-        raise DeblurError(f"it is not an image in a format that is read: it does not start as a {named.name} file does")
-    raise DeblurError(f"it is not an image in a format that is read ({', '.join(kind.name for kind in FORMATS)})")
+        raise DeblurError(f"it is not an image in a format that is read, though it is named as {named.name}")
+    names = ", ".join(kind.name for kind in (*FORMATS, *plugins()[0]))
+    raise DeblurError(f"it is not an image in a format that is read ({names}){''.join(plugins()[1])}")
 
 
 def output_format(path: Path) -> Format:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ UNSPECIFIED, BT709, SRGB_CURVE = 2, 1, 13  # the codes of ITU-T H.273
 
 def read(path: Path) -> Picture:
     """The primary image. Both formats turn it as their container says, and EXIF's orientation only repeats that."""
+    _check_complete(path)
     file, is_avif = _open(path), identify(path) is AVIF
     bands, info, (width, height) = file.mode.partition(";")[0], file.info, file.size
     rest = exif.fields(info["exif"]) | _colour(info) | {"orientation": 1}
@@ -56,6 +58,19 @@ def read(path: Path) -> Picture:
 
 def _open(path: Path) -> Any:
     return pi_heif.open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+
+
+def _check_complete(path: Path) -> None:
+    """libheif would paint the tiles that are missing black."""
+    with path.open("rb") as file:
+        while len(header := file.read(16)) == 16:
+            size, name, long_size = struct.unpack(">I4sQ", header)
+            end = file.tell() - 16 + (long_size if size == 1 else size)
+            if name == b"mdat" and end > path.stat().st_size:
+                raise DeblurError("the file is damaged: it is cut short")
+            if not file.tell() - 16 < end < path.stat().st_size:
+                return
+            file.seek(end)
 
 
 def _colour(info: dict[str, Any]) -> dict[str, Any]:

@@ -28,9 +28,10 @@ NAMESPACE = "urn:zeiss:czi"
 
 def read(path: Path) -> list[Picture]:
     with czi.open_czi(str(path)) as file:
-        kinds, xml = set(file.pixel_types.values()), ElementTree.fromstring(file.raw_metadata)
+        xml = ElementTree.fromstring(file.raw_metadata)
         scenes = file.scenes_bounding_rectangle_no_pyramid or {None: file.total_bounding_rectangle_no_pyramid}
         present = _coordinates(file)
+        kinds = {file.get_channel_pixel_type(at) for scene in present.values() for at in scene.get("C", [0])}
     if not kinds <= TYPES.keys() or len({kind[:3] for kind in kinds}) != 1:
         raise DeblurError(
             f"its channels are stored as {', '.join(sorted(kinds))}, which is not read: export it from ZEN"

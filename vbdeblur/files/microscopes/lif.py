@@ -74,7 +74,7 @@ def _series(image: Any, frame: Callable[[Any], Array], root: Element) -> Iterato
     lens = {"Model": settings.get("ObjectiveName"), "NominalMagnification": positive(settings.get("Magnification"))}
     size = voxel(step("Z", 1e9) if "Z" in stacked else None, step(rows, 1e9), step(columns, 1e9))
     colours = [COLOURS.get(each.get("LUTName", "")) for each in xml.iterfind("Data/Image/ImageDescription/Channels/*")]
-    date = str(image.timestamps[0]) + "Z" if len(image.timestamps) else None
+    date = str(image.timestamps[0]) + "Z" if image.timestamps is not None and len(image.timestamps) else None
     for index, picture in split({ours[axis]: size for axis, size in image.sizes.items()}, image.dtype, plane):
         channels = _channels(image, settings, picture.size("C"), spectral)
         picture = replace(picture, name=label(image.path, index), voxel=size, channels=channels)

@@ -13,6 +13,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.files import ome
+from vbdeblur.files.channels import Channel
 from vbdeblur.files.lengths import positive, voxel
 from vbdeblur.files.microscopes.series import Index, label, split
 from vbdeblur.files.picture import Picture
@@ -39,26 +40,44 @@ def read(path: Path) -> list[Picture]:
                 values = read_frame(int(number))[index.get("C", 0), rows, columns, ::-1]  # colours are stored as BGR
             return np.array(values if "S" in sizes else values[..., 0])
 
-        series = list(split(sizes, file.dtype, plane))
-        if file.is_legacy:
-            x, y, z = (positive(size, 1000) for size in file.voxel_size())
-            root, size = ome.new_root(), voxel(("Z" in sizes and z) or None, y, x)
-            return [ome.newly_described(replace(p, name=label(path.stem, at), voxel=size), root) for at, p in series]
-        root, images = ome.parse(file.ome_metadata().to_xml())
-        scopes = [channel.microscope for channel in file.metadata.channels or ()]
-        calibrated = all(channel.volume.axesCalibrated[0] for channel in file.metadata.channels or ())
-    for pixels in () if calibrated else root.findall("{*}Image/{*}Pixels"):  # the package puts 1 µm for no size
+        channels, size, places, pictures = _channels(file), _voxel(file), [], []
+        for index, picture in split(sizes, file.dtype, plane):
+            places.append(index.get("P", 0))
+            pictures.append(replace(picture, name=label(path.stem, index), voxel=size, channels=channels))
+        try:
+            root, images = ome.parse(file.ome_metadata().to_xml())
+        except (NotImplementedError, IndexError):  # the old format, or a run that was stopped before its last frame
+            return list(ome.all_described(pictures))
+    for pixels in () if size else root.findall("{*}Image/{*}Pixels"):  # the package puts 1 µm for no size
         pixels.attrib = {name: value for name, value in pixels.items() if not name.startswith("PhysicalSize")}
-    return [_with_pinholes(ome.described(picture, root, images[at.get("P", 0)]), scopes) for at, picture in series]
+    pairs = zip(pictures, places, strict=True)
+    return [replace(ome.described(picture, root, images[at]), channels=channels) for picture, at in pairs]
 
 
-def _with_pinholes(picture: Picture, scopes: list[Any]) -> Picture:
-    """The file gives the pinhole's diameter in the magnified image."""
+def _voxel(file: Any) -> tuple[float, ...] | None:
+    if not all(each.volume.axesCalibrated[0] for each in getattr(file.metadata, "channels", None) or ()):
+        return None
+    x, y, z = (positive(size, 1000) for size in file.voxel_size())
+    return voxel(z if "Z" in file.sizes else None, y, x)
+
+
+def _channels(file: Any) -> tuple[Channel, ...]:
     channels = []
-    for channel, scope in zip(picture.channels, scopes, strict=False):
+    for each in getattr(file.metadata, "channels", None) or ():
+        scope, dye = each.microscope, each.channel
+        confocal = any("Confocal" in flag for flag in scope.modalityFlags)
+        channel = Channel(
+            name=dye.name or None,
+            microscope=None if "multiphoton" in scope.modalityFlags else "confocal" if confocal else "widefield",
+            na=positive(scope.objectiveNumericalAperture),
+            index=positive(scope.immersionRefractiveIndex),
+            wavelength=positive(dye.emissionLambdaNm),
+            excitation=positive(dye.excitationLambdaNm),
+        )
+        # The file gives the pinhole's diameter in the magnified image.
         pinhole, light = positive(scope.pinholeDiameterUm, 1000), channel.excitation or channel.wavelength
-        if channel.microscope == "confocal" and pinhole and light and channel.na and scope.objectiveMagnification:
+        if confocal and pinhole and light and channel.na and scope.objectiveMagnification:
             airy = AIRY_DIAMETER * light / channel.na * scope.objectiveMagnification
             channel = replace(channel, pinhole=round(pinhole / airy, 2))
         channels.append(channel)
-    return replace(picture, channels=tuple(channels))
+    return tuple(channels)
