@@ -15,16 +15,18 @@ import numpy as np
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
-from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.cg import conjugate_gradients
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.optics.blur import Blur
 from vbdeblur.optics.field import trimmed
+from vbdeblur.optics.gridded import GriddedBlur
 from vbdeblur.optics.windows import Window, blend, counts, windows
 from vbdeblur.solvers.base import Errors, Findings, Fit, Posterior, Solver
 from vbdeblur.solvers.split_spectrum import errors_of
 
-ROUNDS = 2  # of the linear estimate
+STEPS, TOLERANCE = 10, 0.003  # of the linear estimate: at most; and its mean squared error, in posterior variances
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,10 @@ class WindowedFit:
         return self.fit.findings
 
     def solve(self, data: Likelihood) -> Posterior:
+        if not (data.field and data.weights.any()):
+            return self._solve(data)
         parts = windows(data.blur)
-        linear = _LinearEstimate.of(data, parts)
+        linear = _LinearEstimate.of(data)
         solved = thread_map(lambda window: self._solve(linear.stationary(window.region, window.kernel)), parts)
         variances = [part.variance for part in solved if part.variance is not None]
         errors = [part.errors for part in solved if part.errors]
@@ -81,8 +85,8 @@ def stationary_sample(sample: Sequence[Likelihood]) -> list[Likelihood]:
         for n, c in zip(shape, per_axis.tolist(), strict=True)
     ]
     crops = []
-    for data in sample:
-        linear = _LinearEstimate.of(data, windows(data.blur))
+    for data in (data for data in sample if data.weights.any()):
+        linear = _LinearEstimate.of(data)
         for region in product(*spans):
             kernel = data.blur.kernel_at([(part.start + part.stop - 1) / 2 for part in region])
             crops.append(linear.stationary(region, trimmed(kernel)))
@@ -96,20 +100,24 @@ class _LinearEstimate:
     residual: Array  # y − A x̂
 
     @classmethod
-    def of(cls, data: Likelihood, parts: Sequence[Window]) -> _LinearEstimate:
-        """Local Wiener filters, each round on the data that the last one corrected."""
-        blur, crops = data.blur, [data.values[window.region] for window in parts]
-        filters = [_wiener(data, window) for window in parts]
-        for turn in range(ROUNDS):
-            means = (
-                grid.filter(grid.extend(crop), gain)[grid.frame]
-                for crop, (grid, gain) in zip(crops, filters, strict=True)
-            )
-            scene = np.pad(blend(blur.frame_shape, parts, means), blur.reach, "symmetric")
-            estimate = cls(data, scene, data.values - blur.apply(scene).astype(np.float32))
-            if turn + 1 < ROUNDS:
-                crops = [estimate.stationary(window.region, window.kernel).values for window in parts]
-        return estimate
+    def of(cls, data: Likelihood) -> _LinearEstimate:
+        """The mean under a Gaussian prior with the scene's spectrum."""
+        grid, spectra = Grid(data.values.shape, data.blur.kernel_shape, 8), data.spectra
+        blur, weights, start = GriddedBlur(data.blur, grid), grid.embed(data.weights), grid.extend(data.values)
+
+        def prior(laplacian: Array) -> Array:
+            return (spectra.noise(laplacian) / spectra.scene(laplacian)).astype(np.float32)
+
+        penalty = prior(grid.laplacian)
+        solution = conjugate_gradients(
+            lambda x: blur.apply_adjoint(weights * blur.apply(x)) + grid.filter(x, penalty),
+            blur.preconditioner(float(data.weights.mean()), prior),
+            start,
+            blur.apply_adjoint(weights * (start - blur.apply(start))) - grid.filter(start, penalty),
+            STEPS,
+            TOLERANCE * spectra.variance * data.values.size,
+        )
+        return cls(data, solution.x[grid.scene], data.values - blur.apply(solution.x)[grid.frame])
 
     def stationary(self, region: Region, kernel: Array) -> Likelihood:
         """That part of the data, as if `kernel` alone had blurred it."""
@@ -121,11 +129,3 @@ class _LinearEstimate:
         )
         values = self.residual[region] + local.apply(self.scene[*seen])
         return replace(data, values=values, kernel=kernel, field=None)
-
-
-def _wiener(data: Likelihood, window: Window) -> tuple[Grid, Array]:
-    grid = Grid(data.values[window.region].shape, window.kernel.shape, 8)
-    transfer = grid.transfer(window.kernel)
-    return grid, transfer.conj() / (
-        power(transfer) + data.spectra.noise(grid.laplacian) / data.spectra.scene(grid.laplacian)
-    )

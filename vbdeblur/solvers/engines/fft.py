@@ -58,10 +58,7 @@ class FftEngine:
             result += apply_prior(spectrum)
             return result
 
-        if start is None:
-            guess = grid.forward(self.values) * self.back * (periodic_inverse * (precision * self.typical_weight))
-        else:
-            guess = grid.forward(start)
+        guess = self._first_guess(periodic_inverse, precision) if start is None else grid.forward(start)
         pull = self.seen * (self.values - self.blurred(guess))
         residual = -apply_prior(guess)
         if noise is not None:  # perturbing the data and the prior turns the mean into a draw
@@ -108,11 +105,11 @@ class FftEngine:
             differences_adjoint(weights * differences(grid.inverse(spectrum), order), order)
         )
 
-    def _preconditioner(self, periodic_inverse: Array, precision: float, weights: Weights, usual: float) -> Operator:
-        """The inverse of Q with constant W and Λ.
+    def _first_guess(self, periodic_inverse: Array, precision: float) -> Array:
+        return self.grid.forward(self.values) * self.back * (periodic_inverse * (precision * self.typical_weight))
 
-        Where Λ varies and acts on single pixels, the fine detail that the blur hides gets Λ⁻¹ instead.
-        """
+    def _stationary_inverse(self, periodic_inverse: Array, precision: float, usual: float) -> Operator:
+        """The inverse of Q with constant W and Λ."""
         grid, from_data = self.grid, precision * self.typical_weight
         margin = MarginInverse(grid, self.penalty * usual * periodic_inverse)
         blur = self.transfer * (periodic_inverse * from_data**0.5)
@@ -124,6 +121,11 @@ class FftEngine:
             result += periodic_inverse * spectrum
             return result
 
+        return stationary
+
+    def _preconditioner(self, periodic_inverse: Array, precision: float, weights: Weights, usual: float) -> Operator:
+        """Where Λ varies and acts on single pixels, the fine detail that the blur hides gets Λ⁻¹."""
+        grid, stationary = self.grid, self._stationary_inverse(periodic_inverse, precision, usual)
         if self.order or not isinstance(weights, np.ndarray):
             return stationary
         fitted = 1 - usual * grid.mean(periodic_inverse)  # however small a pixel's Λ, the data still hold it

@@ -8,31 +8,30 @@ from functools import cached_property
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.cg import Operator
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.local_variance import LocalSpread, Medium
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.optics.blur import Blur
+from vbdeblur.optics.gridded import GriddedBlur
 from vbdeblur.optics.windows import Window, blend, windows
 from vbdeblur.solvers.engines.base import Weights
 from vbdeblur.solvers.engines.fft import FftEngine
 
 SMALLEST_WINDOW = 24  # pixels a side
+MARGIN_CAUTION = 0.01  # the preconditioner takes the margins to be seen, so it underrates the error there
 
 
 class FieldEngine(FftEngine):
-    """It is preconditioned for the kernel that passes what the field passes on average."""
-
     def __init__(self, data: Likelihood, order: int, centre: float) -> None:
-        self.blur = Blur(data.blur.kernels.astype(np.float32), data.values.shape, data.blur.nodes)
-        super().__init__(data, order, centre, self.blur.rms_kernel())
+        super().__init__(data, order, centre, data.rms_kernel)
+        self.blur = GriddedBlur(data.blur, self.grid)
+        self.allowance = min(self.allowance, MARGIN_CAUTION * data.values.size)
 
     def blurred(self, spectrum: Array) -> Array:
-        return self.grid.embed(self.blur.apply(self.grid.inverse(spectrum)[self.grid.scene]))
+        return self.blur.apply(self.grid.inverse(spectrum))
 
     def pulled_back(self, image: Array) -> Array:
-        scene = np.zeros_like(image)
-        scene[self.grid.scene] = self.blur.apply_adjoint(image[self.frame])
-        return self.grid.forward(scene)
+        return self.grid.forward(self.blur.apply_adjoint(image))
 
     def spread(self, precision: float, weights: Weights) -> BlendedSpread:
         def local(window: Window, medium: Medium) -> LocalSpread:
@@ -44,11 +43,16 @@ class FieldEngine(FftEngine):
 
         return BlendedSpread(self.grid, [(window, local(window, medium)) for window, medium in self._media])
 
+    def _first_guess(self, periodic_inverse: Array, precision: float) -> Array:
+        return self.grid.forward(self.values)
+
+    def _stationary_inverse(self, periodic_inverse: Array, precision: float, usual: float) -> Operator:
+        inverse = self.blur.preconditioner(precision * self.typical_weight, lambda waves: usual * waves**self.order)
+        return lambda spectrum: self.grid.forward(inverse(self.grid.inverse(spectrum)))
+
     @cached_property
     def _media(self) -> list[tuple[Window, Medium]]:
-        """The windows cover the whole grid, margins and all."""
-        nodes = [places + part.start for places, part in zip(self.blur.nodes, self.frame, strict=True)]
-        parts = windows(Blur(self.blur.kernels, self.grid.shape, nodes), SMALLEST_WINDOW)
+        parts = windows(self.blur.everywhere, SMALLEST_WINDOW)
         return [(part, Medium(Grid(part.share.shape, part.kernel.shape), part.kernel, self.order)) for part in parts]
 
 
