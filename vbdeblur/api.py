@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +30,7 @@ from vbdeblur.pipeline.workers import Threads
 from vbdeblur.solvers import load_solver
 
 if TYPE_CHECKING:
+    from vbdeblur.combine.run import Combined
     from vbdeblur.optics.blur import Blur
 
 Spec = str | Path | Array | PSF
@@ -41,7 +42,7 @@ class Restoration(Summary):
 
     mean: Array
     variance: Array | None  # None only with variance=False
-    psfs: tuple[Array, ...]  # the kernel that was given or estimated, or one per channel
+    psfs: tuple[Array, ...]  # the kernel that was given or estimated, or one per channel or shot
     psf_spec: str | None = None  # for an estimated PSF, the formula that gives it, if there is one
     _posterior: TiledPosterior
 
@@ -84,6 +85,7 @@ def restore(
     engine: str = "auto",
     strength: float = 1.0,
     refine_psf: bool = False,
+    combine: bool = False,
     linear_light: bool | None = None,
     keep_hot_pixels: bool = False,
     variance: bool = True,
@@ -107,6 +109,8 @@ def restore(
         engine: "auto", "sparse" (factorised, exact variance) or "fft" (matrix-free).
         strength: Below 1 is gentler, above 1 crisper.
         refine_psf: Start from the given PSF, and let the image improve it.
+        combine: `image` is several shots of one scene: a list, or an array whose first axis (or T) runs over them.
+            The result is in the first one's view. `psf`, `mask` and `noise` may each be a list with one per shot.
         linear_light: Whether to undo the sRGB curve before deblurring, and put it back after; by default the data say.
         keep_hot_pixels: Do not treat spikes as missing.
         variance: Whether to compute the variance map.
@@ -118,8 +122,9 @@ def restore(
     Raises:
         DeblurError: With one sentence that names what is wrong. It is a ValueError.
     """
-    noise = None if noise is None else _array("noise", noise)
-    level = noise.item() if noise is not None and noise.ndim == 0 else None
+    level = (
+        None if noise is None or isinstance(noise, list | tuple) or np.ndim(noise) else _array("noise", noise).item()
+    )
     settings = Settings(
         method=method,
         weight=weight,
@@ -135,20 +140,19 @@ def restore(
     if progress is not None and not callable(progress):
         raise UsageError(f"progress must be a function that takes the share that is done, not {progress!r}")
     local = _threads(jobs, memory)
-    pixels = _array("image", image)
-    if hasattr(image, "filled") and hasattr(image, "mask"):  # a masked array, known without importing numpy.ma
-        pixels = np.where(image.mask, np.float32("nan"), pixels)
-    observed = Image(
-        pixels,
-        _name_axes(pixels.shape, channel_axis, axes),
-        mask=None if mask is None else _array("mask", mask),
-        noise=None if level else noise,
-    )
-    specs = _specs(psf, observed)
-    psfs = () if is_estimated(specs) else load_psfs(specs)
-    if refine_psf or not psfs:
-        psfs = (estimate_blur(observed, psfs or str(specs[0]), local.cores, linear_light=linear_light),)
-    mean = np.empty(pixels.shape, np.result_type(pixels.dtype, np.float32))
+    psfs: tuple[PSF, ...]
+    described = (image, mask, None if level else noise, channel_axis, axes)
+    if combine:
+        found = _combine(described, psf, settings, local.cores, refine_psf)
+        observed, settings, psfs, reported = found.image, found.settings, (found.psf,), found.shot_psfs
+    else:
+        observed = _image(*described)
+        specs = _specs(psf, observed)
+        psfs = () if is_estimated(specs) else load_psfs(specs)
+        if refine_psf or not psfs:
+            psfs = (estimate_blur(observed, psfs or str(specs[0]), local.cores, linear_light=linear_light),)
+        reported = psfs
+    mean = np.empty(observed.shape, np.result_type(observed.pixels.dtype, np.float32))
     variances = np.empty_like(mean) if variance else None
 
     def store(region: Region, part_mean: Array, part_variance: Array | None) -> None:
@@ -163,10 +167,33 @@ def restore(
         **vars(summary),
         mean=mean,
         variance=variances,
-        psfs=tuple(psf.kernel for psf in psfs),
-        psf_spec=psfs[0].spec,
+        psfs=tuple(psf.kernel for psf in reported),
+        psf_spec=reported[0].spec,
         _posterior=posterior,
     )
+
+
+def _image(image: Any, mask: Any, noise: Any, channel_axis: int | None, axes: str | None) -> Image:
+    pixels = _array("image", image)
+    if hasattr(image, "filled") and hasattr(image, "mask"):  # a masked array, known without importing numpy.ma
+        pixels = np.where(image.mask, np.float32("nan"), pixels)
+    return Image(
+        pixels,
+        _name_axes(pixels.shape, channel_axis, axes),
+        mask=None if mask is None else _array("mask", mask),
+        noise=None if noise is None else _array("noise", noise),
+    )
+
+
+def _combine(described: tuple[Any, ...], psf: object, settings: Settings, cores: int, refine: bool) -> Combined:
+    from vbdeblur.combine.arrays import shots_of, unstack
+    from vbdeblur.combine.run import combine
+    from vbdeblur.files.shot_psfs import split_psfs
+
+    images = [_image(*each) for each in unstack(*described)]
+    specs = _specs(psf, images[0])
+    psfs = str(specs[0]) if is_estimated(specs) else load_psfs(split_psfs(specs, len(images)))
+    return combine(shots_of(images), psfs, settings, cores, refine)
 
 
 def is_estimated(specs: Sequence[Spec]) -> bool:
