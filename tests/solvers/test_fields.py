@@ -49,7 +49,8 @@ def test_every_method_gains_from_the_field(method):
     side = 18 if "gibbs" in method else 40
     frame, truth = expose((stars if light else CAMERA[30:, 50:])[:side, :side], TURNING, 1)
     whole, middle = (vbdeblur.restore(frame, psf, method=method, noise=1) for psf in (TURNING, TURNING.mean((0, 1))))
-    assert rms(whole.mean, truth) < min(0.95 * rms(middle.mean, truth), rms(frame, truth))
+    error, *others = (rms((image - truth)[2:-2, 2:-2]) for image in (whole.mean, middle.mean, frame))
+    assert error < 0.9 * min(others)
 
 
 def test_the_default_follows_the_blur_without_seams(request):
