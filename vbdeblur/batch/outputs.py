@@ -140,7 +140,7 @@ def _check_free(outputs: dict[str, Path], source: Path) -> Identity | None:
     for name in outputs.values():
         if name != leftover and os.path.lexists(name):
             raise DeblurError(f"'{name}' exists: add --overwrite to replace it, or use -o")
-    return leftover and identity(leftover)
+    return identity(leftover) if leftover else None
 
 
 def _is_variance_of(path: Path, source: Path) -> bool:

@@ -47,7 +47,7 @@ def read(path: Path) -> Picture:
             raise DeblurError("its sensor has a diagonal grid, which is not read: develop it to a 16-bit TIFF first")
         return np.broadcast_to(values, (*shape, 3))  # a monochrome sensor gives one colour
 
-    rest = {"exif": tags.get("exif"), "tone": "srgb", "icc": imagecodecs.cms_profile("srgb")}
+    rest: dict[str, Any] = {"exif": tags.get("exif"), "tone": "srgb", "icc": imagecodecs.cms_profile("srgb")}
     return flat_picture(*shape, 3, np.uint16, load, orientation=ORIENTATIONS[sizes.flip & 7], **rest)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from vbdeblur.core.notices import Notice
-from vbdeblur.files.ifd import ASCII, Directory, Entry, Layout
+from vbdeblur.files.ifd import ASCII, Directory, Entry, Layout, Order
 from vbdeblur.files.picture import Picture
 
 PREFIX = b"Exif\0\0"
@@ -59,7 +59,7 @@ def from_tiff(path: Path, offset: int | None = None, caption: bool = True) -> di
     return {name: value for name, value in fields(build(tree, layout.order)).items() if name != "orientation"}
 
 
-def build(tree: Tree, order: str = "<") -> bytes | None:
+def build(tree: Tree, order: Order = "<") -> bytes | None:
     """A block of these tags, with the maker's note where it was."""
     if not any(tree.values()):
         return None
@@ -95,7 +95,7 @@ def updated(picture: Picture, with_record: bool = False, limit: int = 2**32) -> 
     return shorter if shorter and len(shorter) <= limit else build({0: history})
 
 
-def for_tiff(data: bytes | None) -> tuple[str, Tree]:
+def for_tiff(data: bytes | None) -> tuple[Order, Tree]:
     """A byte order, and the tags in it. That is little-endian, unless a maker's note was written for the other."""
     layout, tree = _read(BytesIO(data)) if data else (Layout(), {0: {}})
     if layout.order == "<" or MAKER_NOTE in tree.get(PHOTO, ()):

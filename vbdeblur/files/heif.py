@@ -25,7 +25,7 @@ def read(path: Path) -> Picture:
     _check_complete(path)
     file, is_avif = _open(path), identify(path) is AVIF
     bands, info, (width, height) = file.mode.partition(";")[0], file.info, file.size
-    rest = exif.fields(info["exif"]) | _colour(info) | {"orientation": 1}
+    rest: dict[str, Any] = exif.fields(info["exif"]) | _colour(info) | {"orientation": 1}
     if len(file) > 1:
         more = Notice("more-images", f"The file holds {len(file)} images; only the primary one was read.")
         rest["notices"] = (*rest.get("notices", ()), more)

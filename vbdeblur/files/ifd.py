@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 ASCII, LONG, RATIONAL, SIGNED_RATIONAL, LONG8 = 2, 4, 5, 10, 16
 SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 16: 8, 17: 8, 18: 8, 129: 1}
 MAX_ENTRIES, MAX_BYTES = 2**12, 2**24
+Order = Literal["<", ">"]
+ORDERS: dict[bytes, Order] = {b"II": "<", b"MM": ">"}
 
 
 class Entry(NamedTuple):
@@ -27,7 +29,7 @@ Directory = dict[int, Entry]
 
 @dataclass(frozen=True)
 class Layout:
-    order: str = "<"
+    order: Order = "<"
     big: bool = False
 
     @classmethod
@@ -35,7 +37,7 @@ class Layout:
         """From a file's header, with the offset of its first directory."""
         file.seek(0)
         header = file.read(16)
-        order = {b"II": "<", b"MM": ">"}[header[:2]]
+        order = ORDERS[header[:2]]
         layout = cls(order, struct.unpack_from(f"{order}H", header, 2) == (43,))
         return layout, struct.unpack_from(order + layout.word, header, layout.word_size)[0]
 

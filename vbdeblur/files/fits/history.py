@@ -19,7 +19,8 @@ def add_record(header: Any, record: Record) -> None:
 
 def last_record(header: Any) -> Record:
     """An image that was restored twice has two records, and each ends with its version."""
-    text, record = "".join(str(line).ljust(CARD_LETTERS) for line in header.get("HISTORY", ())), {}
+    text = "".join(str(line).ljust(CARD_LETTERS) for line in header.get("HISTORY", ()))
+    record: Record = {}
     for entry in re.finditer(r"vbdeblur (\w+): ", text):
         if "version" in record:
             record = {}

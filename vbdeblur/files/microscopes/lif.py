@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -34,14 +34,16 @@ COLOURS = {
 
 
 def read(path: Path) -> list[Picture]:
-    opened, lock = kept_open(lambda stack: stack.enter_context(liffile.LifFile(path))), threading.Lock()
+    opened: Callable[[], Any] = kept_open(lambda stack: stack.enter_context(liffile.LifFile(path)))
+    lock = threading.Lock()
 
     @lru_cache(1)
     def frame(number: int, index: tuple[tuple[str, int], ...]) -> Array:
         with lock:
             return opened().images[number].frame(**dict(index))
 
-    pictures, root = [], ome.new_root()
+    pictures: list[Picture] = []
+    root = ome.new_root()
     with liffile.LifFile(path) as file:
         for number, image in enumerate(file.images):
             if image.is_flim or len(image.sizes.keys() - {"S"}) < 2:  # lists of photons, or a trace
@@ -49,7 +51,7 @@ def read(path: Path) -> list[Picture]:
             block = image.memory_block
             if not image.nbytes <= block.size <= path.stat().st_size - block.offset:
                 raise DeblurError("the LIF file is damaged: it is cut short")
-            pictures += _series(image, lambda index, number=number: frame(number, index), root)  # type: ignore[misc]
+            pictures += _series(image, partial(frame, number), root)
     return pictures
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from vbdeblur.files.channels import Channel
-from vbdeblur.files.lengths import NANOMETRES, positive
+from vbdeblur.files.lengths import NANOMETRES, positive, voxel
 from vbdeblur.files.picture import Picture
 
 LAYOUT = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")  # tifffile works these out
@@ -19,18 +19,18 @@ MIN_IS_WHITE = 0
 
 
 def described(picture: Picture, metadata: dict[str, Any], page: Any) -> Picture:
-    unit, voxel = NANOMETRES.get(metadata.get("unit", ""), 0), None
+    unit, size = NANOMETRES.get(metadata.get("unit", ""), 0), None
     if unit and picture.resolution:
         y_unit, z_unit = (NANOMETRES.get(metadata.get(name, ""), unit) for name in ("yunit", "zunit"))
-        voxel = (y_unit / picture.resolution[1], unit / picture.resolution[0])
         spacing = metadata.get("spacing", 1 if "Z" in picture.axes else 0)  # a step of 1 is left out
-        voxel = (step, *voxel) if (step := positive(str(spacing).lstrip("-"), z_unit)) else voxel
+        step = positive(str(spacing).lstrip("-"), z_unit)
+        size = voxel(step, y_unit / picture.resolution[1], unit / picture.resolution[0])
     labels = metadata.get("Labels") if picture.axes == "CYX" else None
     display = {"colormap": page.colormap, "inverted": page.photometric == MIN_IS_WHITE}
-    from_instrument = picture.colour == "grey" and (voxel or not picture.is_flat)
+    from_instrument = picture.colour == "grey" and (size or not picture.is_flat)
     return replace(
         picture,
-        voxel=voxel,
+        voxel=size,
         channels=tuple(map(Channel, labels)) if isinstance(labels, list) else (),
         tone="linear" if from_instrument else picture.tone,
         native=picture.native | {"imagej": metadata, "imagej_display": display},

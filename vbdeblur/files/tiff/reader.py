@@ -57,7 +57,7 @@ def _companion(path: Path) -> str | None:
         named = re.search(r"""<(?:\w+:)?BinaryOnly[^>]*MetadataFile=["']([^"'/\\]+)""", tiff.ome_metadata or "")
     if not (named and (other := path.with_name(html.unescape(named[1]))).is_file()):
         return None
-    return other.read_text("utf-8") if other.suffix in (".ome", ".xml") else tifffile.tiffcomment(other)
+    return other.read_text("utf-8") if other.suffix in (".ome", ".xml") else str(tifffile.tiffcomment(other))
 
 
 def _picture(tiff: Any, stored: Stored) -> Picture:

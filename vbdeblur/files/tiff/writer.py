@@ -15,7 +15,7 @@ import tifffile
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files import exif, xmp
-from vbdeblur.files.ifd import ASCII, SIZES, Layout
+from vbdeblur.files.ifd import ASCII, SIZES, Layout, Order
 from vbdeblur.files.picture import SOFTWARE, Picture
 from vbdeblur.files.raw import RawRaster
 from vbdeblur.files.tiff import imagej, maps
@@ -25,6 +25,7 @@ from vbdeblur.pipeline.parts import Raster
 CLASSIC_BYTES = 2**32 - 2**26  # past this, offsets need BigTIFF
 STRIP_BYTES = 2**20  # so that other programs can read by region too
 PHOTOMETRICS = {"grey": ("minisblack", 1), "rgb": ("rgb", 3), "cmyk": ("separated", 4)}
+SHAPED_LAYOUT = ("shape", "axes", "truncated")  # tifffile works these out
 Tag = tuple[int, int, int, Any, bool]  # as tifffile takes them
 
 
@@ -53,7 +54,7 @@ def _packed_bits(picture: Picture) -> int | None:
     return bits if 8 < bits < 16 and picture.ceiling == 2**bits - 1 else None
 
 
-def _write(path: Path, pictures: Sequence[Picture], packed: Array | None = None) -> tuple[str, list[int]]:
+def _write(path: Path, pictures: Sequence[Picture], packed: Array | None = None) -> tuple[Order, list[int]]:
     """Returns the byte order, and where each picture's pixels start."""
     first = pictures[0]
     big = sum(math.prod(picture.pixels.shape) * picture.pixels.dtype.itemsize for picture in pictures) > CLASSIC_BYTES
@@ -117,14 +118,9 @@ def _flavour(pictures: Sequence[Picture], big: bool) -> dict[str, Any]:
             raise DeblurError(f"OME-TIFF cannot hold several series with the axes {axes}: choose one with --hdu")
     if "imagej" in native and imagej.holds(picture) and not big:
         return {"imagej": True, **imagej.options(picture)}
+    described = {key: value for key, value in native.get("shaped", {}).items() if key not in SHAPED_LAYOUT}
     if "imagej" in native:
-        described = {
-            key: value for key, value in imagej.metadata(picture).items() if isinstance(value, str | int | float)
-        }
-    else:
-        described = {
-            key: value for key, value in native.get("shaped", {}).items() if key not in ("shape", "axes", "truncated")
-        }
+        described = {key: value for key, value in imagej.metadata(picture).items() if key not in imagej.BINARY}
     if picture.voxel:
         described["voxel_nm"] = picture.voxel
     plain = axes in ("YX", "YXS", "SYX") and 1 not in picture.pixels.shape and not described

@@ -31,7 +31,8 @@ def create(path: Path, pictures: Sequence[Picture]) -> Iterator[list[Raster]]:
     path.unlink()
     path.mkdir(mode)
     place = pictures[0].native.get("zarr")
-    store, version = zarr.storage.LocalStore(path), place.version if place else 3
+    store = zarr.storage.LocalStore(path)
+    version: Any = place.version if place else 3
     if place and place.count == len(pictures):
         names, others = [picture.native["zarr"].path for picture in pictures], place.others
     elif len(pictures) > 1:
