@@ -17,6 +17,7 @@ from vbdeblur.batch.derived import Derived, write_measures
 from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.batch.rounding import RestoredFile, is_measurement
 from vbdeblur.batch.series import Series, open_all
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import TIFF, output_format
 from vbdeblur.files.picture import Picture, Record
@@ -26,7 +27,7 @@ from vbdeblur.files.writing import filling, is_turned_over, write_draft
 from vbdeblur.pipeline.run import Progress, Summary, restore_image
 from vbdeblur.pipeline.workers import Threads, Workers
 
-ESTIMATE_SHARE = 0.5  # of the progress, for finding an unknown PSF
+ESTIMATE_SHARE = 0.5  # of the progress, for finding an unknown PSF or combining shots
 
 
 def run_job(
@@ -47,16 +48,13 @@ def run_job(
 def _restore(
     job: Job, drafts: dict[Path, Path], request: Request, local: Threads, cluster: Workers | None, progress: Progress
 ) -> Outcome:
-    all_series, left_out = open_all(job.input, request)
-    count, head = len(all_series), ESTIMATE_SHARE * request.finds_psf
+    head = ESTIMATE_SHARE * (request.finds_psf or request.combine)
+    all_series, left_out = _open(job, request, local.cores, _stage(progress, 0, head, 0, 1))
+    count = len(all_series)
     typed = [request.psfs] * count
     if request.finds_psf:
-        all_series = [
-            series.with_estimate(request.psfs[0], local.cores, _stage(progress, 0, head, number, count))
-            for number, series in enumerate(all_series)
-        ]
         typed = [(f"{job.outputs['psf']}{f'[{number}]' * (count > 1)}",) for number in range(count)]
-    used = tuple(dict.fromkeys(map(Series.psf_names, all_series, typed)))
+    used = tuple(dict.fromkeys(series.psf_names(names) for series, names in zip(all_series, typed, strict=True)))
     records = list(map(Series.record, all_series, [job.input] * count, typed))
     canvases = list(map(Canvas, all_series, [request.as_float] * count, records))
     derived = list(map(Derived, all_series, canvases, [request] * count))
@@ -96,6 +94,21 @@ def _restore(
     return Outcome(job.input, "ok", job.outputs | {"restored": restored.path}, summary, used, request.finds_psf)
 
 
+def _open(job: Job, request: Request, cores: int, progress: Progress) -> tuple[list[Series], list[Notice]]:
+    """The job's series with their PSFs, and notices of any that were left out."""
+    if job.shots:
+        from vbdeblur.batch.shots import combine_series
+
+        return [combine_series(job.shots, request, cores, progress)], []
+    all_series, left_out = open_all(job.input, request)
+    if request.finds_psf:
+        all_series = [
+            series.with_estimate(request.psfs[0], cores, _stage(progress, 0, 1, number, len(all_series)))
+            for number, series in enumerate(all_series)
+        ]
+    return all_series, left_out
+
+
 @contextmanager
 def _filling(job: Job, drafts: dict[Path, Path], canvases: Sequence[Canvas]) -> Iterator[RestoredFile]:
     """Give each canvas its place in each of the files."""
@@ -121,7 +134,7 @@ def _stage(progress: Progress, start: float, end: float, number: int, count: int
 
 
 def _estimate(series: Series, record: Record) -> Picture:
-    kernel = series.psfs[0].kernel.astype(np.float32)
+    kernel = series.found_kernel.astype(np.float32)
     return Picture(kernel, "TZYX"[-kernel.ndim :], name=series.picture.name, record=ESTIMATE | record)
 
 

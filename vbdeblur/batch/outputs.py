@@ -24,18 +24,22 @@ def plan_jobs(paths: Sequence[Path], request: Request) -> list[Job | Outcome]:
     """A job for each input; or its outcome, if it is to be skipped or cannot be done."""
     found = find_inputs(paths, request.recursive, request.side_files, request.stack)
     inputs = [item for item in found if not item.aside]
+    read = {identity(path) for path in (*(item.path for item in inputs), *request.side_files)} - {None}
+    shots = tuple(item.path for item in inputs) * request.combine
+    if shots:  # one job, for the first; or the failure of an input that could not be found
+        inputs = [next((item for item in inputs if item.error), inputs[0])]
     if request.output and not request.output_is_folder:
-        _check_output_file(request.output, len(inputs) > 1 or inputs[0].path not in paths, request.as_float)
+        many_inputs = not shots and (len(inputs) > 1 or inputs[0].path not in paths)
+        _check_output_file(request.output, many_inputs, request.as_float)
         bases = [request.output.with_name(stem_of(request.output))]
     else:
         bases = _distinct_bases(inputs, request.output)
-    read = {identity(path) for path in (*(item.path for item in inputs), *request.side_files)} - {None}
     planned: list[Job | Outcome] = [Outcome(item.path, "skipped", reason=item.aside) for item in found if item.aside]
     for item, base in zip(inputs, bases, strict=True):
         try:
             if item.error:
                 raise item.error
-            planned.append(_plan(item.path, base, request, read))
+            planned.append(_plan(item.path, base, request, read, shots))
         except Exception as error:
             planned.append(Outcome.failure(item.path, error))
     return planned
@@ -95,8 +99,13 @@ def _beside(restored: Path) -> str:
     return kind.extensions[0] if kind in (FITS, ZARR) else ".tif"
 
 
-def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | Outcome:
-    pictures = open_series(path, axes=request.axes, hdu=request.hdu)
+def _plan(path: Path, base: Path, request: Request, read: Set[object], shots: tuple[Path, ...]) -> Job | Outcome:
+    if shots:
+        from vbdeblur.batch.shots import first_shot
+
+        pictures = [first_shot(shots, request)]
+    else:
+        pictures = open_series(path, axes=request.axes, hdu=request.hdu)
     restored, float_output = _image_names(path, base, pictures, request)
     outputs = _names(base, restored, request)
     for name in filter(None, (*outputs.values(), float_output)):
@@ -114,7 +123,7 @@ def _plan(path: Path, base: Path, request: Request, read: Set[object]) -> Job | 
     stale = Notice("stale-variance", f"'{variance}' is from an earlier run, and does not describe this result.")
     notices = (stale,) if "variance" not in outputs and variance.exists() else ()
     values = sum(math.prod(picture.pixels.shape) for picture in pictures)
-    return Job(path, outputs, values, max(map(_bytes_needed, pictures)), notices, float_output, leftover)
+    return Job(path, outputs, values, max(map(_bytes_needed, pictures)), notices, float_output, leftover, shots)
 
 
 def _image_names(path: Path, base: Path, pictures: Sequence[Picture], request: Request) -> tuple[Path, Path | None]:

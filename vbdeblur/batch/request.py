@@ -30,6 +30,7 @@ class Request:
     extension: str | None = None  # of the images that get default names
     recursive: bool = False
     stack: bool = False  # whether a folder is the planes of one image
+    combine: bool = False  # whether the inputs are shots of one scene
     overwrite: bool = False
     skip_existing: bool = False
     refine_psf: bool = False
@@ -91,6 +92,7 @@ class Job:
     notices: tuple[Notice, ...] = ()
     float_output: Path | None = None  # the image's name, should it have to be floats; None if it can't be
     leftover: Identity | None = None  # the variance map of a run that never finished, which may be replaced
+    shots: tuple[Path, ...] = ()  # to be combined; the first is `input`
 
     def is_leftover(self, path: Path) -> bool:
         return self.leftover is not None and identity(path) == self.leftover

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vbdeblur import __version__
 from vbdeblur.batch.request import Request
-from vbdeblur.core.arrays import Region
+from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import DeblurError
@@ -36,6 +36,11 @@ class Series:
         """The window, along every axis of the picture."""
         spans = dict(zip("YX", self.window, strict=True))
         return tuple(map(spans.get, self.picture.axes, whole(self.picture.pixels.shape)))
+
+    @property
+    def found_kernel(self) -> Array:
+        """What is saved of an estimate."""
+        return self.psfs[0].kernel
 
     def decode(self) -> None:
         """Once, before any threads ask."""

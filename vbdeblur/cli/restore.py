@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @click.command("restore", cls=ListingMethods, short_help=COMMANDS["restore"])
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
-@click.option("--psf", "psfs", type=options.Spec(), multiple=True, help="The blur. Repeat it for one per channel.")
+@click.option("--psf", "psfs", type=options.Spec(), multiple=True, help="The blur. Repeat it per channel or shot.")
 @click.option(
     "-o", "--output", type=click.Path(readable=False), help="A file, or a folder/. Default: beside the input."
 )
@@ -69,6 +69,7 @@ if TYPE_CHECKING:
 @click.option("--no-variance", is_flag=True, help="Skip the variance map.")
 @click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
 @click.option("--stack", is_flag=True, help="Take each folder for one stack, with a file per plane.")
+@click.option("--combine", is_flag=True, help="Make one image from the inputs, or from the frames of a time series.")
 @options.overwrite
 @click.option("--skip-existing", is_flag=True, help="Pass over inputs whose output exists.")
 @click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use. Default: all.")
