@@ -47,7 +47,7 @@ def test_every_method_gains_from_the_field(method):
     light = "lasso" in method or "emission" in method
     stars = 20 + ndimage.gaussian_filter(3e3 * (np.random.default_rng(0).random((40, 40)) < 0.01), 0.6)
     side = 18 if "gibbs" in method else 40
-    frame, truth = expose((stars if light else CAMERA[30:, 50:])[:side, :side], TURNING, 1)
+    frame, truth = expose((stars if light else 100 + 150 * blocks((40, 40), 3))[:side, :side], TURNING, 1)
     whole, middle = (vbdeblur.restore(frame, psf, method=method, noise=1) for psf in (TURNING, TURNING.mean((0, 1))))
     error, *others = (rms((image - truth)[2:-2, 2:-2]) for image in (whole.mean, middle.mean, frame))
     assert error < 0.9 * min(others)
