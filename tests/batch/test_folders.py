@@ -85,6 +85,13 @@ def instead_of_restoring(size, statement):
     )
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def wait_until(condition):
     for _ in range(3000):
         if condition():
@@ -115,7 +122,8 @@ def test_a_stopped_run_leaves_no_partial_output_and_can_be_finished(number, stat
     workers = psutil.Process(command.pid).children()
     command.send_signal(number)
     assert "Traceback" not in command.communicate(timeout=60)[1] and command.returncode == status
-    assert len(workers) == 2  # and they are gone, or stderr would still be open
+    assert len(workers) == 2
+    wait_until(lambda: all(map(has_ended, workers)))
     visible = [name for name in listing("in") if number == signal.SIGINT or not name.startswith(".")]
     assert visible == ["a.png", "a.restored.png", "a.variance.tif", "b.png"]
     assert [row["status"] for row in rows("in", *PSF, "--skip-existing")] == ["skipped", "ok"]
@@ -139,3 +147,14 @@ def test_a_terminal_gets_a_progress_bar():
     shown = os.read(screen, 2**16).decode()
     os.close(screen), os.close(terminal)
     assert "50%" in shown and "100%" in shown and "in.restored.tif" in shown
+
+
+@posix
+@pytest.mark.parametrize("stage", ["heif.read", "heif._widened"])
+def test_a_decoder_that_crashes_costs_only_its_file(stage):
+    save("in/a.avif", speed=10), save("in/b.png")
+    crash = f"from vbdeblur.files import heif\n{stage} = lambda *given: os.kill(os.getpid(), signal.SIGKILL)"
+    command = start("in", "--jobs", "1", before=crash)
+    said = command.communicate()[1]
+    assert "the file is damaged" in said and "1 restored, 1 failed" in said
+    assert listing("in") == ["a.avif", "b.png", "b.restored.png", "b.variance.tif"]

@@ -126,3 +126,10 @@ def test_a_mosaic_becomes_three_colours(cards, stored):
     cube = fits.getdata("out.fits")
     assert cube.shape == (3, 12, 16) and np.array_equal(np.nanmedian(cube, (1, 2)), levels)
     assert "BAYERPAT" not in fits.getheader("out.fits")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_card_that_breaks_the_standard_is_mended():
+    fits.writeto("in.fits", scene(8, 8), fits.Header({"SKEW": 123456789012345}))
+    Path("in.fits").write_bytes(Path("in.fits").read_bytes().replace(b"123456789012345", b"1.5E+00, 2.0E+0"))
+    assert "1.5E+00" in fits.getval(rows("in.fits", *UNCHANGED)[0]["restored"], "SKEW")

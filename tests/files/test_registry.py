@@ -7,7 +7,9 @@ import pytest
 import tifffile
 from restoring import UNCHANGED, in_scratch, rows, run, save, scene  # noqa: F401
 
+from vbdeblur.errors import DeblurError
 from vbdeblur.files import formats
+from vbdeblur.files.reading import open_picture
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 DOCS = Path(__file__).parents[2] / "docs/files.md"
@@ -41,7 +43,8 @@ def test_a_missing_reader_is_named_with_its_extra(name, start, library, extra, m
     codec = "vbdeblur.files" + formats.identify(Path(Path(name).parts[0])).module
     for module in [module for module in sys.modules if module.startswith(codec)]:
         monkeypatch.delitem(sys.modules, module)
-    assert f"pip install 'vbdeblur[{extra}]'" in run(".", *UNCHANGED, status=1).stderr
+    with pytest.raises(DeblurError, match=rf"pip install 'vbdeblur\[{extra}\]'"):
+        open_picture(Path(Path(name).parts[0]))
 
 
 def test_a_png_loads_no_other_formats_library():

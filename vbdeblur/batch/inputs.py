@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import extension_of, is_output, is_zarr
+from vbdeblur.files.formats import extension_of, identify, is_output, is_zarr
 
 Identity = tuple[int, int, int]
 
@@ -44,6 +44,14 @@ def find_inputs(paths: Sequence[Path], recursive: bool, side_files: Sequence[Pat
         for item in items:
             found.setdefault(os.path.join(os.path.realpath(item.path.parent), item.path.name), item)
     return list(found.values())
+
+
+def may_crash(path: Path) -> bool:
+    """Whether the file's decoder is to be kept out of the command's own process."""
+    try:
+        return identify(path).fragile
+    except (DeblurError, OSError):
+        return False
 
 
 def identity(path: Path) -> Identity | None:

@@ -6,9 +6,12 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence, Set
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from vbdeblur.batch.inputs import Identity, Input, find_inputs, identity
+from vbdeblur.batch.inputs import Identity, Input, find_inputs, identity, may_crash
+from vbdeblur.batch.processes import Apart
 from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.batch.rounding import is_measurement
 from vbdeblur.core.notices import Notice
@@ -35,13 +38,15 @@ def plan_jobs(paths: Sequence[Path], request: Request) -> list[Job | Outcome]:
     else:
         bases = _distinct_bases(inputs, request.output)
     planned: list[Job | Outcome] = [Outcome(item.path, "skipped", reason=item.aside) for item in found if item.aside]
-    for item, base in zip(inputs, bases, strict=True):
-        try:
-            if item.error:
-                raise item.error
-            planned.append(_plan(item.path, base, request, read, shots))
-        except Exception as error:
-            planned.append(Outcome.failure(item.path, error))
+    with closing(Apart("the file is damaged: its decoder crashed")) as apart:
+        for item, base in zip(inputs, bases, strict=True):
+            try:
+                if item.error:
+                    raise item.error
+                plan = partial(_plan, item.path, base, request, read, shots)
+                planned.append(apart.run(plan) if may_crash(item.path) else plan())
+            except Exception as error:
+                planned.append(Outcome.failure(item.path, error))
     return planned
 
 

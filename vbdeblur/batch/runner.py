@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import os
-import signal
-import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import closing
 from functools import partial
 from statistics import median_low
 
+from vbdeblur.batch.inputs import may_crash
 from vbdeblur.batch.one_file import run_job
+from vbdeblur.batch.processes import MAX_PROCESSES, Apart, pool, report
 from vbdeblur.batch.request import Job, Outcome, Request
 from vbdeblur.errors import DeblurError
+from vbdeblur.pipeline.progress import Progress
 from vbdeblur.pipeline.tiles import BLOCK_PIXELS
 from vbdeblur.pipeline.workers import PROCESS_BYTES, Threads
 
 JobProgress = Callable[[Job, float], None]
-MAX_PROCESSES = 61 if sys.platform == "win32" else sys.maxsize  # the most that Windows can wait on
+DIED = "the process restoring it died: the file is damaged, or memory ran out (try --jobs 1 or a lower --memory)"
 
 
 def run_jobs(jobs: Sequence[Job], request: Request, local: Threads, progress: JobProgress) -> Generator[Outcome]:
@@ -31,7 +31,8 @@ def run_jobs(jobs: Sequence[Job], request: Request, local: Threads, progress: Jo
     done = {job.input for job in shared}
     for job in jobs:
         if job.input not in done:
-            yield run_job(job, request, local, progress=partial(progress, job))
+            own = partial(progress, job)
+            yield _alone(job, request, local, own) if may_crash(job.input) else run_job(job, request, local, None, own)
 
 
 def _side_by_side(jobs: Sequence[Job], local: Threads) -> tuple[list[Job], int]:
@@ -50,12 +51,12 @@ def _in_processes(jobs: Sequence[Job], request: Request, each: Threads, count: i
     waiting = deque(jobs)
     while waiting:
         suspects: list[Job] = []
-        with _pool(count) as pool:
+        with pool(count) as workers:
             running: dict[Future[Outcome], Job] = {}
             while running or (waiting and not suspects):
                 try:
                     while waiting and not suspects and len(running) < 2 * count:
-                        running[pool.submit(run_job, waiting[0], request, each)] = waiting[0]
+                        running[workers.submit(run_job, waiting[0], request, each)] = waiting[0]
                         waiting.popleft()
                 except BrokenExecutor:
                     suspects.append(waiting.popleft())
@@ -68,33 +69,9 @@ def _in_processes(jobs: Sequence[Job], request: Request, each: Threads, count: i
         yield from (_alone(job, request, each) for job in suspects)
 
 
-def _alone(job: Job, request: Request, each: Threads) -> Outcome:
-    with _pool(1) as pool:
+def _alone(job: Job, request: Request, local: Threads, progress: Progress = lambda share: None) -> Outcome:
+    with closing(Apart(DIED)) as apart:
         try:
-            return pool.submit(run_job, job, request, each).result()
-        except BrokenExecutor:
-            cause = "the process restoring it died, perhaps for lack of memory: try --jobs 1 or a lower --memory"
-            return Outcome.failure(job.input, DeblurError(cause))
-
-
-def _pool(count: int) -> Executor:
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
-
-    # A forked worker starts with the libraries loaded; but only Linux forks safely, and only without threads.
-    forks = sys.platform == "linux" and threading.active_count() == 1
-    return ProcessPoolExecutor(count, multiprocessing.get_context("fork" if forks else "spawn"), _start_worker)
-
-
-def _start_worker() -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
-    import multiprocessing
-
-    def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=follow_parent, daemon=True).start()
+            return apart.run(partial(run_job, job, request, local, progress=report), progress)
+        except DeblurError as error:
+            return Outcome.failure(job.input, error)

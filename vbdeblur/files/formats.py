@@ -31,6 +31,7 @@ class Format:
     output: str | None = None  # for a format that is only read: the extension that it is written as
     chooses: bool = False  # whether `read` also takes the number or name of an image in the file
     series: bool = False  # whether `create` takes several pictures
+    fragile: bool = False  # whether a damaged file may crash the library that reads it
     extra: str | None = None  # the package's extra that installs what the codec imports
 
     @property
@@ -63,11 +64,17 @@ JPEG = Format("JPEG", ".pillow", _words(".jpg .jpeg .jpe .jfif"), rb"\xff\xd8\xf
 WEBP = Format("WebP", ".pillow", (".webp",), rb"RIFF....WEBP")
 BMP = Format("BMP", ".pillow", (".bmp",), rb"BM")
 GIF = Format("GIF", ".pillow", (".gif",), rb"GIF8", output=".png")
-HEIC = Format("HEIC", ".heif", _words(".heic .heif .hif"), rb"....ftyp(he[iv][cxms]|m[is]f1)", output=".png")
-AVIF = Format("AVIF", ".heif", (".avif",), rb"....ftyp(....){0,6}avi[fs]", output=".png")
+HEIC = Format(
+    "HEIC", ".heif", _words(".heic .heif .hif"), rb"....ftyp(he[iv][cxms]|m[is]f1)", output=".png", fragile=True
+)
+AVIF = Format("AVIF", ".heif", (".avif",), rb"....ftyp(....){0,6}avi[fs]", output=".png", fragile=True)
 _RAWS = ".dng .3fr .arw .cr2 .cr3 .crw .dcr .erf .fff .iiq .k25 .kdc .mef .mos .mrw .nef .nrw .orf .pef .raf .raw .rw2"
-RAW = Format("camera RAW", ".camera_raw", _words(f"{_RAWS} .rwl .sr2 .srf .srw .x3f"), output=".tif", extra="raw")
-CZI = Format("CZI", ".microscopes.czi", (".czi",), rb"ZISRAWFILE", floats=True, output=".ome.tif", extra="czi")
+RAW = Format(
+    "camera RAW", ".camera_raw", _words(f"{_RAWS} .rwl .sr2 .srf .srw .x3f"), output=".tif", fragile=True, extra="raw"
+)
+CZI = Format(
+    "CZI", ".microscopes.czi", (".czi",), rb"ZISRAWFILE", floats=True, output=".ome.tif", fragile=True, extra="czi"
+)
 ND2 = Format("ND2", ".microscopes.nd2", (".nd2",), rb"\xda\xce\xbe\x0a", floats=True, output=".ome.tif", extra="nd2")
 LIF = Format("LIF", ".microscopes.lif", (".lif",), rb"\x70\0\0\0....\x2a", floats=True, output=".ome.tif", extra="lif")
 ZARR = Format("OME-Zarr", ".zarr", (".ome.zarr", ".zarr"), floats=True, series=True, extra="zarr")

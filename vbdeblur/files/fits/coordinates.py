@@ -25,7 +25,7 @@ def is_keyword(key: str) -> bool:
 
 def tables(header: Any, hdus: Any) -> list[Any]:
     """Copies of the HDUs that hold the header's distortions, and the values of its -TAB axes."""
-    names = {str(value).upper() for key, value in header.items() if re.fullmatch(r"PS\d_0[A-Z]?", key)}
+    names = {str(header[key]).upper() for key in header if re.fullmatch(r"PS\d_0[A-Z]?", key)}
     if any(key.startswith(("CPDIS", "CQDIS", "D2IM")) for key in header):
         names |= set(DISTORTION_TABLES)
     return [hdu.copy() for hdu in hdus[1:] if hdu.name in names]

@@ -49,6 +49,8 @@ def _is_image(hdu: Any) -> bool:
 def _header(hdus: Any, index: int) -> tuple[Any, list[Any]]:
     """With what it inherits from the primary header; and the HDUs to write after it."""
     header, primary = hdus[index].header.copy(strip=True), hdus[0].header.copy(strip=True)
+    for card in (*header.cards, *primary.cards):  # surveys write some that break the standard
+        card.verify("silentfix+ignore")
     apart = []
     if index and header.get("INHERIT") is False:
         primary["EXTNAME"] = ("ORIGINAL", "the primary header, which is not inherited")
