@@ -134,3 +134,51 @@ def test_a_stack_gives_each_kind_of_warning_once():
     ):
         summary.add(Report("smooth", 1.0, (), notices=notices))
     assert summary.warnings == ["The PSF is 12% off.", "It is dark."]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"memory": "1G"},
+        {"memory": 1e9, "jobs": np.int64(2)},
+        {"seed": None},
+        {"noise": 1e30},
+        {"noise": 1e-300},
+        {"noise": np.float32(2), "strength": np.float64(2), "seed": np.uint8(3)},
+        {"noise": np.where(np.eye(24), 1e38, 2)},
+        {"strength": 1e-6},
+        {"strength": 1e6},
+        {"weight": 1e-12},
+        {"weight": 1e12},
+    ],
+    ids=lambda options: " ".join(
+        f"{name}={np.max(value) if np.ndim(value) else value}" for name, value in options.items()
+    ),
+)
+@pytest.mark.parametrize("method", ["vb", "smooth"])
+@pytest.mark.filterwarnings("error")
+def test_unusual_arguments_work(options, method):
+    result = vbdeblur.restore(scene(24, 24), "gauss:1", method=method, **options)
+    assert np.isfinite(result.mean).all() and np.isfinite(result.variance).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("memory", ["lots", "1", 0, np.nan, [1]]),
+        ("seed", [-1, 1.5, "1"]),
+        ("jobs", [0, 1.5, "2"]),
+        ("noise", ["2", 0, np.inf, 1j, [[1, 2], [3]]]),
+        ("strength", [None, "1", 1e300, [1]]),
+        ("weight", [None, "much", 1e300, [1]]),
+        ("method", [None, ["vb"]]),
+        ("engine", [None, np.ones(2)]),
+        ("mask", ["mask.png"]),
+        ("axes", [3]),
+        ("progress", [True]),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(name, values):
+    for value in values:
+        with pytest.raises(vbdeblur.UsageError, match=name):
+            vbdeblur.restore(scene(24, 24), "gauss:1", **{name: value})

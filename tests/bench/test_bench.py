@@ -61,6 +61,40 @@ def test_scores_of_known_errors():
     assert math.isfinite(perfect.psnr) and perfect.ssim == pytest.approx(1)
 
 
+def test_sums_are_scored_by_the_draws():
+    rng = np.random.default_rng(0)
+    errors = ndimage.uniform_filter(rng.normal(size=(17, *PROBLEM.truth.shape)), 3, axes=(1, 2))
+    mean = PROBLEM.truth + errors[0]
+    assert score(PROBLEM, mean, draws=mean + errors[1:]).sum_coverage[3] == pytest.approx(0.95, abs=0.02)
+    independent = rng.normal(0, errors.std(), errors.shape)
+    assert score(PROBLEM, mean, draws=mean + independent).sum_coverage[3] < 0.75
+
+
+def test_bench_blur_and_psf_take_a_field():
+    field = np.zeros((1, 2, 5, 5))
+    field[0, 0, 2], field[0, 1, :, 2] = 1, 1
+    np.save("field.npy", field)
+    table = rows(
+        "in.png",
+        "--psf",
+        "field.npy",
+        "--size",
+        "48",
+        "--method",
+        "smooth",
+        "--method",
+        "richardson_lucy",
+        "--report",
+        "r.html",
+    )
+    assert table[0]["isnr"] > max(1, table[1]["isnr"]) and table[0]["sum9"] > 0.8 and table[1]["sum9"] is None
+    assert CliRunner().invoke(cli, ["blur", "in.png", "--psf", "field.npy", "--float", "-o", "out.tif"]).exit_code == 0
+    sharp, blurred = iio.imread("in.png").astype(float), iio.imread("out.tif")
+    assert blurred[:, 0] == pytest.approx(ndimage.uniform_filter1d(sharp, 5, 1)[:, 0], abs=2)
+    assert blurred[:, -1] == pytest.approx(ndimage.uniform_filter1d(sharp, 5, 0)[:, -1], abs=2)
+    assert "a field of 1 x 2 kernels" in CliRunner().invoke(cli, ["psf", "field.npy"]).stdout
+
+
 def test_only_blind_restoration_is_forgiven_a_shift():
     moved = ndimage.shift(PROBLEM.truth.astype(float), (2.5, -1.25), mode="mirror")
     assert score(PROBLEM, moved).psnr < 25 and score(replace(PROBLEM, blind="auto"), moved).psnr > 40

@@ -54,7 +54,8 @@ def test_a_crop_gives_that_part_of_the_frame(blur):
     scene = rng.random(blur.scene_shape)
     for _ in range(8):
         region = tuple(slice(*np.sort(rng.choice(n + 1, 2, replace=False))) for n in blur.frame_shape)
-        assert blur.crop(region).apply(scene[blur.seen_by(region)]) == pytest.approx(blur.apply(scene)[region])
+        seen = (slice(part.start, part.stop + k - 1) for part, k in zip(region, blur.kernel_shape, strict=True))
+        assert blur.crop(region).apply(scene[*seen]) == pytest.approx(blur.apply(scene)[region])
 
 
 def test_a_point_at_the_origin_shows_the_scene_under_the_frame(blur):

@@ -36,10 +36,10 @@ def test_the_engines_agree(order):
     problem = likelihood(frame, TURNING[0, 0], 0.02).under(Blur(TURNING, frame.shape))
     engines = [make_engine(problem, order, 0.0, name) for name in ("sparse", "fft")]
     exact, mean = (engine.solve(2500.0, 60.0).x[engine.frame] for engine in engines)
-    spreads = [engine.spread(2500.0, 60.0) for engine in engines]
+    spreads = [engine.covariance(2500.0, 60.0) for engine in engines]
     deviation, estimate = (spread.variance[e.frame] ** 0.5 for spread, e in zip(spreads, engines, strict=True))
     assert rms((mean - exact) / deviation) < 0.1 and rms(estimate / deviation, 1) < 0.12
-    assert spreads[1].fitted == pytest.approx(spreads[0].fitted, rel=0.15)
+    assert spreads[1].degrees_of_freedom == pytest.approx(spreads[0].degrees_of_freedom, rel=0.15)
 
 
 @pytest.mark.parametrize("method", [name for name in BUILT_IN if name not in ("gibbs:tv", "gibbs:lasso")])

@@ -36,13 +36,13 @@ def test_the_sparse_engine_is_exact(seed, order):
     dense, engine = Dense(data, order), make_engine(data, order, 0.1, "sparse")
     weights = rng.uniform(5, 200, dense.shape)
     mean, covariance = dense.posterior(PRECISION, weights, 0.1)
-    x, spread = engine.solve(PRECISION, weights).x, engine.spread(PRECISION, weights)
+    x, spread = engine.solve(PRECISION, weights).x, engine.covariance(PRECISION, weights)
 
     assert x + 0.1 == pytest.approx(mean, abs=1e-5)
     assert spread.variance.ravel() == pytest.approx(covariance.diagonal(), rel=1e-5)
     penalty_variance = np.diag(dense.penalty @ covariance @ dense.penalty.T).reshape(-1, *dense.shape).sum(0)
     assert spread.penalty_variance == pytest.approx(penalty_variance, rel=1e-5)
-    assert spread.fitted == pytest.approx(PRECISION * np.trace(dense.gram @ covariance), rel=1e-5)
+    assert spread.degrees_of_freedom == pytest.approx(PRECISION * np.trace(dense.gram @ covariance), rel=1e-5)
     eigenvalues = np.linalg.eigvalsh(dense.penalty.T @ dense.penalty)[order > 0 :]
     assert spread.log_determinant == pytest.approx(-np.linalg.slogdet(covariance)[1] - np.log(eigenvalues).sum())
 
@@ -68,8 +68,10 @@ def test_the_engines_agree_with_weights_that_vary(order, hole):
         engine = make_engine(blocky(weights=seen), order, 0, name)
         rows = np.indices(engine.solve(PRECISION, 1.0).x.shape)[0] - engine.frame[0].start
         weights = (100 * np.exp(np.sin(rows / 3))).astype(np.float32)
-        spread = engine.spread(PRECISION, weights)
-        results.append((engine.solve(PRECISION, weights).x[engine.frame], spread.variance[engine.frame], spread.fitted))
+        spread = engine.covariance(PRECISION, weights)
+        results.append(
+            (engine.solve(PRECISION, weights).x[engine.frame], spread.variance[engine.frame], spread.degrees_of_freedom)
+        )
     (mean, variance, fitted), (exact_mean, exact_variance, exact_fitted) = results
     assert rms((mean - exact_mean) / exact_variance**0.5) < 0.1
     assert rms((variance / exact_variance) ** 0.5, 1) < 0.08
@@ -102,7 +104,7 @@ def test_scattered_missing_pixels_cost_few_steps(order):
     fast, exact = (make_engine(blocky(weights=seen), order, 0, name) for name in ("fft", "sparse"))
     found, mean = fast.solve(PRECISION, 50.0), exact.solve(PRECISION, 50.0).x[exact.frame]
     assert found.converged and found.steps <= 8
-    assert rms((found.x[fast.frame] - mean) / exact.spread(PRECISION, 50.0).variance[exact.frame] ** 0.5) < 0.1
+    assert rms((found.x[fast.frame] - mean) / exact.covariance(PRECISION, 50.0).variance[exact.frame] ** 0.5) < 0.1
 
 
 def test_a_solve_that_is_cut_short_says_so():

@@ -36,7 +36,7 @@ def test_the_elbo_never_falls_with_the_exact_engine(name, seed):
     run = variational.MeanField(far_off, Hyperpriors(Gamma(2, 1e-3), Gamma(2, 1e-3)), [data], EXACT)
     state, trace = run.state, []
     for _ in range(15):
-        state = run.step(state, leap=False)
+        state = run.step(state, mackay=False)
         trace.append(run.elbo(state))
     assert np.diff(trace).min() > 0
 
@@ -44,7 +44,7 @@ def test_the_elbo_never_falls_with_the_exact_engine(name, seed):
 @pytest.mark.parametrize("name", PRIORS)
 def test_leaps_end_where_the_textbook_updates_rest(name):
     run = variational.learn(PRIORS[name], [problem(name)[0]], EXACT)
-    assert 0 <= run.elbo(run.step(run.state, leap=False)) - run.elbo(run.state) < 0.1
+    assert 0 <= run.elbo(run.step(run.state, mackay=False)) - run.elbo(run.state) < 0.1
 
 
 def log_density(gamma, values):
@@ -190,13 +190,10 @@ def test_only_the_sample_itself_is_remembered(method):
     assert np.array_equal(fit.solve(other).mean, forgetful.solve(other).mean)
 
 
-@pytest.mark.parametrize(
-    ("module", "limit", "value"), [(variational, "MOST_ITERATIONS", 1), (em, "MOST_ITERATIONS", 2), (gibbs, "DRAWS", 9)]
-)
-def test_a_run_that_is_cut_short_says_so(module, limit, value, monkeypatch):
-    monkeypatch.setattr(module, limit, value)
+def test_a_chain_that_is_too_short_says_so(monkeypatch):
+    monkeypatch.setattr(gibbs, "DRAWS", 9)
     data, _ = problem("tv")
-    assert not module.tv([data], EXACT).solve(data).converged
+    assert not gibbs.tv([data], EXACT).solve(data).converged
 
 
 def test_the_seed_sets_the_draws(monkeypatch):

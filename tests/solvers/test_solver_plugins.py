@@ -12,6 +12,7 @@ import tifffile
 from click.testing import CliRunner
 from solver_problems import SKEW, blocks, observe, rms
 
+import vbdeblur
 from vbdeblur import solvers
 from vbdeblur.cli import cli
 
@@ -56,6 +57,22 @@ def test_the_example_is_listed_and_restores(command, problem, tmp_path):
     done = command("restore", "in.tif", "--psf", "psf.npy", "--method", "wiener", "--json")
     assert json.loads(done.stdout)["method"] == "wiener"
     assert rms(tifffile.imread(tmp_path / "in.restored.tif"), problem[1]) < 0.8 * rms(*problem)
+
+
+def test_the_example_takes_a_field(command, tmp_path):
+    field = np.array([[np.eye(5), np.eye(5)[::-1]]])
+    blur, scene = vbdeblur.Blur(field, (40, 300)), blocks((44, 304))
+    frame = blur.apply(scene) + np.random.default_rng(0).normal(0, 0.01, (40, 300))
+    whole, middle = (vbdeblur.restore(frame, psf, method="wiener").mean for psf in (field, blur.kernel))
+    assert rms(whole, scene[blur.frame]) < 0.8 * rms(middle, scene[blur.frame])
+
+
+def test_a_plugin_draws_only_if_it_says_that_it_can(command, problem, monkeypatch):
+    result = vbdeblur.restore(problem[0], SKEW, method="wiener")
+    with pytest.raises(vbdeblur.UsageError, match="'wiener' can't draw"):
+        result.draws(1)
+    monkeypatch.setattr(solvers.load_solver("wiener"), "abilities", solvers.Abilities(draws=True), raising=False)
+    assert rms((result.draws(4) - result.mean) / result.variance**0.5) == pytest.approx(1, abs=0.05)
 
 
 def test_the_example_can_be_benchmarked(command, tmp_path):

@@ -5,9 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+from photographs import CAMERA, expose
 from scipy import linalg
 from solver_problems import SKEW, Dense, blocks, likelihood, observe, rms
 
+import vbdeblur
 from vbdeblur.core.settings import WEIGHT_RULES, Settings
 from vbdeblur.errors import DeblurError
 from vbdeblur.solvers import load_solver
@@ -75,6 +77,15 @@ def test_the_fourier_rules_are_near_the_exact_ones(rule):
         fit("smooth", data, weight=rule, engine=e).findings.parameters["weight"] for e in ("sparse", "fft")
     )
     assert 0.6 < fourier / exact < 1 / 0.6
+
+
+@pytest.mark.parametrize("spec", ["gauss:2", "disk:3", "motion:9,30"])
+def test_tikhonovs_own_rule_is_near_the_best_weight_for_a_photograph(spec):
+    frame, truth = expose(CAMERA, spec, 2)
+    own = vbdeblur.restore(frame, spec, method="tikhonov")
+    weights = own.reports[0].findings[0].parameters["weight"] * np.array([0.25, 4])
+    others = [vbdeblur.restore(frame, spec, method="tikhonov", weight=weight).mean for weight in weights]
+    assert rms(own.mean, truth) < min(0.85 * rms(frame, truth), *(rms(other, truth) for other in others))
 
 
 def test_the_evidence_recovers_the_priors_variance_from_several_crops():

@@ -54,7 +54,7 @@ class Medium:
         return pivot * share / (1 - share)
 
 
-class LocalSpread:
+class LocalCovariance:
     """Estimates from Q⁻¹, each computed when first asked for. `data` is W, typically `typical`; `prior` is Λ."""
 
     def __init__(self, medium: Medium, data: Array, typical: float, prior: Array | float) -> None:
@@ -86,7 +86,7 @@ class LocalSpread:
         return self.medium.components / (self.prior + self._prior_cavity)
 
     @cached_property
-    def fitted(self) -> float:
+    def degrees_of_freedom(self) -> float:
         return float(self.leverages.sum(dtype=float))
 
     @cached_property

@@ -91,7 +91,7 @@ class Blur(LinearOperator):
         return kernel / kernel.sum()
 
     def crop(self, region: Region) -> Blur:
-        """The operator for that part of the frame. Its scene is `scene[self.seen_by(region)]`."""
+        """The operator for that part of the frame."""
         spans = [range(n)[part] for part, n in zip(region, self.frame_shape, strict=True)]
         if not self.varies:
             return Blur(self.kernel, tuple(map(len, spans)))
@@ -101,11 +101,6 @@ class Blur(LinearOperator):
             for places, span, (before, after) in zip(nodes, spans, self.reach, strict=True)
         ]
         return Blur(self.kernels[*kept], tuple(map(len, spans)), [p[k] for p, k in zip(nodes, kept, strict=True)])
-
-    def seen_by(self, region: Region) -> Region:
-        """The part of the scene whose light reaches that part of the frame."""
-        spans = (range(n)[part] for part, n in zip(region, self.frame_shape, strict=True))
-        return tuple(slice(span.start, span.stop + k - 1) for span, k in zip(spans, self.kernel_shape, strict=True))
 
     def apply(self, scene: Array) -> Array:
         """A scene, for images that are not flattened."""
@@ -132,7 +127,7 @@ class Blur(LinearOperator):
                 f"the blur matrix would be {self.shape[0]:,} × {self.shape[1]:,} with {entries:,} entries, "
                 f"above the limit of {MAX_MATRIX_ENTRIES:,}: use a smaller frame or PSF"
             )
-        values = flipped[..., *taps]
+        values = flipped[(slice(None),) * axes + taps]
         for axis, (n, offsets) in enumerate(zip(self.frame_shape, taps, strict=True)):
             hats = self._scene_hats(axis)[:, np.add.outer(np.arange(n), offsets)]
             values = np.moveaxis(np.einsum("kit,k...t->i...t", hats, np.moveaxis(values, axis, 0)), 0, axis)

@@ -1,4 +1,4 @@
-"""The Gaussian prior on pixels or their differences: the scale mixture whose weights are all θ."""
+"""The Gaussian prior on pixels or their differences: the scale mixture whose precisions are all θ."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ class Gaussian:
     def energy(self, squares: Array) -> float:
         return float(squares.sum(dtype=float)) / 2
 
-    def weights(self, strength: float, squares: Array) -> float:
+    def mean_precision(self, strength: float, squares: Array) -> float:
         return strength
 
-    def settled_weights(self, strength: float, squares: Array, shares: Array) -> float:
+    def settled_precision(self, strength: float, squares: Array, shares: Array) -> float:
         return strength
 
-    def draw_weights(self, strength: float, squares: Array, rng: np.random.Generator) -> float:
+    def draw_precision(self, strength: float, squares: Array, rng: np.random.Generator) -> float:
         return strength
 
-    def bound(self, strength: float, weights: Array | float, rank: int) -> float:
+    def bound(self, strength: float, prior_precision: Array | float, rank: int) -> float:
         return -rank / 2 * math.log(2 * math.pi)
 
 

@@ -28,20 +28,20 @@ class Laplace:
     def energy(self, squares: Array) -> float:
         return float(np.sqrt(squares).sum(dtype=float))
 
-    def weights(self, strength: float, squares: Array) -> Array:
+    def mean_precision(self, strength: float, squares: Array) -> Array:
         return strength / np.maximum(np.sqrt(squares), SHORTEST)
 
-    def settled_weights(self, strength: float, squares: Array, shares: Array) -> Array:
+    def settled_precision(self, strength: float, squares: Array, shares: Array) -> Array:
         half = shares / (2 * strength)
         return strength / np.maximum(half + np.sqrt(half**2 + squares), SHORTEST)
 
-    def draw_weights(self, strength: float, squares: Array, rng: np.random.Generator) -> Array:
-        means = np.minimum(self.weights(strength, squares) / strength**2, 1e6)
+    def draw_precision(self, strength: float, squares: Array, rng: np.random.Generator) -> Array:
+        means = np.minimum(self.mean_precision(strength, squares) / strength**2, 1e6)
         return (strength**2 * rng.wald(means, 1).clip(SHORTEST, STIFFEST_DRAW)).astype(squares.dtype)
 
-    def bound(self, strength: float, weights: Array | float, rank: int) -> float:
+    def bound(self, strength: float, prior_precision: Array | float, rank: int) -> float:
         """Exact for the Lasso. Total variation's normaliser is known only up to a constant factor."""
-        return -rank * math.log(2) - strength**2 / 2 * float(np.sum(1 / weights, dtype=float))
+        return -rank * math.log(2) - strength**2 / 2 * float(np.sum(1 / prior_precision, dtype=float))
 
 
 LASSO = Laplace(order=0)

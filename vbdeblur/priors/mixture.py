@@ -12,7 +12,7 @@ from vbdeblur.core.arrays import Array
 class ScaleMixture(Protocol):
     """p(x | θ) ∝ θ^(rank L / power) exp(−θ Σᵢ |L x|ᵢ^power / power), for a strength θ.
 
-    Given a latent weight Λᵢ for each pixel it is Gaussian, with precision Lᵀ Λ L. `squares` is |L x|².
+    Given a latent precision Λᵢ for each pixel it is Gaussian, with precision Lᵀ Λ L. `squares` is |L x|².
     """
 
     @property
@@ -32,13 +32,13 @@ class ScaleMixture(Protocol):
     def energy(self, squares: Array) -> float:
         """What θ multiplies in the exponent."""
 
-    def weights(self, strength: float, squares: Array) -> Array | float:
+    def mean_precision(self, strength: float, squares: Array) -> Array | float:
         """The mean of Λ."""
 
-    def settled_weights(self, strength: float, squares: Array, shares: Array) -> Array | float:
-        """The Λ that equals `weights(strength, squares + shares / Λ)`."""
+    def settled_precision(self, strength: float, squares: Array, shares: Array) -> Array | float:
+        """The Λ that equals `mean_precision(strength, squares + shares / Λ)`."""
 
-    def draw_weights(self, strength: float, squares: Array, rng: np.random.Generator) -> Array | float: ...
+    def draw_precision(self, strength: float, squares: Array, rng: np.random.Generator) -> Array | float: ...
 
-    def bound(self, strength: float, weights: Array | float, rank: int) -> float:
+    def bound(self, strength: float, prior_precision: Array | float, rank: int) -> float:
         """The constant c in ln p(x | θ) ≥ c + (rank / power) ln θ − ½ Σ Λ |L x|² + ½ ln |LᵀL|."""

@@ -1,4 +1,4 @@
-"""The MAP estimate by EM: average over the latent weights Λ, and maximise over x.
+"""The MAP estimate by EM: average over the latent precisions Λ, and maximise over x.
 
 ν and θ come from VB and stay fixed, since their joint mode with x is degenerate.
 """
@@ -17,7 +17,7 @@ from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION, Laplace
 from vbdeblur.solvers import variational
 from vbdeblur.solvers.base import Posterior
-from vbdeblur.solvers.engines.base import Engine, Weights
+from vbdeblur.solvers.engines.base import Engine, PriorPrecision
 from vbdeblur.solvers.frozen import Model, ModelFit
 from vbdeblur.solvers.hierarchy import findings
 
@@ -29,7 +29,7 @@ ROUNDING = 0.05  # of the prior's cusp, in units of 1 / θ. At the cusp itself, 
 
 
 class _State(NamedTuple):
-    weights: Weights
+    prior_precision: PriorPrecision
     x: Array | None = None
     objective: float = math.inf
     solved: bool = False
@@ -41,31 +41,34 @@ def find_mode(model: Model, data: Likelihood, settings: Settings) -> tuple[Poste
     objective: list[float] = []
 
     def step(state: _State, iteration: int) -> _State:
-        x, _, solved, _ = engine.solve(precision, state.weights, state.x, STEPS, TOLERANCE)
+        x, _, solved, _ = engine.solve(precision, state.prior_precision, state.x, STEPS, TOLERANCE)
         squares = engine.squares(x) + (ROUNDING / strength) ** 2
         objective.append(precision * engine.misfit(x) / 2 + strength * model.prior.energy(squares))
-        return _State(model.prior.weights(strength, squares), x, objective[-1], solved)
+        return _State(model.prior.mean_precision(strength, squares), x, objective[-1], solved)
 
     def settled(before: _State, after: _State) -> bool:
         return after.solved and before.objective - after.objective < TOLERANCE * engine.size
 
-    run = iterate(step, _State(model.first_weight), MOST_ITERATIONS, settled)
+    run = iterate(step, _State(model.first_prior_precision), MOST_ITERATIONS, settled)
     assert run.state.x is not None
     if not settings.variance:
         return model.posterior(engine, run.state.x, None, run.converged, None), objective
-    weights = _weights_around(run.state.x, model, engine)
-    variance, errors = engine.spread(precision, weights).variance, model.errors(data, settings, weights)
+    prior_precision = _precision_around(run.state.x, model, engine)
+    variance, errors = (
+        engine.covariance(precision, prior_precision).variance,
+        model.errors(data, settings, prior_precision),
+    )
     return model.posterior(engine, run.state.x, variance, run.converged, errors), objective
 
 
-def _weights_around(mode: Array, model: Model, engine: Engine) -> Weights:
+def _precision_around(mode: Array, model: Model, engine: Engine) -> PriorPrecision:
     """Λ of the Gaussian centred there that best fits the posterior. The curvature at a cusp would be infinite."""
     squares = engine.squares(mode)
-    weights = model.prior.weights(model.strength, squares + model.strength**-2)
+    prior_precision = model.prior.mean_precision(model.strength, squares + model.strength**-2)
     for _ in range(VARIANCE_ITERATIONS):
-        shares = weights * engine.spread(model.precision, weights).penalty_variance
-        weights = model.prior.settled_weights(model.strength, squares, shares)
-    return weights
+        shares = prior_precision * engine.covariance(model.precision, prior_precision).penalty_variance
+        prior_precision = model.prior.settled_precision(model.strength, squares, shares)
+    return prior_precision
 
 
 def estimate(method: str, prior: Laplace, sample: Sequence[Likelihood], settings: Settings) -> ModelFit:

@@ -17,7 +17,7 @@ from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.mixture import ScaleMixture
 from vbdeblur.solvers.base import Errors, Findings, Posterior
 from vbdeblur.solvers.engines import make_engine
-from vbdeblur.solvers.engines.base import Engine, Weights
+from vbdeblur.solvers.engines.base import Engine, PriorPrecision
 from vbdeblur.solvers.perturbation import GaussianErrors
 from vbdeblur.solvers.weight_rules import choose_weight
 
@@ -28,7 +28,7 @@ class Model:
     centre: float
     precision: float  # ν, of the noise
     strength: float  # θ, of the prior
-    first_weight: float  # a constant Λ for iterations to start from
+    first_prior_precision: float  # a constant Λ for iterations to start from
 
     def engine(self, data: Likelihood, settings: Settings) -> Engine:
         return make_engine(data, self.prior.order, self.centre, settings.engine)
@@ -36,9 +36,9 @@ class Model:
     def for_restoring(self, settings: Settings) -> Model:
         return replace(self, strength=self.strength * (self.prior.strength_factor / settings.strength))
 
-    def errors(self, data: Likelihood, settings: Settings, weights: Weights) -> GaussianErrors:
-        """Of the Gaussian posterior under those weights Λ."""
-        return GaussianErrors.of(data, self.prior.order, settings.engine, self.precision, weights)
+    def errors(self, data: Likelihood, settings: Settings, prior_precision: PriorPrecision) -> GaussianErrors:
+        """Of the Gaussian posterior under that Λ."""
+        return GaussianErrors.of(data, self.prior.order, settings.engine, self.precision, prior_precision)
 
     def posterior(
         self, engine: Engine, mean: Array, variance: Array | None, converged: bool, errors: Errors | None

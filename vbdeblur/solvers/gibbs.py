@@ -19,7 +19,7 @@ from vbdeblur.priors.gaussian import SMOOTHNESS
 from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION
 from vbdeblur.priors.mixture import ScaleMixture
 from vbdeblur.solvers.base import Posterior
-from vbdeblur.solvers.engines.base import Engine, Weights
+from vbdeblur.solvers.engines.base import Engine, PriorPrecision
 from vbdeblur.solvers.frozen import Model, ModelFit
 from vbdeblur.solvers.hierarchy import Hyperpriors, findings, pixels_seen
 from vbdeblur.solvers.moments import RunningMoments
@@ -39,13 +39,13 @@ class Link(NamedTuple):
 
     model: Model
     scenes: list[Array]
-    weights: list[Weights]
+    prior_precision: list[PriorPrecision]
     solved: bool = True  # every solve so far has converged
 
     @classmethod
     def at(cls, start: MeanField) -> Link:
         factors = start.state.factors
-        return cls(start.state.model, [f.solution.x for f in factors], [f.weights for f in factors])
+        return cls(start.state.model, [f.solution.x for f in factors], [f.prior_precision for f in factors])
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,13 @@ class Chain:
         draws = [
             engine.solve(
                 model.precision,
-                weights,
+                prior_precision,
                 x,
                 tolerance=TOLERANCE,
                 noise=perturbation(engine, prior.order, data.origin, noise.stream(i)),
             )
-            for i, (engine, data, weights, x) in enumerate(
-                zip(self.engines, self.sample, link.weights, link.scenes, strict=True)
+            for i, (engine, data, prior_precision, x) in enumerate(
+                zip(self.engines, self.sample, link.prior_precision, link.scenes, strict=True)
             )
         ]
         squares = [engine.squares(draw.x) for engine, draw in zip(self.engines, draws, strict=True)]
@@ -90,8 +90,10 @@ class Chain:
                 sum(map(prior.energy, squares)),
             )
             model = replace(model, strength=self._draw(priors.strength.observe(rank / prior.power, energy)))
-        weights = [prior.draw_weights(model.strength, part, self.rng) for part in squares]
-        return Link(model, [draw.x for draw in draws], weights, link.solved and all(draw.converged for draw in draws))
+        prior_precision = [prior.draw_precision(model.strength, part, self.rng) for part in squares]
+        return Link(
+            model, [draw.x for draw in draws], prior_precision, link.solved and all(draw.converged for draw in draws)
+        )
 
     def _draw(self, distribution: Gamma) -> float:
         return float(self.rng.gamma(distribution.shape, 1 / distribution.rate))

@@ -13,7 +13,7 @@ from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.solvers.base import draw_each
 from vbdeblur.solvers.engines import make_engine
-from vbdeblur.solvers.engines.base import Engine, Weights
+from vbdeblur.solvers.engines.base import Engine, PriorPrecision
 
 
 @dataclass(frozen=True)
@@ -24,20 +24,24 @@ class GaussianErrors:
     order: int
     engine: str
     precision: float
-    weights: Weights
+    prior_precision: PriorPrecision
 
     @classmethod
-    def of(cls, data: Likelihood, order: int, engine: str, precision: float, weights: Weights) -> GaussianErrors:
+    def of(
+        cls, data: Likelihood, order: int, engine: str, precision: float, prior_precision: PriorPrecision
+    ) -> GaussianErrors:
         zero = np.broadcast_to(np.float32(0), data.values.shape)
-        return cls(replace(data, values=zero), order, engine, precision, weights)
+        return cls(replace(data, values=zero), order, engine, precision, prior_precision)
 
     def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
         engine = make_engine(self.data, self.order, 0.0, self.engine)
-        engine.solve(self.precision, self.weights)  # what the engine keeps is made once, before the threads share it
+        engine.solve(
+            self.precision, self.prior_precision
+        )  # what the engine keeps is made once, before the threads share it
 
         def draw(noise: WhiteNoise) -> Array:
             kicks = perturbation(engine, self.order, self.data.origin, noise)
-            return engine.solve(self.precision, self.weights, noise=kicks).x[engine.frame]
+            return engine.solve(self.precision, self.prior_precision, noise=kicks).x[engine.frame]
 
         return draw_each(draw, noises)
 

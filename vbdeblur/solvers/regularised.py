@@ -21,7 +21,7 @@ def estimate(method: str, prior: Gaussian, sample: Sequence[Likelihood], setting
 def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
     engine = model.engine(data, settings)
     solution = engine.solve(model.precision, model.strength)
-    variance = engine.spread(model.precision, model.strength).variance if settings.variance else None
+    variance = engine.covariance(model.precision, model.strength).variance if settings.variance else None
     return model.posterior(
         engine, solution.x, variance, solution.converged, model.errors(data, settings, model.strength)
     )

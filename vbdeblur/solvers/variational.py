@@ -1,8 +1,8 @@
 """Mean-field variational Bayes: q(x) q(ν) q(θ) q(Λ), each set in turn to raise the ELBO.
 
-The textbook updates creep, because Q⁻¹ shrinks as ν, θ and Λ grow, and they hold it fixed. A *leap* (MacKay's
-update) holds the products ν tr AQ⁻¹Aᵀ and Λ Var(L x) fixed instead, and has the same fixed point.
-With the exact engine, a leap that would lower the ELBO gives way to the textbook update, which cannot.
+The textbook updates creep, because Q⁻¹ shrinks as ν, θ and Λ grow, and they hold it fixed. MacKay's update
+holds the products ν tr AQ⁻¹Aᵀ and Λ Var(L x) fixed instead, and has the same fixed point.
+With the exact engine, one that would lower the ELBO gives way to the textbook update, which cannot.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from vbdeblur.priors.gaussian import SMOOTHNESS
 from vbdeblur.priors.laplace import LASSO, TOTAL_VARIATION
 from vbdeblur.priors.mixture import ScaleMixture
 from vbdeblur.solvers.base import Posterior
-from vbdeblur.solvers.engines.base import Engine, Spread, Weights
+from vbdeblur.solvers.engines.base import Covariance, Engine, PriorPrecision
 from vbdeblur.solvers.frozen import Model, ModelFit, first_model, informative
 from vbdeblur.solvers.hierarchy import Hyperpriors, findings, pixels_seen
 
@@ -34,7 +34,7 @@ STEPS = 60  # of conjugate gradients in an iteration; what is left over, the nex
 TOLERANCE = 5e-3  # mean squared error or movement of x, in posterior variances
 PARAMETER_TOLERANCE = 0.01  # relative
 MOST_MOMENTUM = 0.7
-LONGEST_LEAP = 4.0  # as a factor
+LONGEST_STEP = 4.0  # as a factor
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,20 @@ class Factor:
     """q(x) for one region, and the mean Λ that it was solved with."""
 
     engine: Engine
-    weights: Weights
+    prior_precision: PriorPrecision
     solution: Solution
-    spread: Spread
+    covariance: Covariance
     velocity: Array | float = 0.0  # how far the mean moved in this update
 
     @classmethod
     def first(cls, engine: Engine, precision: float, weight: float) -> Factor:
         solution = engine.solve(precision, weight, None, STEPS, TOLERANCE)
-        return cls(engine, weight, solution, engine.spread(precision, weight))
+        return cls(engine, weight, solution, engine.covariance(precision, weight))
 
-    def updated(self, precision: float, weights: Weights, start: Array) -> Factor:
-        solution = self.engine.solve(precision, weights, start, STEPS, TOLERANCE)
-        spread = self.engine.spread(precision, weights)
-        return Factor(self.engine, weights, solution, spread, solution.x - self.solution.x)
+    def updated(self, precision: float, prior_precision: PriorPrecision, start: Array) -> Factor:
+        solution = self.engine.solve(precision, prior_precision, start, STEPS, TOLERANCE)
+        covariance = self.engine.covariance(precision, prior_precision)
+        return Factor(self.engine, prior_precision, solution, covariance, solution.x - self.solution.x)
 
     @cached_property
     def squares(self) -> Array:
@@ -67,11 +67,11 @@ class Factor:
 
     @cached_property
     def penalty(self) -> float:
-        return float((self.weights * self.squares).sum(dtype=float))
+        return float((self.prior_precision * self.squares).sum(dtype=float))
 
     def has_settled(self) -> bool:
         """Judged by the fourth power of the movement, so that a few stars on an empty sky still count."""
-        moved = (self.velocity**2 / self.spread.variance)[self.engine.frame]
+        moved = (self.velocity**2 / self.covariance.variance)[self.engine.frame]
         return self.solution.converged and float(np.square(moved, dtype=float).mean()) ** 0.5 < TOLERANCE
 
 
@@ -92,7 +92,9 @@ class MeanField:
         self.exact = all(engine.exact for engine in engines)
         self.seen, self.free = pixels_seen(sample), len(sample) * (model.prior.order > 0)
         self.rank = sum(engine.size for engine in engines) - self.free
-        self.state = State(model, thread_map(lambda e: Factor.first(e, model.precision, model.first_weight), engines))
+        self.state = State(
+            model, thread_map(lambda e: Factor.first(e, model.precision, model.first_prior_precision), engines)
+        )
         self.history: dict[str, list[float]] = {"elbo": [], "noise_precision": [], "strength": []}
         self.converged = False
 
@@ -102,9 +104,9 @@ class MeanField:
         return self
 
     def _advance(self, before: State, iteration: int) -> State:
-        state = self.step(before, leap=True, momentum=_momentum(iteration))
+        state = self.step(before, mackay=True, momentum=_momentum(iteration))
         if self.exact and self.elbo(state) < self.elbo(before):
-            state = self.step(before, leap=False)
+            state = self.step(before, mackay=False)
         if self.hyperpriors != Hyperpriors():
             record = self.elbo(state), state.model.precision, state.model.strength
             for trace, value in zip(self.history.values(), record, strict=True):
@@ -112,18 +114,20 @@ class MeanField:
         self.state = state
         return state
 
-    def step(self, state: State, leap: bool, momentum: float = 0.0) -> State:
+    def step(self, state: State, mackay: bool, momentum: float = 0.0) -> State:
         """Update q(ν), q(θ) and q(Λ), then q(x)."""
-        model = replace(state.model, precision=self._precision(state, leap), strength=self._strength(state, leap))
+        model = replace(state.model, precision=self._precision(state, mackay), strength=self._strength(state, mackay))
 
         def update(old: Factor) -> Factor:
             ahead = old.solution.x + momentum * old.velocity
-            if leap:
-                shares = old.weights * old.spread.penalty_variance
-                weights = self.prior.settled_weights(model.strength, old.engine.squares(ahead), shares)
+            if mackay:
+                shares = old.prior_precision * old.covariance.penalty_variance
+                prior_precision = self.prior.settled_precision(model.strength, old.engine.squares(ahead), shares)
             else:
-                weights = self.prior.weights(model.strength, old.squares + old.spread.penalty_variance)
-            return old.updated(model.precision, weights, ahead)
+                prior_precision = self.prior.mean_precision(
+                    model.strength, old.squares + old.covariance.penalty_variance
+                )
+            return old.updated(model.precision, prior_precision, ahead)
 
         return State(model, thread_map(update, state.factors))
 
@@ -132,8 +136,10 @@ class MeanField:
         model, total = state.model, 0.0
         for factor, data in zip(state.factors, self.sample, strict=True):
             rank = factor.engine.size - (self.prior.order > 0)
-            total += self.prior.bound(model.strength, np.broadcast_to(factor.weights, factor.squares.shape), rank)
-            total -= (model.precision * factor.misfit + factor.penalty + factor.spread.log_determinant) / 2
+            total += self.prior.bound(
+                model.strength, np.broadcast_to(factor.prior_precision, factor.squares.shape), rank
+            )
+            total -= (model.precision * factor.misfit + factor.penalty + factor.covariance.log_determinant) / 2
             total += float(np.log(data.weights[data.weights > 0]).sum(dtype=float)) / 2
         total += (self.rank + self.free - self.seen) / 2 * math.log(2 * math.pi)
         total += _evidence_terms(self.hyperpriors.precision, self.seen / 2, model.precision)
@@ -150,30 +156,36 @@ class MeanField:
     def posterior(self) -> Posterior:
         """For the first region."""
         model, factor = self.state.model, self.state.factors[0]
-        errors = model.errors(self.sample[0], self.settings, factor.weights)
-        return model.posterior(factor.engine, factor.solution.x, factor.spread.variance, self.converged, errors)
+        errors = model.errors(self.sample[0], self.settings, factor.prior_precision)
+        return model.posterior(factor.engine, factor.solution.x, factor.covariance.variance, self.converged, errors)
 
-    def _precision(self, state: State, leap: bool) -> float:
+    def _precision(self, state: State, mackay: bool) -> float:
         prior, old = self.hyperpriors.precision, state.model.precision
         if prior is None:
             return old
-        misfit, fitted = sum(f.misfit for f in state.factors), sum(f.spread.fitted for f in state.factors)
-        if leap:
+        misfit, fitted = (
+            sum(f.misfit for f in state.factors),
+            sum(f.covariance.degrees_of_freedom for f in state.factors),
+        )
+        if mackay:
             new = _bounded(prior.observe((self.seen - fitted) / 2, misfit / 2).mean, old)
         else:
             new = prior.observe(self.seen / 2, (misfit + fitted / old) / 2).mean
         return min(new, self.hyperpriors.highest_precision)
 
-    def _strength(self, state: State, leap: bool) -> float:
+    def _strength(self, state: State, mackay: bool) -> float:
         prior, old, power = self.hyperpriors.strength, state.model.strength, self.prior.power
         if prior is None:
             return old
-        if leap:
-            penalty, fitted = sum(f.penalty for f in state.factors), sum(f.spread.fitted for f in state.factors)
+        if mackay:
+            penalty, fitted = (
+                sum(f.penalty for f in state.factors),
+                sum(f.covariance.degrees_of_freedom for f in state.factors),
+            )
             new = _bounded(prior.observe((fitted - self.free) / power, penalty / old / power).mean, old)
-            # Under a Laplace prior Λ grows as θ or θ², not as θ alone, so a whole leap would overshoot.
+            # Under a Laplace prior Λ grows as θ or θ², not as θ alone, so a whole step would overshoot.
             return new if power == 2 else old * (new / old) ** (2 / 3)
-        energy = sum(self.prior.energy(f.squares + f.spread.penalty_variance) for f in state.factors)
+        energy = sum(self.prior.energy(f.squares + f.covariance.penalty_variance) for f in state.factors)
         return prior.observe(self.rank / power, energy).mean
 
     def _has_settled(self, before: State, after: State) -> bool:
@@ -189,7 +201,7 @@ def _momentum(iteration: int) -> float:
 
 
 def _bounded(new: float, old: float) -> float:
-    return min(max(new, old / LONGEST_LEAP), old * LONGEST_LEAP)
+    return min(max(new, old / LONGEST_STEP), old * LONGEST_STEP)
 
 
 def _posterior(prior: Gamma, count: float, mean: float) -> Gamma:

@@ -7,10 +7,10 @@ from typing import Protocol, TypeAlias
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.linalg.cg import Solution
 
-Weights: TypeAlias = Array | float  # Λ: one for each pixel of the scene, or one for all
+PriorPrecision: TypeAlias = Array | float  # Λ: one for each pixel of the scene, or one for all
 
 
-class Spread(Protocol):
+class Covariance(Protocol):
     """Parts of Q⁻¹."""
 
     @property
@@ -22,7 +22,7 @@ class Spread(Protocol):
         """Of L x at each pixel, summed over its components."""
 
     @property
-    def fitted(self) -> float:
+    def degrees_of_freedom(self) -> float:
         """tr ν W A Q⁻¹ Aᵀ: how many parameters the data determine."""
 
     @property
@@ -41,19 +41,19 @@ class Engine(Protocol):
     def solve(
         self,
         precision: float,
-        weights: Weights,
+        prior_precision: PriorPrecision,
         start: Array | None = None,
         steps: int = ...,
         tolerance: float = ...,
         noise: Array | None = None,
     ) -> Solution:
-        """The mean for noise precision ν and weights Λ; or, given `noise`, a draw.
+        """The mean for noise precision ν and prior precision Λ; or, given `noise`, a draw.
 
         `noise` stacks standard normal images of x's shape: one for the data, and one for each component of L x.
         `tolerance` is the mean squared error to allow, in posterior variances.
         """
 
-    def spread(self, precision: float, weights: Weights) -> Spread: ...
+    def covariance(self, precision: float, prior_precision: PriorPrecision) -> Covariance: ...
 
     def misfit(self, x: Array) -> float:
         """(y − A x)ᵀ W (y − A x)."""

@@ -10,10 +10,10 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.cg import Operator, Solution, conjugate_gradients
 from vbdeblur.linalg.differences import differences, differences_adjoint
 from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.linalg.local_variance import LocalSpread, Medium, typical_value
+from vbdeblur.linalg.local_variance import LocalCovariance, Medium, typical_value
 from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.engines.base import Spread, Weights
+from vbdeblur.solvers.engines.base import Covariance, PriorPrecision
 
 SPARE = 8  # pixels between opposite edges of the scene, which the periodic prior would otherwise tie together
 MOST_STEPS = 500
@@ -41,15 +41,15 @@ class FftEngine:
     def solve(
         self,
         precision: float,
-        weights: Weights,
+        prior_precision: PriorPrecision,
         start: Array | None = None,
         steps: int = MOST_STEPS,
         tolerance: float = TOLERANCE,
         noise: Array | None = None,
     ) -> Solution:
-        grid, data_precision, usual = self.grid, self.seen * precision, typical_value(weights)
+        grid, data_precision, usual = self.grid, self.seen * precision, typical_value(prior_precision)
         periodic_inverse = 1 / (self.gain * (precision * self.typical_weight) + self.penalty * usual)
-        apply_prior = self._prior_operator(weights)
+        apply_prior = self._prior_operator(prior_precision)
 
         def apply(spectrum: Array) -> Array:
             blurred = self.blurred(spectrum)
@@ -63,9 +63,9 @@ class FftEngine:
         residual = -apply_prior(guess)
         if noise is not None:  # perturbing the data and the prior turns the mean into a draw
             pull += np.sqrt(self.seen / precision) * noise[0]
-            residual += grid.forward(differences_adjoint(weights**0.5 * noise[1:], self.order))
+            residual += grid.forward(differences_adjoint(prior_precision**0.5 * noise[1:], self.order))
         residual += self.pulled_back(precision * pull)
-        precondition = self._preconditioner(periodic_inverse, precision, weights, usual)
+        precondition = self._preconditioner(periodic_inverse, precision, prior_precision, usual)
         tolerance *= self.allowance
         if start is not None:  # an outer iteration would take a scene that stood still for one that had settled
             wanted = LEAST_PROGRESS * grid.dot(residual, periodic_inverse * residual)
@@ -83,8 +83,8 @@ class FftEngine:
         result *= self.back
         return result
 
-    def spread(self, precision: float, weights: Weights) -> Spread:
-        return LocalSpread(self._medium, self.seen * precision, precision * self.typical_weight, weights)
+    def covariance(self, precision: float, prior_precision: PriorPrecision) -> Covariance:
+        return LocalCovariance(self._medium, self.seen * precision, precision * self.typical_weight, prior_precision)
 
     def misfit(self, x: Array) -> float:
         return float((self.seen * (self.values - self.blurred(self.grid.forward(x))) ** 2).sum(dtype=float))
@@ -96,13 +96,13 @@ class FftEngine:
     def _medium(self) -> Medium:
         return Medium(self.grid, self.kernel, self.order)
 
-    def _prior_operator(self, weights: Weights) -> Operator:
+    def _prior_operator(self, prior_precision: PriorPrecision) -> Operator:
         """Lᵀ Λ L, on spectra."""
-        if not isinstance(weights, np.ndarray):
-            return (self.penalty * weights).__mul__
+        if not isinstance(prior_precision, np.ndarray):
+            return (self.penalty * prior_precision).__mul__
         grid, order = self.grid, self.order
         return lambda spectrum: grid.forward(
-            differences_adjoint(weights * differences(grid.inverse(spectrum), order), order)
+            differences_adjoint(prior_precision * differences(grid.inverse(spectrum), order), order)
         )
 
     def _first_guess(self, periodic_inverse: Array, precision: float) -> Array:
@@ -123,13 +123,15 @@ class FftEngine:
 
         return stationary
 
-    def _preconditioner(self, periodic_inverse: Array, precision: float, weights: Weights, usual: float) -> Operator:
+    def _preconditioner(
+        self, periodic_inverse: Array, precision: float, prior_precision: PriorPrecision, usual: float
+    ) -> Operator:
         """Where Λ varies and acts on single pixels, the fine detail that the blur hides gets Λ⁻¹."""
         grid, stationary = self.grid, self._stationary_inverse(periodic_inverse, precision, usual)
-        if self.order or not isinstance(weights, np.ndarray):
+        if self.order or not isinstance(prior_precision, np.ndarray):
             return stationary
         fitted = 1 - usual * grid.mean(periodic_inverse)  # however small a pixel's Λ, the data still hold it
-        slack = (usual - weights) / (weights / usual + CROWDING * fitted)
+        slack = (usual - prior_precision) / (prior_precision / usual + CROWDING * fitted)
 
         def corrected(spectrum: Array) -> Array:
             result = grid.forward(slack * grid.inverse(periodic_inverse * spectrum))

@@ -10,11 +10,11 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.cg import Operator
 from vbdeblur.linalg.grid import Grid
-from vbdeblur.linalg.local_variance import LocalSpread, Medium
+from vbdeblur.linalg.local_variance import LocalCovariance, Medium
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.optics.gridded import GriddedBlur
 from vbdeblur.optics.windows import Window, blend, windows
-from vbdeblur.solvers.engines.base import Weights
+from vbdeblur.solvers.engines.base import PriorPrecision
 from vbdeblur.solvers.engines.fft import FftEngine
 
 SMALLEST_WINDOW = 24  # pixels a side
@@ -33,15 +33,15 @@ class FieldEngine(FftEngine):
     def pulled_back(self, image: Array) -> Array:
         return self.grid.forward(self.blur.apply_adjoint(image))
 
-    def spread(self, precision: float, weights: Weights) -> BlendedSpread:
-        def local(window: Window, medium: Medium) -> LocalSpread:
+    def covariance(self, precision: float, prior_precision: PriorPrecision) -> BlendedCovariance:
+        def local(window: Window, medium: Medium) -> LocalCovariance:
             def near(values: Array) -> Array:
                 return np.pad(values[window.region], medium.grid.margins, "symmetric")
 
-            prior = near(weights) if isinstance(weights, np.ndarray) else weights
-            return LocalSpread(medium, near(self.seen) * precision, precision * self.typical_weight, prior)
+            prior = near(prior_precision) if isinstance(prior_precision, np.ndarray) else prior_precision
+            return LocalCovariance(medium, near(self.seen) * precision, precision * self.typical_weight, prior)
 
-        return BlendedSpread(self.grid, [(window, local(window, medium)) for window, medium in self._media])
+        return BlendedCovariance(self.grid, [(window, local(window, medium)) for window, medium in self._media])
 
     def _first_guess(self, periodic_inverse: Array, precision: float) -> Array:
         return self.grid.forward(self.values)
@@ -56,26 +56,26 @@ class FieldEngine(FftEngine):
         return [(part, Medium(Grid(part.share.shape, part.kernel.shape), part.kernel, self.order)) for part in parts]
 
 
-class BlendedSpread:
-    def __init__(self, grid: Grid, parts: list[tuple[Window, LocalSpread]]) -> None:
+class BlendedCovariance:
+    def __init__(self, grid: Grid, parts: list[tuple[Window, LocalCovariance]]) -> None:
         self.grid, self.parts = grid, parts
 
     @cached_property
     def variance(self) -> Array:
-        return self._blend(lambda spread: spread.variance)
+        return self._blend(lambda covariance: covariance.variance)
 
     @cached_property
     def penalty_variance(self) -> Array:
-        return self._blend(lambda spread: spread.penalty_variance)
+        return self._blend(lambda covariance: covariance.penalty_variance)
 
     @cached_property
-    def fitted(self) -> float:
-        return float(self._blend(lambda spread: spread.leverages).sum(dtype=float))
+    def degrees_of_freedom(self) -> float:
+        return float(self._blend(lambda covariance: covariance.leverages).sum(dtype=float))
 
     @cached_property
     def log_determinant(self) -> float:
-        return float(self._blend(lambda spread: spread.log_pivots).sum(dtype=float))
+        return float(self._blend(lambda covariance: covariance.log_pivots).sum(dtype=float))
 
-    def _blend(self, read: Callable[[LocalSpread], Array]) -> Array:
-        maps = (read(spread)[spread.medium.grid.frame] for _, spread in self.parts)
+    def _blend(self, read: Callable[[LocalCovariance], Array]) -> Array:
+        maps = (read(covariance)[covariance.medium.grid.frame] for _, covariance in self.parts)
         return blend(self.grid.shape, [window for window, _ in self.parts], maps)

@@ -13,14 +13,14 @@ from vbdeblur.linalg.banded import BandedCholesky
 from vbdeblur.linalg.cg import Solution
 from vbdeblur.linalg.differences import cosine_eigenvalues, difference_matrix
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.engines.base import Weights
+from vbdeblur.solvers.engines.base import PriorPrecision
 
 
 @dataclass(frozen=True)
-class ExactSpread:
+class ExactCovariance:
     variance: Array
     penalty_variance: Array
-    fitted: float
+    degrees_of_freedom: float
     log_determinant: float
 
 
@@ -42,12 +42,12 @@ class SparseEngine:
         self._pairs, self._rows, self._columns = _lower_products(self.penalty, self.size)
         eigenvalues = cosine_eigenvalues(self.shape, order)
         self._log_penalty = float(np.log(eigenvalues[eigenvalues > 0]).sum())
-        self._last: tuple[float, Weights, BandedCholesky] | None = None
+        self._last: tuple[float, PriorPrecision, BandedCholesky] | None = None
 
     def solve(
         self,
         precision: float,
-        weights: Weights,
+        prior_precision: PriorPrecision,
         start: Array | None = None,
         steps: int = 1,
         tolerance: float = 0.0,
@@ -56,17 +56,17 @@ class SparseEngine:
         right = self.blur.T @ (precision * self.values)
         if noise is not None:  # perturbing the data and the prior turns the mean into a draw
             right += self.blur.T @ (precision**0.5 * noise[0][self.frame]).ravel()
-            right += self.penalty.T @ (weights**0.5 * noise[1:]).ravel()
-        return Solution(self._factorise(precision, weights).solve(right)[self._unknowns], 1, True)
+            right += self.penalty.T @ (prior_precision**0.5 * noise[1:]).ravel()
+        return Solution(self._factorise(precision, prior_precision).solve(right)[self._unknowns], 1, True)
 
-    def spread(self, precision: float, weights: Weights) -> ExactSpread:
-        factor = self._factorise(precision, weights)
+    def covariance(self, precision: float, prior_precision: PriorPrecision) -> ExactCovariance:
+        factor = self._factorise(precision, prior_precision)
         covariance = factor.inverse_diagonals(np.union1d(self._rows - self._columns, 0).tolist())
         penalty_variance = self._per_pixel((self.penalty @ covariance * self.penalty).sum(1)).clip(0)
-        return ExactSpread(
+        return ExactCovariance(
             covariance.diagonal()[self._unknowns],
             penalty_variance,
-            self.size - float((weights * penalty_variance).sum()),
+            self.size - float((prior_precision * penalty_variance).sum()),
             factor.log_determinant() - self._log_penalty,
         )
 
@@ -79,16 +79,16 @@ class SparseEngine:
     def _per_pixel(self, values: Array) -> Array:
         return values.reshape(-1, *self.shape).sum(0)
 
-    def _factorise(self, precision: float, weights: Weights) -> BandedCholesky:
-        if self._last and self._last[0] == precision and self._last[1] is weights:
+    def _factorise(self, precision: float, prior_precision: PriorPrecision) -> BandedCholesky:
+        if self._last and self._last[0] == precision and self._last[1] is prior_precision:
             return self._last[2]
         self._last = None  # free one band before making the next
         data_offsets, prior_offsets = self._gram.row - self._gram.col, self._rows - self._columns
         band = np.zeros((1 + max(data_offsets.max(initial=0), prior_offsets.max(initial=0)), self.size), order="F")
         band[data_offsets, self._gram.col] = precision * self._gram.data
-        band[prior_offsets, self._columns] += self._pairs @ np.broadcast_to(weights, self.shape).ravel()
+        band[prior_offsets, self._columns] += self._pairs @ np.broadcast_to(prior_precision, self.shape).ravel()
         try:
-            self._last = precision, weights, BandedCholesky(band)
+            self._last = precision, prior_precision, BandedCholesky(band)
         except np.linalg.LinAlgError:
             raise DeblurError(
                 "the problem has no unique solution to working precision: try a --weight or --strength nearer 1"
