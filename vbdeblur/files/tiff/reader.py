@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import json
 import logging
 import re
@@ -55,7 +54,11 @@ def _companion(path: Path) -> str | None:
     """The OME-XML of a file that leaves it to another of its set."""
     with tifffile.TiffFile(path) as tiff:
         named = re.search(r"""<(?:\w+:)?BinaryOnly[^>]*MetadataFile=["']([^"'/\\]+)""", tiff.ome_metadata or "")
-    if not (named and (other := path.with_name(html.unescape(named[1]))).is_file()):
+    if not named:
+        return None
+    from html import unescape
+
+    if not (other := path.with_name(unescape(named[1]))).is_file():
         return None
     return other.read_text("utf-8") if other.suffix in (".ome", ".xml") else str(tifffile.tiffcomment(other))
 
