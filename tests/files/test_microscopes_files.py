@@ -234,3 +234,8 @@ def test_damaged_files_are_named_and_never_stop_a_folder():
     errors = {Path(row["input"]).stem: row["error"] for row in rows("in", *UNCHANGED, "-j", 1, status=1)}
     assert errors.pop("z") is None and "too large" in errors.pop("g")
     assert len(errors) == 6 and all("damaged" in error for error in errors.values())
+
+
+def test_a_store_is_not_overwritten_by_a_part_of_itself():
+    write_zarr("in.zarr", counts(1, 1, 8, 8), path="A")
+    assert "is an input" in run("in.zarr/A", *UNCHANGED, "-o", "in.zarr", "--overwrite", status=1).stderr

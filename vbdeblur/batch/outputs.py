@@ -25,9 +25,15 @@ from vbdeblur.pipeline.tiles import BLOCK_PIXELS, memory_needed
 
 def plan_jobs(paths: Sequence[Path], request: Request) -> list[Job | Outcome]:
     """A job for each input; or its outcome, if it is to be skipped or cannot be done."""
+    if request.stack and (single := next(filter(os.path.isfile, paths), None)):
+        raise UsageError(f"--stack takes folders, and '{single}' is a file: name the folder that holds the planes")
     found = find_inputs(paths, request.recursive, request.side_files, request.stack)
     inputs = [item for item in found if not item.aside]
-    read = {identity(path) for path in (*(item.path for item in inputs), *request.side_files)} - {None}
+    sources = [*(item.path for item in inputs), *request.side_files]
+    # A Zarr store is replaced with all that is in it, so the folders around an input count as read.
+    read = {
+        *map(identity, {*sources, *(folder for path in sources for folder in Path(os.path.realpath(path)).parents)})
+    } - {None}
     shots = tuple(item.path for item in inputs) * request.combine
     if shots:  # one job, for the first; or the failure of an input that could not be found
         inputs = [next((item for item in inputs if item.error), inputs[0])]
