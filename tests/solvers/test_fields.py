@@ -14,6 +14,7 @@ from vbdeblur.optics.blur import Blur
 from vbdeblur.optics.windows import blend, windows
 from vbdeblur.solvers import BUILT_IN
 from vbdeblur.solvers.engines import make_engine
+from vbdeblur.solvers.windowed import SMALLEST
 
 
 def field_of(specs, size):
@@ -54,9 +55,9 @@ def test_every_method_gains_from_the_field(method):
 
 
 def test_the_default_follows_the_blur_without_seams(request):
-    frame, truth = expose(data.camera()[130:222, 100:412].astype(float), WIDENING)
+    frame, truth = expose(data.camera()[130:200, 20:492].astype(float), WIDENING)
     result = vbdeblur.restore(frame, WIDENING)
-    parts = windows(Blur(WIDENING, frame.shape))
+    parts = windows(Blur(WIDENING, frame.shape), SMALLEST)
     assert len(parts) > 2 and 0.9 < coverage(result, truth) < 0.99
     overlap = blend(frame.shape, parts, [part.share for part in parts]) < 0.9
     steps = abs(np.gradient(result.mean - truth, axis=1)) / np.sqrt(result.variance)
@@ -84,7 +85,7 @@ def test_holes_and_colours(method):
 
 
 def test_the_windows_shares_sum_to_one():
-    parts = windows(Blur(TURNING, (301, 457)))
+    parts = windows(Blur(TURNING, (301, 457)), 96)
     assert len(parts) > 4 and blend((301, 457), parts, [1] * len(parts)) == pytest.approx(1, abs=1e-5)
 
 

@@ -51,10 +51,10 @@ class Blur(LinearOperator):
             raise UsageError("a field needs one row for each row of kernels, and one column for each column, in order")
         super().__init__(dtype, (math.prod(self.frame_shape), math.prod(self.scene_shape)))
 
-    @property
+    @cached_property
     def varies(self) -> bool:
-        """Whether there is more than one kernel."""
-        return max(map(len, self.nodes)) > 1
+        """Whether the kernel differs from place to place."""
+        return bool((self.kernels != self.kernels[(0,) * len(self.nodes)]).any())
 
     @property
     def reach(self) -> list[tuple[int, int]]:

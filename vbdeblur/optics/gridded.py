@@ -12,6 +12,8 @@ from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.optics.blur import Blur
 from vbdeblur.optics.windows import Window, windows
 
+SMALLEST_WINDOW = 128  # pixels a side
+
 
 class GriddedBlur:
     """Takes and returns float32 images of the grid's shape."""
@@ -51,7 +53,7 @@ class GriddedBlur:
     def _windows(self) -> list[tuple[Window, Array, Grid, Array]]:
         """Each takes the mean |H|² of its kernels: the middle one's zeros would be amplified where others have none."""
         found = []
-        for window in windows(self.everywhere):
+        for window in windows(self.everywhere, SMALLEST_WINDOW):
             grid, kernel = Grid(window.share.shape, (1, 1)), self.everywhere.crop(window.region).rms_kernel()
             found.append((window, np.sqrt(window.share), grid, power(grid.transfer(kernel))))
         return found

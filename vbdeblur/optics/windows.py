@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from vbdeblur.optics.blur import Blur
 
 CHANGE = 0.3  # of the kernel across a window, relative, in the Euclidean norm
-SMALLEST = 96  # pixels a side: smaller windows would be mostly overlap
 FADE = 12  # pixels on each side of the line where two windows meet
 HALO = 8  # pixels past the fade, at least
 
@@ -34,19 +33,19 @@ class Window:
         return reduce(np.multiply.outer, self.shares)
 
 
-def counts(blur: Blur, smallest: int = SMALLEST) -> Shape:
-    """How many windows each axis needs."""
+def counts(blur: Blur, smallest: int) -> Shape:
+    """How many windows each axis needs, of about `smallest` pixels or more."""
     found = []
     for axis, (n, k, nodes) in enumerate(zip(blur.frame_shape, blur.kernel_shape, blur.nodes, strict=True)):
         kernels = np.moveaxis(blur.kernels, axis, 0).reshape(len(nodes), -1, math.prod(blur.kernel_shape))
         sizes = np.linalg.norm(kernels, axis=2)
         changes = (np.linalg.norm(np.diff(kernels, axis=0), axis=2) / np.maximum(sizes[1:], sizes[:-1])).max(1)
         wanted = math.ceil(n * (changes / np.diff(nodes)).max(initial=0) / CHANGE)
-        found.append(max(1, min(wanted, round(n / max(smallest, 2 * k)))))
+        found.append(max(1, min(wanted, round(n / max(smallest, k)))))
     return tuple(found)
 
 
-def windows(blur: Blur, smallest: int = SMALLEST) -> list[Window]:
+def windows(blur: Blur, smallest: int) -> list[Window]:
     sides = zip(blur.frame_shape, counts(blur, smallest), strict=True)
     found = []
     for cores in product(*(pairwise(np.linspace(0, n, count + 1).round().astype(int).tolist()) for n, count in sides)):

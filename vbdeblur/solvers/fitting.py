@@ -20,13 +20,9 @@ def fit_method(method: str, sample: Sequence[Likelihood], settings: Settings) ->
         raise UsageError(f"{method} is matrix-free only: for --engine sparse, use smooth, vb:tv or vb:lasso")
     if able.fields == "operator" or not any(data.field for data in sample):
         return solver(sample, settings)
-    from vbdeblur.solvers.windowed import WindowedFit, stationary_sample
+    from vbdeblur.solvers.windowed import fit_in_windows  # SciPy's sparse arrays are slow to import
 
-    fit = solver(stationary_sample(sample), settings)
-    method = method_used(method, fit)
-    if abilities(method).fields == "operator":
-        return fit
-    return WindowedFit(fit, settings, load_solver(method) if abilities(method).fields == "replan" else None)
+    return fit_in_windows(method, sample, settings)
 
 
 def method_used(method: str, fit: Fit) -> str:

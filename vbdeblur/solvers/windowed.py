@@ -1,7 +1,8 @@
 """Give a field of kernels to a solver that knows only one kernel.
 
-Each window is solved with the kernel H at its middle, on the data y − (A − H) x̂, where A is the exact operator and x̂
-a linear estimate of the scene. What is left of the field's variation is (A − H)(x − x̂), which is of second order.
+Each window is solved with the kernel H at its middle, on the data H x̂ + U (y − A x̂), where A is the exact operator
+and x̂ a linear estimate of the scene. U is an all-pass filter from the local kernel's phase to H's, so the noise stays as
+it was. What is left of the field's variation is (|A| − |H|)(x − x̂), which is of second order.
 """
 
 from __future__ import annotations
@@ -23,10 +24,34 @@ from vbdeblur.optics.blur import Blur
 from vbdeblur.optics.field import trimmed
 from vbdeblur.optics.gridded import GriddedBlur
 from vbdeblur.optics.windows import Window, blend, counts, windows
+from vbdeblur.solvers import abilities, load_solver
 from vbdeblur.solvers.base import Errors, Findings, Fit, Posterior, Solver
+from vbdeblur.solvers.fitting import method_used
 from vbdeblur.solvers.split_spectrum import errors_of
 
+SMALLEST = 160  # pixels a side: smaller windows would be mostly overlap
+SMALLEST_FOR_PHASE = 48
+FAINT = 1e-3  # of a transfer function: below this its phase is rounding error
 STEPS, TOLERANCE = 10, 0.003  # of the linear estimate: at most; and its mean squared error, in posterior variances
+
+
+def fit_in_windows(method: str, sample: Sequence[Likelihood], settings: Settings) -> Fit:
+    """The solver learns from equal crops of the sample, each under one kernel."""
+    estimates = [_LinearEstimate.of(data) for data in sample if data.weights.any()]
+    per_axis = np.max([counts(data.blur, _smallest(data)) for data in sample], 0).tolist()
+    sides = zip(sample[0].values.shape, per_axis, strict=True)
+    regions = list(product(*([slice(i * n // c, i * n // c + n // c) for i in range(c)] for n, c in sides)))
+    crops = [linear.stationary(r, trimmed(linear.data.blur.crop(r).kernel)) for linear in estimates for r in regions]
+    fit = load_solver(method)([crop for crop in crops if crop.weights.any()], settings)
+    method = method_used(method, fit)
+    if abilities(method).fields == "operator":
+        return fit
+    replan = load_solver(method) if abilities(method).fields == "replan" else None
+    return WindowedFit(fit, settings, replan, estimates[0] if len(sample) == 1 else None)
+
+
+def _smallest(data: Likelihood) -> int:
+    return max(SMALLEST, 3 * max(data.kernel.shape))
 
 
 @dataclass(frozen=True)
@@ -34,6 +59,7 @@ class WindowedFit:
     fit: Fit
     settings: Settings
     replan: Solver | None  # for a fit that holds for the kernel that it was made with, and no other
+    known: _LinearEstimate | None  # a small image is its own sample
 
     @property
     def findings(self) -> Findings:
@@ -42,8 +68,8 @@ class WindowedFit:
     def solve(self, data: Likelihood) -> Posterior:
         if not (data.field and data.weights.any()):
             return self._solve(data)
-        parts = windows(data.blur)
-        linear = _LinearEstimate.of(data)
+        parts = windows(data.blur, _smallest(data))
+        linear = replace(self.known, data=data) if self.known and self.known.is_of(data) else _LinearEstimate.of(data)
         solved = thread_map(lambda window: self._solve(linear.stationary(window.region, window.kernel)), parts)
         variances = [part.variance for part in solved if part.variance is not None]
         errors = [part.errors for part in solved if part.errors]
@@ -76,28 +102,11 @@ class WindowedErrors:
             yield blend(self.shape, self.parts, draws)
 
 
-def stationary_sample(sample: Sequence[Likelihood]) -> list[Likelihood]:
-    """Equal crops of the sample, each under one kernel."""
-    per_axis = np.max([counts(data.blur) for data in sample], 0)
-    shape = sample[0].values.shape
-    spans = [
-        [slice(i * n // c, i * n // c + n // c) for i in range(c)]
-        for n, c in zip(shape, per_axis.tolist(), strict=True)
-    ]
-    crops = []
-    for data in (data for data in sample if data.weights.any()):
-        linear = _LinearEstimate.of(data)
-        for region in product(*spans):
-            kernel = data.blur.kernel_at([(part.start + part.stop - 1) / 2 for part in region])
-            crops.append(linear.stationary(region, trimmed(kernel)))
-    return [crop for crop in crops if crop.weights.any()]
-
-
 @dataclass(frozen=True)
 class _LinearEstimate:
     data: Likelihood
     scene: Array
-    residual: Array  # y − A x̂
+    residual: Array  # y − A x̂, less the phase of the local kernel
 
     @classmethod
     def of(cls, data: Likelihood) -> _LinearEstimate:
@@ -117,7 +126,16 @@ class _LinearEstimate:
             STEPS,
             TOLERANCE * spectra.variance * data.values.size,
         )
-        return cls(data, solution.x[grid.scene], data.values - blur.apply(solution.x)[grid.frame])
+        residual = (data.weights > 0) * (data.values - blur.apply(solution.x)[grid.frame])
+        parts = windows(data.blur, SMALLEST_FOR_PHASE)
+        unturned = (_all_pass(residual[window.region], window.kernel, -1) for window in parts)
+        return cls(data, solution.x[grid.scene], blend(residual.shape, parts, unturned))
+
+    def is_of(self, data: Likelihood) -> bool:
+        own = self.data
+        return own.origin == data.origin and all(
+            map(np.array_equal, (own.values, own.weights), (data.values, data.weights))
+        )
 
     def stationary(self, region: Region, kernel: Array) -> Likelihood:
         """That part of the data, as if `kernel` alone had blurred it."""
@@ -127,5 +145,12 @@ class _LinearEstimate:
         seen = (
             slice(part.start + wide - before, part.stop + wide + after) for part, (wide, _), (before, after) in under
         )
-        values = self.residual[region] + local.apply(self.scene[*seen])
+        values = _all_pass(self.residual[region], kernel, 1) + local.apply(self.scene[*seen])
         return replace(data, values=values, kernel=kernel, field=None)
+
+
+def _all_pass(image: Array, kernel: Array, sign: int) -> Array:
+    """Add the kernel's phase, or take it away."""
+    grid = Grid(image.shape, kernel.shape)
+    phase = np.sign(grid.transfer(kernel) + np.float32(FAINT))
+    return grid.filter(grid.embed(image), phase if sign > 0 else phase.conj())[grid.frame]
