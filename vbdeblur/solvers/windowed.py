@@ -1,8 +1,8 @@
 """Give a field of kernels to a solver that knows only one kernel.
 
 Each window is solved with the kernel H at its middle, on the data H x̂ + U (y − A x̂), where A is the exact operator
-and x̂ a linear estimate of the scene. U is an all-pass filter from the local kernel's phase to H's, so the noise stays as
-it was. What is left of the field's variation is (|A| − |H|)(x − x̂), which is of second order.
+and x̂ a linear estimate of the scene. U is an all-pass filter from the local kernel's phase to H's, so the noise keeps
+its spectrum. What is left of the field's variation is (|A| − |H|)(x − x̂), which is of second order.
 """
 
 from __future__ import annotations
