@@ -116,6 +116,11 @@ class Blur(LinearOperator):
             scene[cell.scene] = cell.apply_adjoint(frame[cell.frame])
         return scene
 
+    @cached_property
+    def flat_field(self) -> Array | float:
+        """A·1, the picture of an even scene. Under a field it is not quite even, though each kernel sums to 1."""
+        return self.apply(np.ones(self.scene_shape, self.dtype)) if self.varies else float(self.kernel.sum())
+
     def tosparse(self) -> sparse.csr_array:
         """The same operator as an explicit matrix, with one entry per frame pixel and non-zero kernel value."""
         axes = len(self.frame_shape)

@@ -13,7 +13,7 @@ from itertools import product
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.cg import conjugate_gradients
@@ -31,6 +31,7 @@ from vbdeblur.solvers.split_spectrum import errors_of
 
 SMALLEST = 160  # pixels a side: smaller windows would be mostly overlap
 SMALLEST_FOR_PHASE = 48
+PROBES = 5  # along each axis of a window, for the variance
 FAINT = 1e-3  # of a transfer function: below this its phase is rounding error
 STEPS, TOLERANCE = 10, 0.003  # of the linear estimate: at most; and its mean squared error, in posterior variances
 
@@ -71,15 +72,14 @@ class WindowedFit:
         parts = windows(data.blur, _smallest(data))
         linear = replace(self.known, data=data) if self.known and self.known.is_of(data) else _LinearEstimate.of(data)
         solved = thread_map(lambda window: self._solve(linear.stationary(window.region, window.kernel)), parts)
+        shape, converged = data.values.shape, all(part.converged for part in solved)
+        mean = blend(shape, parts, (part.mean for part in solved))
         variances = [part.variance for part in solved if part.variance is not None]
-        errors = [part.errors for part in solved if part.errors]
-        return Posterior(
-            blend(data.values.shape, parts, (part.mean for part in solved)),
-            blend(data.values.shape, parts, variances) if variances else None,
-            all(part.converged for part in solved),
-            solved[0].diagnostics,
-            WindowedErrors(data.values.shape, parts, errors) if len(errors) == len(parts) else None,
-        )
+        if not variances:
+            return Posterior(mean, None, converged, solved[0].diagnostics)
+        factor = blend(shape, parts, (_variance_factor(data.crop(window.region), window.kernel) for window in parts))
+        errors = WindowedErrors(parts, [part.errors for part in solved if part.errors], np.sqrt(factor))
+        return Posterior(mean, factor * blend(shape, parts, variances), converged, solved[0].diagnostics, errors)
 
     def _solve(self, data: Likelihood) -> Posterior:
         if not data.weights.any():
@@ -93,13 +93,13 @@ class WindowedFit:
 class WindowedErrors:
     """Neighbouring windows filter the same noise nearly alike, so blending their draws keeps the variance."""
 
-    shape: Shape
     parts: Sequence[Window]
     errors: Sequence[Errors]
+    scale: Array
 
     def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
         for draws in zip(*(errors.draws(noises) for errors in self.errors), strict=True):
-            yield blend(self.shape, self.parts, draws)
+            yield self.scale * blend(self.scale.shape, self.parts, draws)
 
 
 @dataclass(frozen=True)
@@ -154,3 +154,24 @@ def _all_pass(image: Array, kernel: Array, sign: int) -> Array:
     grid = Grid(image.shape, kernel.shape)
     phase = np.sign(grid.transfer(kernel) + np.float32(FAINT))
     return grid.filter(grid.embed(image), phase if sign > 0 else phase.conj())[grid.frame]
+
+
+def _variance_factor(data: Likelihood, kernel: Array) -> Array:
+    """The error at each pixel of a window that is solved with `kernel`, over the error that the solver expects.
+
+    It is that of a Gaussian prior: the local kernel's posterior variance, plus the harm of assuming another.
+    """
+    grid = Grid((48, 48), (1, 1))
+    scene, noise = data.spectra.scene(grid.laplacian), data.spectra.noise(grid.laplacian)
+    assumed = abs(grid.transfer(kernel))
+    expected = 1 / (assumed**2 / noise + 1 / scene)
+
+    def error(position: Sequence[float]) -> float:
+        local = abs(grid.transfer(data.blur.kernel_at(position)))
+        variance = 1 / (local**2 / noise + 1 / scene)
+        return grid.mean(variance + (expected * (assumed - local)) ** 2 / (local**2 * scene + noise))
+
+    shape = data.values.shape
+    errors = np.reshape([error(at) for at in product(*(np.linspace(0, n - 1, PROBES) for n in shape))], (PROBES, -1))
+    rows, columns = (np.maximum(1 - abs(np.linspace(0, PROBES - 1, n)[:, None] - np.arange(PROBES)), 0) for n in shape)
+    return (rows @ errors @ columns.T / grid.mean(expected)).astype(np.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +24,8 @@ MARGIN_CAUTION = 0.01  # the preconditioner takes the margins to be seen, so it 
 
 class FieldEngine(FftEngine):
     def __init__(self, data: Likelihood, order: int, centre: float) -> None:
-        super().__init__(data, order, centre, data.rms_kernel)
+        centred = (data.values - centre * data.blur.flat_field).astype(np.float32)
+        super().__init__(replace(data, values=centred), order, 0.0, data.rms_kernel)
         self.blur = GriddedBlur(data.blur, self.grid)
         self.allowance = min(self.allowance, MARGIN_CAUTION * data.values.size)
 

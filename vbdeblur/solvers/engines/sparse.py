@@ -35,7 +35,7 @@ class SparseEngine:
         self._unknowns = np.argsort(self._pixels).reshape(self.shape)
 
         roots = np.sqrt(data.weights.astype(float)).ravel()
-        self.values = roots * (data.values.astype(float).ravel() - centre)
+        self.values = roots * (data.values.astype(float) - centre * (blur.flat_field if data.field else 1)).ravel()
         self.blur = (sparse.diags_array(roots) @ blur.tosparse())[:, self._pixels]
         self.penalty = difference_matrix(self.shape, order)[:, self._pixels]
         self._gram = sparse.tril(self.blur.T @ self.blur, format="coo")
