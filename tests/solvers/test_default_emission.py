@@ -8,7 +8,6 @@ from scipy import ndimage, signal
 from skimage import restoration
 
 from vbdeblur import psf, restore
-from vbdeblur.priors import emission
 
 
 def fibres(shape, number, seed=0):
@@ -86,10 +85,3 @@ def test_the_descent_is_stable_at_any_contrast(seed):
     mask = rng.random(frame.shape) > 0.05
     result = restore(frame, spec, method="vb:emission", mask=mask, noise=1.0, keep_hot_pixels=True)
     assert np.isfinite(result.variance).all() and rms(result.mean[mask]) < 2 * rms(truth)
-
-
-def test_the_step_size_bounds_the_priors_rows():
-    roots = np.random.default_rng(0).lognormal(0, 2, (7, 6))
-    prior = emission.Precision.around(roots, 0.5)
-    matrix = np.stack([prior.times(unit.reshape(7, 6)).ravel() for unit in np.eye(42)], 1)
-    assert abs(matrix).sum(1) == pytest.approx(prior.bound().ravel())

@@ -1,53 +1,61 @@
-"""Light above a background: x = b + s², with a Gaussian prior on s that loosens where there is structure.
+"""Light above a smooth background: x = b + s³, with a Gaussian scale mixture on s.
 
-For the Laplacian L, its precision is sparsity + smoothness × (L + CURVATURE × L²).
-The first term is a Lasso on the light, and the second is Good's roughness.
+The cube root makes a skewed, positive light nearly Gaussian. For the Laplacian L, the precision of s is
+level + slope × L + curvature × L². Each of the three is a power law in the local signal-to-noise ratio and the local
+roughness, so an edge or a star is free to be sharp, and a haze of any brightness stays smooth. The constants were
+fitted to simulated stars, galaxies, fibres and cells.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.linalg.differences import periodic_laplacian
+from vbdeblur.linalg.stencils import free_laplacian, neighbour_mean
 
-SPARSITY, CURVATURE = 0.35, 0.7  # over the smoothness, in the dark
-FAINT = 0.3  # in deviations of the noise: structure below this is all held equally tightly
-LOOSENING = 0.75  # at 1, a star would cost the same however bright it was
-SLOPE = 12.0  # light counts as structure up to this times its root's squared slope, so a bright haze stays smooth
+LEVEL, SLOPE, CURVATURE = 1.75, 4.0, 44.0
+CLEAR = 0.7  # the signal-to-noise ratio from which the prior is nearly the same at any brightness
+SMOOTH = 0.016  # the squared relative slope under which light counts as smooth
 
 
-@dataclass(frozen=True)
-class Precision:
-    sparsity: Array
-    smoothness: Array
-
-    @classmethod
-    def around(cls, roots: Array, strength: float) -> Precision:
-        """For s² in deviations of the noise."""
-        slopes = sum((np.roll(roots, 1, axis) - np.roll(roots, -1, axis)) ** 2 for axis in range(roots.ndim)) / 4
-        light, slopes = (ndimage.uniform_filter(a, 3, mode="wrap").clip(0) for a in (roots**2, slopes))
-        sparsity, smoothness = (
-            strength * (1 + a / FAINT) ** -LOOSENING for a in (light, np.minimum(light, SLOPE * slopes))
-        )
-        return cls(SPARSITY * sparsity**2 / smoothness, smoothness)
+class Precision(NamedTuple):
+    level: Array
+    slope: Array
+    curvature: Array
 
     def times(self, roots: Array) -> Array:
         """Taking the precisions to vary slowly."""
-        rough = self.smoothness * periodic_laplacian(roots)
-        return self.sparsity * roots + rough + CURVATURE * periodic_laplacian(rough)
+        rough = free_laplacian(roots)
+        return self.level * roots + self.slope * rough + free_laplacian(self.curvature * rough)
 
-    def bound(self) -> Array:
-        """Each row's absolute sum, which makes a safe step size."""
-        width = 4 * self.smoothness.ndim
-        return self.sparsity + width * (
-            (1 + CURVATURE * width) * self.smoothness - CURVATURE * periodic_laplacian(self.smoothness)
+    def response(self, laplacian: float) -> Array:
+        """The precision at that value of the Laplacian's spectrum, were it everywhere as it is at each pixel."""
+        return self.level + laplacian * (self.slope + laplacian * self.curvature)
+
+
+class Prior(NamedTuple):
+    strength: float
+    pointedness: float  # 1 for a field of points, whose light is sparser and sharper; 0 for fibres or bodies
+
+    def background_width(self, reach: float) -> float:
+        """The standard deviation of b's smoothing, along an axis on which the PSF has that mean reach.
+
+        Among points, b must follow a galaxy, or a star could dig a ring in it. Elsewhere it must keep out of bodies.
+        """
+        return (8 - 4 * self.pointedness) * max(reach, 0.75)
+
+    def precision(self, roots: Array, limit: Array, sharpness: float) -> Precision:
+        """`sharpness` is the PSF's Σ h². `limit` is the light that a lone pixel needs to be seen at 1 deviation."""
+        squares = roots * roots
+        size = neighbour_mean(squares)
+        steps = abs(2 * roots * free_laplacian(roots) - free_laplacian(squares))  # Σ (neighbour − s)²
+        roughness = SMOOTH + 4.5 * neighbour_mean(steps) / size  # of the light, whose relative slope is 3 times s's
+        signal, bend = size * np.sqrt(size) / limit, np.sqrt(np.sqrt(roughness))
+        common = self.strength * sharpness**0.25 * np.sqrt(signal / (CLEAR + signal)) / size
+        return Precision(
+            LEVEL * (1 + self.pointedness) * common * bend,
+            SLOPE * common * np.sqrt(np.sqrt(signal)) / roughness,
+            CURVATURE / roots.ndim**2 * (1 - self.pointedness / 4) * common / bend,
         )
-
-
-def response(laplacian: Array) -> Array:
-    """The precision over the smoothness, at these values of the Laplacian's spectrum."""
-    return SPARSITY + laplacian + CURVATURE * laplacian**2

@@ -1,129 +1,101 @@
-"""The mode of the posterior under `priors.emission`, and the Laplace approximation there."""
+"""Accelerated descent on the roots of the light, under `priors.emission`. Values are in deviations of the noise.
+
+A step scales each pixel, as Richardson-Lucy does, and also carries light between neighbours. Scaling alone finds a
+star's flux at once, but takes hundreds of steps to find its width.
+"""
 
 from __future__ import annotations
 
 import math
 
 import numpy as np
-from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.priors import emission
+from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean, transport
+from vbdeblur.priors.emission import Precision, Prior
+from vbdeblur.solvers.emission.background import Background
+from vbdeblur.solvers.emission.imaging import Imaging, mean_reach
 
-STEPS = 5  # between updates of the step sizes and of the prior's local precision
-BACKGROUND_WAVE = 96  # pixels: the background holds no shorter wave
-ENVELOPE = 61  # pixels: nothing narrower is taken for background
-CONTRASTS = np.geomspace(1e-3, 1e8, 48)  # of the data's precision over the prior's
-SHAPE_ERROR = 0.05  # variance, over the light's square: the prior is too smooth for the sharpest structure
-BACKGROUND_ERROR = 0.05  # of how far it moved: haze and background are hard to tell apart
-COMPANIONS = 0.05  # variance, over the light nearby: fainter structure goes unseen beside bright
+REFRESH = 4  # steps between updates of the prior's precisions and of the step sizes
+FIRST, DIMMEST = 0.2, 3e-5  # the least light at the start, and later
+STRIDE = 1.2  # over the step that Richardson-Lucy would take; with momentum, 4/3 is unstable
+FRICTION = 2  # the momentum at step n is n / (n + FRICTION)
+TRAVEL = 0.5  # of the rate at which light could flow to its neighbours without overshooting a star's position
+GRID_ERROR = 0.15  # of the data's Laplacian: a point between pixels is sharper than any image on them
 
 
 class Descent:
-    """Accelerated descent to the posterior's mode, scaled as in Richardson-Lucy. Values are in units of the noise."""
+    """The light and the background, on the scene of `imaging`."""
 
-    def __init__(self, data: Likelihood) -> None:
-        # Opposite edges share one margin: so wide a PSF as a microscope's would otherwise fill the grid.
-        self.grid = grid = Grid(data.values.shape, tuple(k // 2 + 1 for k in data.kernel.shape), spare=4)
-        self.deviation = data.spectra.variance**0.5
-        self.blur = grid.transfer(data.kernel)
-        self.back = self.blur.conj()
-        self.floor = _lower_envelope(data)
-        self.values, self.weights = grid.extend(data.values - self.floor) / self.deviation, grid.embed(data.weights)
-        self._brightest = (2 * (abs(self.values).max() + 10) / float(data.kernel.max())) ** 0.5  # that any s can be
-        self._own = 4 * float((data.kernel**2).sum()) * self.weights  # curvature per unit of a pixel's own light
-        self._missing = _average((data.weights == 0).astype(np.float32), 3) ** 2
-        slow = np.maximum(1 - grid.laplacian * (BACKGROUND_WAVE / (2 * math.pi)) ** 2, 0) ** 2
-        self._slow = np.nonzero(slow)
-        self._slow_step = 0.2 * slow[self._slow] / max(float(grid.filter(self.weights, slow).max()), 1e-3)
-        roots = np.sqrt(np.maximum(grid.filter(self.values, self.back), 1 / 3))
-        self._now = self._before = roots, np.zeros(len(self._slow_step), np.complex64)
-        self._count, self._misfit = 0, self.values
-        some = np.s_[:: grid.laplacian.size // 2000 | 1]
-        prior = emission.response(grid.laplacian.ravel()[some])
-        inverse = 1 / (CONTRASTS[:, None] * power(self.blur).ravel()[some] + prior)
-        self._spreads, self._shares = inverse.mean(1), ((1 / prior - inverse) * (prior - emission.SPARSITY)).mean(1)
+    def __init__(self, values: Array, weights: Array, kernel: Array, prior: Prior) -> None:
+        self.imaging = imaging = Imaging(values.shape, kernel)
+        self.values, self.weights = values, weights
+        self.prior = prior
+        self._travel = [TRAVEL * width for width in _squared_widths(kernel)]
+        self.local_weights, self.limit, self.trust, smoothed, smoother = in_slabs(
+            self._survey, (imaging.padded(values), imaging.padded(weights)), 5, 4
+        )
+        widths = [prior.background_width(reach) for reach in mean_reach(kernel)]
+        self.background = Background(imaging, widths, smoother, self.local_weights, self.trust)
+        self.light = np.maximum(smoothed - self.background.values(), FIRST)
+        self.roots = self._last = np.cbrt(self.light)
+        self._frozen: list[Array] = []
 
-    def advance(self, strength: float) -> None:
-        grid, roots = self.grid, self._now[0]
-        self._prior = emission.Precision.around(roots, strength)
-        self._data = 4 * grid.filter(self.weights * grid.filter(roots**2, self.blur), self.back).clip(0)
-        misfit = self._squared_misfit()
-        stiffness, first = self._prior.bound(), roots**2
-        for _ in range(STEPS):
-            momentum = self._count / (self._count + 3)
-            roots, background = (a + momentum * (a - b) for a, b in zip(self._now, self._before, strict=True))
-            light = roots**2
-            seen = self.blur * grid.forward(light)
-            seen[self._slow] += background
-            self._misfit = self.values - grid.inverse(seen)
-            residual = grid.forward(self.weights * self._misfit)
-            excess = -2 * grid.inverse(residual, self.back)
-            curvature = self._data + self._own * (light - first).clip(0) + stiffness + abs(excess)
-            roots -= (excess * roots + self._prior.times(roots)) / curvature
-            background += self._slow_step * residual[self._slow]
-            self._before, self._now = self._now, (np.minimum(abs(roots), self._brightest), background)
-            self._count += 1
-        if self._squared_misfit() > 2 * misfit:  # the momentum overshot
-            self._count = 0
+    def _survey(self, values: Array, weights: Array) -> tuple[Array, ...]:
+        smoothed, local = neighbour_mean(values), neighbour_mean(neighbour_mean(weights)) + np.float32(1e-9)
+        trust = 1 / (1 + GRID_ERROR**2 * local * neighbour_mean(free_laplacian(smoothed) ** 2))
+        smoother = neighbour_mean(neighbour_mean(neighbour_mean(smoothed)))
+        return local, 1 / np.sqrt(local * self.imaging.sharpness), trust, smoothed, smoother
 
-    def residuals(self) -> tuple[float, float, float]:
-        """Mean squares: of the residuals over their noise, of what exceeds the noise, and of the data."""
-        seen = self.weights > 0.01
-        squares, weights, count = self._misfit[seen] ** 2, self.weights[seen], max(np.count_nonzero(seen), 1)
-        sums = squares @ weights, (squares - 1 / weights).sum(), (self.values[seen] ** 2).sum()
-        return sums[0] / count, sums[1] / count, sums[2] / count
+    def step(self, count: int) -> Descent:
+        imaging, momentum = self.imaging, count / (count + FRICTION)
+        spectrum, own = imaging.spectrum(self.light), None
+        if count % REFRESH == 0:
+            own = imaging.scene(imaging.traced_back(self.weights * imaging.blurred(spectrum.copy())))
+        pull = imaging.traced_back(self.weights * self._residual(spectrum))
+        del spectrum
+        self.background.descend(pull, momentum)
+        pull = imaging.scene(pull)
+        if own is not None:
+            self._frozen = []  # for a large stack, their room is needed
+            self._frozen = in_slabs(self._freeze, (self.roots, self.limit, own, pull), 7, 2)
 
-    def _squared_misfit(self) -> float:
-        return float(np.vdot(self.weights * self._misfit, self._misfit))
+        def move(roots: Array, last: Array, pull: Array, *frozen: Array) -> tuple[Array, Array, Array]:
+            *precision, stiffness, target, least, mobility = frozen
+            slope = 3 * roots * roots
+            force = slope * pull - Precision(*precision).times(roots)
+            # AᵀWA s³ bounds the data's curvature, as in Richardson-Lucy. It grows by as much as the pull falls.
+            curvature = (slope * np.maximum(target - pull, least) + abs(force)) * (3 / STRIDE) / roots
+            carried = transport(force / slope, slope * roots * mobility, self._travel)
+            moved = roots + force / (curvature + stiffness) + np.clip(carried / slope, -roots / 3, roots / 3)
+            ahead = np.maximum(moved + momentum * (moved - last), DIMMEST ** (1 / 3))
+            return ahead, moved, ahead * ahead * ahead
+
+        self.roots, self._last, self.light = in_slabs(move, (self.roots, self._last, pull, *self._frozen), 3, 3)
+        return self
+
+    def _freeze(self, roots: Array, limit: Array, own: Array, pull: Array) -> tuple[Array, ...]:
+        precision, own = self.prior.precision(roots, limit, self.imaging.sharpness), np.maximum(own, 0)
+        stiffness = 0.9 * precision.response(4 * roots.ndim)
+        curvature = 9 * roots * own
+        # Where the prior is stiffer than the data, it alone sets the pace.
+        mobility = 3 * roots * curvature / (curvature + 2 * sum(self._travel) * stiffness) ** 2
+        return *precision, stiffness, own + pull, own / 2, mobility
 
     @property
-    def light(self) -> Array:
-        return self._now[0][self.grid.frame] ** 2
+    def precision(self) -> Precision:
+        return Precision(*self._frozen[:3])
 
-    def background(self) -> Array:
-        spectrum = np.zeros_like(self.blur)
-        spectrum[self._slow] = self._now[1]
-        return self.grid.inverse(spectrum)[self.grid.frame]
+    def _residual(self, light_spectrum: Array) -> Array:
+        return self.values - self.imaging.blurred(self.background.added_to(light_spectrum))
 
-    def evidence(self) -> tuple[float, float]:
-        """How many parameters the data determine, and the prior's energy: equal at the evidence's best strength."""
-        roots = self._now[0]
-        energy = roots * (self._prior.times(roots) - self._prior.sparsity * roots)
-        return float(self._locally(self._shares).sum()), float(energy[self.grid.frame].sum())
-
-    def variance(self) -> Array:
-        """Laplace's, narrowed since the prior tightens round the light that is found, plus what the mode misses.
-
-        The sizes of the terms were fitted to simulated stars, fibres and volumes.
-        """
-        frame, light = self.grid.frame, self.light
-        spread = self._locally(self._spreads) / self._prior.smoothness[frame]
-        near = (light + _average(light, 3)) / 2  # a pixel may hold some of its neighbour's light
-        laplace = near**2 * spread / (near + 3 * spread)
-        unexplained = ndimage.uniform_filter((self._misfit * (self.weights > 0))[frame], 5) ** 2
-        unseen = self._missing * (1 + _average(light**2, 15))
-        missed = SHAPE_ERROR * light**2 + COMPANIONS * _average(light, 15) + _average(unexplained, 9)
-        return laplace + missed + unseen + (BACKGROUND_ERROR * self.background()) ** 2 + 1e-6
-
-    def _locally(self, table: Array) -> Array:
-        """Look up what would hold if the precisions were everywhere as they are at each pixel."""
-        contrast = np.log((self._data / self._prior.smoothness)[self.grid.frame] + 1e-9)
-        return np.interp(contrast, np.log(CONTRASTS), table).astype(np.float32)
+    def residual(self) -> Array:
+        return self._residual(self.imaging.spectrum(self.light))
 
 
-def _lower_envelope(data: Likelihood) -> Array:
-    """Where the background starts from: under everything that is less than twice as wide as the PSF."""
-    window = [
-        min(max(ENVELOPE, 2 * k + 1), 2 * n + 1) for k, n in zip(data.kernel.shape, data.values.shape, strict=True)
-    ]
-    level = np.minimum(ndimage.uniform_filter(data.values, 5), data.values + 4 * data.spectra.variance**0.5)
-    opened = ndimage.grey_opening(np.pad(level, [(w // 2,) * 2 for w in window], "edge"), window)
-    return ndimage.uniform_filter(opened, ENVELOPE // 2)[*(slice(w // 2, -(w // 2)) for w in window)]
-
-
-def _average(sizes: Array, side: int) -> Array:
-    """Running sums can leave a value just under zero."""
-    return ndimage.uniform_filter(sizes, side).clip(0)
+def _squared_widths(kernel: Array) -> list[float]:
+    """On each axis, Σ h² / Σ (∂h)², which is 2σ² for a Gaussian."""
+    flat, total = kernel.reshape(-1), float(np.vdot(kernel, kernel))
+    steps = (math.prod(kernel.shape[axis + 1 :]) for axis in range(kernel.ndim))
+    beside = (float(flat[step:] @ flat[:-step]) if n > 1 else 0.0 for step, n in zip(steps, kernel.shape, strict=True))
+    return [total / (2 * (total - shared)) for shared in beside]

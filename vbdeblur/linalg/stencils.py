@@ -1,0 +1,72 @@
+"""Three-point stencils with free edges. They run along the flattened array, which is several times as fast."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
+
+SLAB = 2**16  # values, so that a slab's arrays stay in the cache
+
+
+def neighbour_sum(image: Array, axis: int) -> Array:
+    """Past an edge, the pixel is its own neighbour."""
+    step, flat, total = math.prod(image.shape[axis + 1 :]), image.reshape(-1), np.empty(image.shape, image.dtype)
+    np.add(flat[: -2 * step], flat[2 * step :], out=total.reshape(-1)[step:-step])
+    source, target, last = image.swapaxes(0, axis), total.swapaxes(0, axis), image.shape[axis] - 1
+    target[0], target[last] = source[0] + source[min(1, last)], source[last] + source[max(last - 1, 0)]
+    return total
+
+
+def free_laplacian(image: Array) -> Array:
+    """DᵀD x, for first differences D."""
+    result = 2 * image.ndim * image
+    for axis in range(image.ndim):
+        result -= neighbour_sum(image, axis)
+    return result
+
+
+def neighbour_mean(image: Array) -> Array:
+    """With the weights ¼, ½, ¼ on each axis."""
+    for axis in range(image.ndim):
+        total = neighbour_sum(image, axis)
+        total += image
+        total += image
+        image = total
+    return image * 0.25**image.ndim
+
+
+def transport(potential: Array, mobility: Array, rates: Sequence[float]) -> Array:
+    """What each pixel gains if light flows up the potential, at each axis's rate times the pair's lesser mobility."""
+    gain = np.zeros(potential.size, potential.dtype)
+    height, ease = potential.reshape(-1), mobility.reshape(-1)
+    for axis, rate in enumerate(rates):
+        step, flow = math.prod(potential.shape[axis + 1 :]), np.empty_like(gain)
+        np.subtract(height[step:], height[:-step], out=flow[:-step])
+        flow.reshape(potential.shape).swapaxes(0, axis)[-1] = 0
+        flow = flow[:-step]
+        flow *= np.minimum(ease[step:], ease[:-step])
+        flow *= rate
+        gain[step:] += flow
+        gain[:-step] -= flow
+    return gain.reshape(potential.shape)
+
+
+def in_slabs(function: Callable[..., Sequence[Array]], arrays: Sequence[Array], count: int, reach: int) -> list[Array]:
+    """The `count` results of a function whose stencil has that `reach`, computed a slab at a time on all cores."""
+    length = len(arrays[0])
+    slabs = max(1, min(arrays[0].size // SLAB, length // (10 * reach or 1)))
+    results = [np.empty_like(arrays[0]) for _ in range(count)]
+
+    def compute(slab: int) -> None:
+        start, stop = length * slab // slabs, length * (slab + 1) // slabs
+        first = max(start - reach, 0)
+        for result, part in zip(results, function(*(a[first : stop + reach] for a in arrays)), strict=True):
+            result[start:stop] = part[start - first : stop - first]
+
+    thread_map(compute, range(slabs))
+    return results

@@ -1,0 +1,55 @@
+"""The smooth layer under the light: sky, nebula, a camera's offset. It is far wider than the PSF."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import fft, ndimage
+
+from vbdeblur.core.arrays import Array
+from vbdeblur.solvers.emission.imaging import Imaging
+
+STEP = 0.7  # of the way to the data's own level, since the light moves too
+LOWER = 0.3  # of the typical light: wings and haze can cover even the darkest place
+NEAR = 13  # cells: it may fall to the lowest level in a square this wide
+
+
+class Background:
+    """Levels on a coarse grid, interpolated and smoothed in the lowest frequencies of the scene's spectrum."""
+
+    def __init__(self, imaging: Imaging, widths: list[float], smoothed: Array, weights: Array, trust: Array) -> None:
+        """It starts under the `smoothed` data, and moves slowly where `trust` is low. Those are on the scene."""
+        grid = imaging.grid
+        tops = [int(n / width / 2) for n, width in zip(grid.shape, widths, strict=True)]
+        self._imaging, self._shape = imaging, tuple(2 * top + 1 for top in tops)
+        waves = np.ix_(*(np.r_[0 : top + 1, -top:0] for top in tops[:-1]), np.arange(tops[-1] + 1))
+        turns = sum((wave * width / n) ** 2 for wave, width, n in zip(waves, widths, grid.shape, strict=True))
+        self._waves, self._taper = waves, np.exp(-2 * math.pi**2 * turns, dtype=np.float32)
+        self._thinning = math.prod(self._shape) / grid.size
+        self.levels = self._last = self._lowest(smoothed)
+        lowest = ndimage.minimum_filter(self.levels, NEAR, mode="nearest")
+        self._floor = lowest - LOWER * max(np.median(smoothed[..., ::5]) - np.median(self.levels), 0)
+        curvature = ndimage.gaussian_filter(-self._lowest(-weights), 1.2, mode="wrap")
+        self._step = STEP * self._lowest(trust) / curvature
+
+    def _lowest(self, values: Array) -> Array:
+        """In the two cells to either side of each level."""
+        for axis, (cells, n) in enumerate(zip(self._shape, self._imaging.grid.shape, strict=True)):
+            starts = np.minimum(np.arange(cells) * n // cells, values.shape[axis] - 1)
+            values = np.minimum.reduceat(values, starts, axis)
+        return ndimage.minimum_filter(values, 2, mode="wrap")
+
+    def added_to(self, spectrum: Array) -> Array:
+        """In place."""
+        spectrum[self._waves] += fft.rfftn(self.levels) * (self._taper / self._thinning)
+        return spectrum
+
+    def values(self) -> Array:
+        """On the scene."""
+        return self._imaging.scene(self.added_to(np.zeros_like(self._imaging.transfer)))
+
+    def descend(self, pull: Array, momentum: float) -> None:
+        """`pull` is the spectrum of the log likelihood's gradient."""
+        moved = self.levels + self._step * fft.irfftn(pull[self._waves] * (self._taper * self._thinning), self._shape)
+        self.levels, self._last = np.maximum(moved + momentum * (moved - self._last), self._floor), moved

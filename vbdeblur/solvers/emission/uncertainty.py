@@ -1,0 +1,119 @@
+"""The posterior around the descent's result: its mean, its variance and its draws. All is in deviations of the noise.
+
+The error has two parts. The data fix each resolution element's flux, up to their own noise. How that flux is shared
+among its pixels is left to the prior, and errors in that cancel in a sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean
+from vbdeblur.linalg.white_noise import WhiteNoise
+from vbdeblur.priors.emission import Precision
+from vbdeblur.solvers.base import draw_each
+from vbdeblur.solvers.emission.descent import Descent
+from vbdeblur.solvers.emission.imaging import Imaging, mean_reach
+
+BANDS = 10  # of frequencies, over which the Laplace approximation is summed
+SCALE_DOUBT = 2.0  # the prior's variance over that at its fitted precisions, which are themselves uncertain
+HIDDEN = 0.015  # the share of the light that is in points too faint to be told from their neighbours
+PINNED = 10.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
+UNFINISHED = 0.1  # of a point's light: the descent leaves about this much in the wrong pixel
+SKY_NOISE = 1.5  # the background and the light follow the noise too, so an empty sky is noisier than one blur of it
+GRAIN = 0.7  # the width of an error in the shape, over the mean reach of the PSF's core
+
+
+def posterior_mean(descent: Descent) -> Array:
+    """Light too faint for the prior to claim is still in the residual. It is put back, as sharp as it was seen."""
+    imaging, frame = descent.imaging, descent.imaging.frame
+    share = np.minimum(descent.weights / descent.local_weights[frame], 1) * descent.trust[frame]
+    faint = imaging.traced_back(share * descent.residual())
+    return (descent.light + imaging.scene(descent.background.added_to(faint)))[frame]
+
+
+def variances(descent: Descent) -> list[Array]:
+    """Of the flux and of the shape."""
+    imaging, bands = descent.imaging, _bands(descent.imaging)
+    around = imaging.scene(imaging.spectrum(descent.light) * power(imaging.transfer))
+
+    def parts(roots: Array, around: Array, weights: Array, limit: Array, *precision: Array) -> list[Array]:
+        squares, seen, faint = roots * roots, np.maximum(around, 0), imaging.sharpness * limit
+        light = roots * squares
+        # Noise moves light in proportion to its share of what the data see there.
+        flux = (faint * (light + SKY_NOISE * faint) / (seen + faint)) ** 2
+        prior = Precision(*(part / (9 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
+        laplace = sum(share / (passed * weights + prior.response(laplacian)) for share, laplacian, passed in bands)
+        # That takes every pixel to be as free as this one. A point's neighbours are dark, which pins its shape.
+        compact = np.maximum(neighbour_mean(light) - seen, 0)
+        unresolved = laplace + descent.prior.pointedness * limit * compact
+        unresolved /= 1 + (compact / (PINNED * limit)) ** 1.5
+        return [flux, unresolved + HIDDEN * limit * seen + (UNFINISHED * compact) ** 2]
+
+    arrays = descent.roots, around, descent.local_weights, descent.limit, *descent.precision
+    return [part[imaging.frame] for part in in_slabs(parts, arrays, 2, 1)]
+
+
+def _bands(imaging: Imaging) -> list[list[float]]:
+    """The share of the spectrum, its mean Laplacian and its mean |H|², in bands that the data inform about equally."""
+    grid, rng = imaging.grid, np.random.default_rng(0)
+    some = tuple(rng.integers(n, size=20_000) for n in imaging.transfer.shape)
+    laplacian = sum(4 * np.sin(np.pi * f.ravel()[at]) ** 2 for f, at in zip(grid.frequencies, some, strict=True))
+    passed = np.log(power(imaging.transfer[some]) + 1e-12)
+    informed = passed - 2 * np.log(laplacian + 0.05)
+    band = np.digitize(informed, np.linspace(max(informed.min(), -20), informed.max(), BANDS))
+    members = (band == index for index in np.unique(band))
+    return [[float(its.mean()), float(laplacian[its].mean()), float(np.exp(passed[its].mean()))] for its in members]
+
+
+@dataclass(frozen=True)
+class EmissionErrors:
+    flux: Array  # variances, in the likelihood's units
+    shape: Array
+    kernel: Array
+    origin: Shape
+
+    def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
+        widths = [GRAIN * reach for reach in mean_reach(self.kernel**2)]
+        halves = [int(3 * width) + 2 for width in widths]
+        grid = Grid(self.flux.shape, tuple(2 * half + 1 for half in halves))
+        passed = abs(grid.transfer(self.kernel))
+        passed *= 2 - passed
+        passed /= grid.mean(passed**2) ** 0.5
+        corner = tuple(at - part.start for at, part in zip(self.origin, grid.frame, strict=True))
+
+        def exchange(values: Array) -> Array:
+            """Moves light between neighbours, and adds none."""
+            return free_laplacian(ndimage.gaussian_filter(values, widths, truncate=3))
+
+        reached = exchange(np.pad(np.ones((1,) * len(halves)), [(half, half) for half in halves])) ** 2
+        by_flux = np.sqrt(self.flux)
+        by_shape = np.sqrt(_unspread(np.pad(self.shape, grid.margins, "edge"), reached))
+
+        def draw(noise: WhiteNoise) -> Array:
+            error = by_flux * grid.filter(noise.read(corner, grid.shape), passed)[grid.frame]
+            return error + exchange(by_shape * noise.stream(1).read(corner, grid.shape))[grid.frame]
+
+        return draw_each(draw, noises)
+
+
+def _unspread(variance: Array, reached: Array) -> Array:
+    """What gives `variance` once it is convolved with `reached`. That is nearly separable."""
+    total = float(reached.sum())
+    lines = [reached.sum(tuple(set(range(reached.ndim)) - {axis})) / total for axis in range(reached.ndim)]
+
+    def spread(values: Array) -> Array:
+        for axis, line in enumerate(lines):
+            values = ndimage.correlate1d(values, line, axis)
+        return values
+
+    source = variance = variance + np.float32(1e-30)
+    for _ in range(6):  # Gold's ratio method
+        source = source * (variance / spread(source))
+    return source / total
