@@ -23,13 +23,12 @@ from vbdeblur.solvers.engines.base import Engine, PriorPrecision
 from vbdeblur.solvers.frozen import Model, ModelFit
 from vbdeblur.solvers.hierarchy import Hyperpriors, findings, pixels_seen
 from vbdeblur.solvers.moments import RunningMoments
-from vbdeblur.solvers.perturbation import perturbation
+from vbdeblur.solvers.perturbation import TOLERANCE, perturbation
 from vbdeblur.solvers.variational import MeanField, learn
 
 BURN_IN = 20
 PARAMETER_DRAWS = 60
 DRAWS = 196
-TOLERANCE = 1e-2  # mean squared error of a draw, in posterior variances
 SPACING = 3  # sweeps between the draws that a user gets. Under a Gaussian prior each sweep is independent.
 FEWEST_EFFECTIVE_DRAWS = 20  # at the median pixel, for the chain to count as converged
 

@@ -15,6 +15,8 @@ from vbdeblur.solvers.base import draw_each
 from vbdeblur.solvers.engines import make_engine
 from vbdeblur.solvers.engines.base import Engine, PriorPrecision
 
+TOLERANCE = 1e-2  # mean squared error of a draw, in posterior variances
+
 
 @dataclass(frozen=True)
 class GaussianErrors:
@@ -41,7 +43,7 @@ class GaussianErrors:
 
         def draw(noise: WhiteNoise) -> Array:
             kicks = perturbation(engine, self.order, self.data.origin, noise)
-            return engine.solve(self.precision, self.prior_precision, noise=kicks).x[engine.frame]
+            return engine.solve(self.precision, self.prior_precision, tolerance=TOLERANCE, noise=kicks).x[engine.frame]
 
         return draw_each(draw, noises)
 
