@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
+from PIL import Image
 from restoring import QUICK, in_scratch, listing, rows, run, save, scene, small_tiles  # noqa: F401
 
 import vbdeblur
@@ -39,6 +40,19 @@ def test_the_draws_of_a_stack_and_of_a_region():
     run("in.tif", *CALL, "--draws", 3, "--region", "4,2,10,12", "--float")
     draws, mean, variance = (tifffile.imread(f"in.{kind}.tif") for kind in ("draws", "restored", "variance"))
     assert draws.shape == (3, 2, 12, 10) and np.mean((draws - mean) ** 2 / variance) == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("name", ["labels.png", "labels.tif"])
+def test_labels_under_a_palette_keep_their_numbers_and_plain_colours_are_refused(name):
+    save("in.png", scene(9, 9, 3))
+    labels = Image.fromarray(7 * np.eye(9, dtype=np.uint8))
+    labels.putpalette(np.random.default_rng(0).bytes(768))
+    labels.save(name)
+    run("in.png", *CALL, "--measure", name)
+    table = csv.DictReader(Path("in.measures.csv").read_text().splitlines())
+    assert [(row["label"], row["channel"], row["pixels"]) for row in table] == [("7", c, "9") for c in "012"]
+    labels.convert("RGB").save(name)
+    assert "holds colours" in run("in.png", *CALL, "--measure", name, "--overwrite", status=2).stderr
 
 
 def test_fits_gets_fits():

@@ -14,7 +14,7 @@ from vbdeblur.batch.request import Request
 from vbdeblur.batch.series import Series
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import LIST_AXES
-from vbdeblur.files.layers import read_layer
+from vbdeblur.files.labels import read_labels
 from vbdeblur.files.picture import Deferred
 from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.measures import Measures
@@ -29,7 +29,7 @@ class Derived:
         self.measures = None
         if request.measure:
             image, blurred = series.image, split(series.image, [psf.ndim for psf in series.psfs])[0].spatial
-            self.measures = Measures(read_layer(request.measure), image.shape, image.axes, blurred, self.seed)
+            self.measures = Measures(read_labels(request.measure), image.shape, image.axes, blurred, self.seed)
         if self.count:
             like = canvas.blanks["variance"]
             canvas.blanks["draws"] = replace(
