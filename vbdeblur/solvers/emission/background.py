@@ -27,10 +27,11 @@ class Background:
         turns = sum((wave * width / n) ** 2 for wave, width, n in zip(waves, widths, grid.shape, strict=True))
         self._waves, self._taper = waves, np.exp(-2 * math.pi**2 * turns, dtype=np.float32)
         self._thinning = math.prod(self._shape) / grid.size
-        self.levels = self._last = self._lowest(smoothed)
-        lowest = ndimage.minimum_filter(self.levels, NEAR, mode="nearest")
+        envelope, curvature = self._lowest(smoothed), -self._lowest(-weights)
+        curvature = ndimage.gaussian_filter(curvature, 1.2, mode="wrap")
+        lowest = ndimage.minimum_filter(envelope, NEAR, mode="nearest")
+        self.levels = self._last = _eroded(envelope, lowest - curvature**-0.5)
         self._floor = lowest - LOWER * max(np.median(smoothed[..., ::5]) - np.median(self.levels), 0)
-        curvature = ndimage.gaussian_filter(-self._lowest(-weights), 1.2, mode="wrap")
         self._step = STEP * self._lowest(trust) / curvature
 
     def _lowest(self, values: Array) -> Array:
@@ -53,3 +54,12 @@ class Background:
         """`pull` is the spectrum of the log likelihood's gradient."""
         moved = self.levels + self._step * fft.irfftn(pull[self._waves] * (self._taper * self._thinning), self._shape)
         self.levels, self._last = np.maximum(moved + momentum * (moved - self._last), self._floor), moved
+
+
+def _eroded(envelope: Array, base: Array) -> Array:
+    """Levels whose Gaussian tails stay under the envelope, so that a bright body's don't leak into the dark."""
+    heights = np.log(np.maximum(envelope - base, 1e-6))
+    for axis in range(heights.ndim):
+        tail = np.moveaxis(np.arange(-4, 5).reshape(-1, *(1,) * (heights.ndim - 1)), 0, axis) ** 2 / -2
+        heights = ndimage.grey_erosion(heights, structure=tail, mode="wrap")
+    return base + np.exp(heights)

@@ -7,6 +7,7 @@ star's flux at once, but takes hundreds of steps to find its width.
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -18,9 +19,9 @@ from vbdeblur.solvers.emission.imaging import Imaging, mean_reach
 
 REFRESH = 4  # steps between updates of the prior's precisions and of the step sizes
 FIRST, DIMMEST = 0.2, 3e-5  # the least light at the start, and later
-STRIDE = 1.2  # over the step that Richardson-Lucy would take; with momentum, 4/3 is unstable
+STRIDE = 1.15  # over the step that Richardson-Lucy would take; with momentum, 4/3 is unstable
 FRICTION = 2  # the momentum at step n is n / (n + FRICTION)
-TRAVEL = 0.5  # of the rate at which light could flow to its neighbours without overshooting a star's position
+TRAVEL = 0.45  # of the rate at which light could flow to its neighbours without overshooting a star's position
 GRID_ERROR = 0.15  # of the data's Laplacian: a point between pixels is sharper than any image on them
 
 
@@ -32,8 +33,15 @@ class Descent:
         self.values, self.weights = values, weights
         self.prior = prior
         self._travel = [TRAVEL * width for width in _squared_widths(kernel)]
+        # Beside an edge or a hole, a star's position is tied to its flux, and the two steps would add up.
+        covered = imaging.scene(imaging.traced_back((weights > 0).astype(np.float32)))
+        self._inside = np.square(np.square(covered / max(float(covered.max()), 1e-9)))
+        unseen = imaging.sharpness / (1 + float(values[..., ::5].var()))  # as if the noise spanned the image's range
         self.local_weights, self.limit, self.trust, smoothed, smoother = in_slabs(
-            self._survey, (imaging.padded(values), imaging.padded(weights)), 5, 4
+            self._survey,
+            (imaging.padded(values), imaging.padded(np.maximum(weights, (weights == 0) * np.float32(unseen)))),
+            5,
+            4,
         )
         widths = [prior.background_width(reach) for reach in mean_reach(kernel)]
         self.background = Background(imaging, widths, smoother, self.local_weights, self.trust)
@@ -42,7 +50,7 @@ class Descent:
         self._frozen: list[Array] = []
 
     def _survey(self, values: Array, weights: Array) -> tuple[Array, ...]:
-        smoothed, local = neighbour_mean(values), neighbour_mean(neighbour_mean(weights)) + np.float32(1e-9)
+        smoothed, local = neighbour_mean(values), neighbour_mean(neighbour_mean(weights))
         trust = 1 / (1 + GRID_ERROR**2 * local * neighbour_mean(free_laplacian(smoothed) ** 2))
         smoother = neighbour_mean(neighbour_mean(neighbour_mean(smoothed)))
         return local, 1 / np.sqrt(local * self.imaging.sharpness), trust, smoothed, smoother
@@ -58,7 +66,7 @@ class Descent:
         pull = imaging.scene(pull)
         if own is not None:
             self._frozen = []  # for a large stack, their room is needed
-            self._frozen = in_slabs(self._freeze, (self.roots, self.limit, own, pull), 7, 2)
+            self._frozen = in_slabs(self._freeze, (self.roots, self.limit, self._inside, own, pull), 7, 2)
 
         def move(roots: Array, last: Array, pull: Array, *frozen: Array) -> tuple[Array, Array, Array]:
             *precision, stiffness, target, least, mobility = frozen
@@ -74,12 +82,12 @@ class Descent:
         self.roots, self._last, self.light = in_slabs(move, (self.roots, self._last, pull, *self._frozen), 3, 3)
         return self
 
-    def _freeze(self, roots: Array, limit: Array, own: Array, pull: Array) -> tuple[Array, ...]:
+    def _freeze(self, roots: Array, limit: Array, inside: Array, own: Array, pull: Array) -> tuple[Array, ...]:
         precision, own = self.prior.precision(roots, limit, self.imaging.sharpness), np.maximum(own, 0)
         stiffness = 0.9 * precision.response(4 * roots.ndim)
         curvature = 9 * roots * own
         # Where the prior is stiffer than the data, it alone sets the pace.
-        mobility = 3 * roots * curvature / (curvature + 2 * sum(self._travel) * stiffness) ** 2
+        mobility = 3 * inside * roots * curvature / (curvature + 2 * sum(self._travel) * stiffness) ** 2
         return *precision, stiffness, own + pull, own / 2, mobility
 
     @property
@@ -89,7 +97,9 @@ class Descent:
     def _residual(self, light_spectrum: Array) -> Array:
         return self.values - self.imaging.blurred(self.background.added_to(light_spectrum))
 
+    @cached_property
     def residual(self) -> Array:
+        """Once the descent has ended."""
         return self._residual(self.imaging.spectrum(self.light))
 
 

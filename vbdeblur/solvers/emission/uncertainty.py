@@ -26,6 +26,7 @@ SCALE_DOUBT = 2.0  # the prior's variance over that at its fitted precisions, wh
 HIDDEN = 0.015  # the share of the light that is in points too faint to be told from their neighbours
 PINNED = 10.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
 UNFINISHED = 0.1  # of a point's light: the descent leaves about this much in the wrong pixel
+FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, that noise seldom reaches
 SKY_NOISE = 1.5  # the background and the light follow the noise too, so an empty sky is noisier than one blur of it
 GRAIN = 0.7  # the width of an error in the shape, over the mean reach of the PSF's core
 
@@ -34,17 +35,19 @@ def posterior_mean(descent: Descent) -> Array:
     """Light too faint for the prior to claim is still in the residual. It is put back, as sharp as it was seen."""
     imaging, frame = descent.imaging, descent.imaging.frame
     share = np.minimum(descent.weights / descent.local_weights[frame], 1) * descent.trust[frame]
-    faint = imaging.traced_back(share * descent.residual())
-    return (descent.light + imaging.scene(descent.background.added_to(faint)))[frame]
+    rest = descent.background.added_to(imaging.traced_back(share * descent.residual))
+    return descent.light[frame] + imaging.scene(rest)[frame]
 
 
 def variances(descent: Descent) -> list[Array]:
     """Of the flux and of the shape."""
     imaging, bands = descent.imaging, _bands(descent.imaging)
-    around = imaging.scene(imaging.spectrum(descent.light) * power(imaging.transfer))
+    spectrum = imaging.spectrum(descent.light)
+    spectrum *= power(imaging.transfer)
+    seen, misfit = imaging.scene(spectrum), imaging.padded(descent.weights * descent.residual**2)
 
-    def parts(roots: Array, around: Array, weights: Array, limit: Array, *precision: Array) -> list[Array]:
-        squares, seen, faint = roots * roots, np.maximum(around, 0), imaging.sharpness * limit
+    def parts(roots: Array, seen: Array, misfit: Array, weights: Array, limit: Array, *precision: Array) -> list[Array]:
+        squares, seen, faint = roots * roots, np.maximum(seen, 0), imaging.sharpness * limit
         light = roots * squares
         # Noise moves light in proportion to its share of what the data see there.
         flux = (faint * (light + SKY_NOISE * faint) / (seen + faint)) ** 2
@@ -54,10 +57,13 @@ def variances(descent: Descent) -> list[Array]:
         compact = np.maximum(neighbour_mean(light) - seen, 0)
         unresolved = laplace + descent.prior.pointedness * limit * compact
         unresolved /= 1 + (compact / (PINNED * limit)) ** 1.5
-        return [flux, unresolved + HIDDEN * limit * seen + (UNFINISHED * compact) ** 2]
+        unexplained = np.maximum(neighbour_mean(neighbour_mean(misfit)) - FAIR_MISFIT, 0) / weights
+        unexplained *= 1 + compact / (seen + faint)
+        unfinished = (UNFINISHED * compact * compact / (compact + seen + faint)) ** 2
+        return [flux, unresolved + HIDDEN * limit * seen + unfinished + unexplained]
 
-    arrays = descent.roots, around, descent.local_weights, descent.limit, *descent.precision
-    return [part[imaging.frame] for part in in_slabs(parts, arrays, 2, 1)]
+    arrays = descent.roots, seen, misfit, descent.local_weights, descent.limit, *descent.precision
+    return [part[imaging.frame] for part in in_slabs(parts, arrays, 2, 2)]
 
 
 def _bands(imaging: Imaging) -> list[list[float]]:
