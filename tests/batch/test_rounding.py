@@ -39,6 +39,7 @@ def test_a_bright_sky_does_not_hide_what_a_star_would_lose():
 def test_ample_counts_and_clipped_photographs_keep_their_type_in_silence():
     save("counts.tif", scene(24, 32, top=4000, dtype=np.uint16))
     save("photo.png", (scene(24, 32, 3) > 128).astype(np.uint8) * 250 + 1)
+    save("scan.tif", (scene(24, 32) > 90).astype(np.uint8) * 95 + 160)
     for row in rows(".", *CALL, "--weight", 0.001, "-j", 1):
         assert not {"written-as-floats", "flux-changed", "output-clipped"} & set(row["notices"])
     assert tifffile.imread("counts.restored.tif").dtype == np.uint16 and Path("photo.restored.png").exists()

@@ -20,6 +20,7 @@ from vbdeblur.files.writing import filling, fit_values
 from vbdeblur.pipeline.parts import Raster
 
 FLUX_TOLERANCE = 0.01
+BACKGROUND = 0.01  # the quantile of a tile's values that is taken for it
 
 
 def is_measurement(picture: Picture) -> bool:
@@ -47,8 +48,10 @@ class Rounded:
         self.stored[region] = fitted if fitted.dtype.kind == self.dtype.kind else values
         self.clipped += clipped
         if is_measurement(self.blank):
+            if self.blank.tone != "linear" and fitted.dtype.itemsize == 1:  # it may be a scan, whose paper clips
+                values = np.minimum(values, np.iinfo(fitted.dtype).max)
             change = fitted - values.astype(float)
-            sources = np.maximum(values - float(np.median(values)), 0).sum(dtype=float)
+            sources = np.maximum(values - np.quantile(values, BACKGROUND), 0).sum(dtype=float)
             channel = region[self.blank.axes.index("C")].start if "C" in self.blank.axes else 0
             self._sums[channel] += abs(values).sum(dtype=float), change.sum(), sources, -change[change < -1].sum()
 
