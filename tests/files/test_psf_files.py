@@ -3,10 +3,12 @@ import pytest
 import tifffile
 from astropy.io import fits
 from PIL import Image
+from scipy import ndimage
 
 from vbdeblur.errors import UsageError
-from vbdeblur.files.psf import load_psf, psf
+from vbdeblur.files.psf import load_psf, load_psfs, psf
 from vbdeblur.files.psf_file import ESTIMATE, write_psf_file
+from vbdeblur.files.psf_setting import Setting
 
 ELL = np.array([[0, 200, 0, 0], [0, 250, 0, 0], [0, 150, 100, 50]], np.uint8)
 KERNEL = ELL / ELL.sum()
@@ -93,3 +95,40 @@ def test_a_saved_estimate_comes_back_unrepaired(tmp_path):
     loaded = load_psf(tmp_path / "estimate.tif")
     assert loaded.origin == "estimate" and loaded.kernel == pytest.approx(speckled / speckled.sum())
     assert load_psf(speckled).notices
+
+
+SAMPLINGS = {
+    "FACTOR": {"OVERSAMP": 4},
+    "SCALE": {"PIXELSCL": 0.01},
+    "SKY": {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CDELT1": -0.01 / 3600, "CDELT2": 0.01 / 3600},
+}
+
+
+def test_a_fits_psf_names_its_hdu_and_is_resampled_to_the_images_pixels():
+    fine = psf("gauss:8")
+    images = [fits.ImageHDU(fine, fits.Header(cards), name) for name, cards in SAMPLINGS.items()]
+    fits.HDUList([fits.PrimaryHDU(psf("disk:3")), *images]).writeto("psf.fits")
+    for name in SAMPLINGS:
+        (found,) = load_psfs([f"psf.fits[{name}]"], Setting(pixel_scale=(0.04, 0.04)))
+        assert [notice.code for notice in found.notices] == ["psf-resampled"]
+        assert found.kernel.max() == pytest.approx(psf("gauss:2").max(), rel=0.03)
+    assert "psf.fits[NAME]" in load_psf("psf.fits").notices[0].sentence
+
+
+@pytest.mark.parametrize(
+    ("widths", "axes", "count"),
+    [
+        ((1.5, 1.3, 1.1, 1.2, 1.4), "QYX", 5),
+        ((1.5, 1.3, 1.1, 1.2, 1.4), "ZYX", 1),
+        ((4, 2, 1, 2.1, 4.2), "QYX", 1),
+        ((4, 2, 1, 2.1, 4.2), "CYX", 5),
+        ((2, 1.5, 1, 1.4, 2.1), "QYX", None),
+    ],
+)
+def test_a_cube_of_psfs_is_bands_or_a_volume_or_is_refused(widths, axes, count):
+    cube = np.array([ndimage.gaussian_filter(np.pad([[1.0]], 16), width) for width in widths])
+    if count is None:
+        with pytest.raises(UsageError, match="--axes CYX or --axes ZYX"):
+            load_psfs([cube], Setting(axes, (5, 40, 40)))
+    else:
+        assert [each.ndim for each in load_psfs([cube], Setting(axes, (5, 40, 40)))] == ([2] * 5 if count > 1 else [3])

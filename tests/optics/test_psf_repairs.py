@@ -23,8 +23,9 @@ SPOTS = {
     "disk": np.pad(psf("disk:4"), 6),
     "moffat": psf("moffat:4,3"),
     "shake": np.pad(shake(), 4),
-    "volume": psf("widefield:1.2,520,1.33,130,500"),
+    "volume": psf("widefield:1.2,520,1.33,130,500")[7:-7, 60:-60, 60:-60].astype(float),
 }
+SPOTS["volume"] /= SPOTS["volume"].sum()
 CLEAN = SPOTS | {
     "airy": psf("airy:2"),
     "tight disk": psf("disk:5"),

@@ -6,12 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special
 
 from vbdeblur.errors import UsageError
-from vbdeblur.files.psf import load_psf, psf
-from vbdeblur.optics.specs import BLIND, FAMILIES, is_blind, mirror_spec, needs_voxel, parse_spec
-from vbdeblur.optics.widefield import intensity
+from vbdeblur.files.psf import psf
+from vbdeblur.optics.specs import BLIND, FAMILIES, MICROSCOPES, is_blind, mirror_spec, needs_voxel, parse_spec
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 OIL = "widefield:na=1.4,wavelength=520,index=1.515"
@@ -76,9 +74,13 @@ def test_case_spaces_and_names_do_not_matter():
         (OIL + ",pixel=65", "step="),
         (OIL + ",pixel=0.065,step=0.2", "nanometres"),
         (OIL + ",na=1", "twice"),
+        ("confocal", "missing"),
+        (OIL + ",pixel=65,step=200,depth=10", "sample="),
+        (OIL + ",pixel=65,step=200,sample=1.33,depth=1e4", "micrometres"),
+        ("confocal:1.4,520,488,1.515,50,65,200", "Airy units"),
         ("widefield:1.4,520,1.33,65,200", "below the refractive index"),
         ("widefield:0.1,520,1,5,5", "limit"),
-        *((f"{name}:{size}", "limit") for name in FAMILIES if name != "widefield" for size in ("1e9", "1e308")),
+        *((f"{name}:{size}", "limit") for name in FAMILIES if name not in MICROSCOPES for size in ("1e9", "1e308")),
     ],
 )
 def test_a_bad_spec_is_quoted_with_its_cause(spec, cause):
@@ -117,30 +119,6 @@ def test_any_numbers_give_a_centred_kernel_or_a_refusal(family, numbers):
     else:
         assert kernel.min() >= 0 and kernel.sum() == pytest.approx(1)
         assert moments(kernel)[0] == pytest.approx([0, 0], abs=1e-6)
-
-
-def test_widefield_in_focus_is_the_airy_pattern():
-    radii = np.linspace(1, 3000, 200)
-    v = 2 * math.pi / 520 * 1.4 * radii
-    assert intensity(np.zeros(1), radii, 1.4, 520, 1.515)[0] == pytest.approx((2 * special.j1(v) / v) ** 2, abs=1e-9)
-
-
-def test_widefield_on_its_axis_is_a_sinc_at_low_aperture():
-    depths = np.linspace(0, 6e5, 50)
-    expected = np.sinc(depths * 0.05**2 / (2 * 520 * 1.33)) ** 2
-    assert intensity(depths, np.zeros(1), 0.05, 520, 1.33)[:, 0] == pytest.approx(expected, abs=1e-3)
-
-
-@pytest.mark.parametrize("pixel", [65, 400])
-def test_widefield_planes_near_focus_hold_equal_light(pixel):
-    kernel = load_psf(OIL, voxel=(200, pixel, pixel)).kernel
-    middle = len(kernel) // 2
-    assert kernel.argmax() == kernel.size // 2
-    assert kernel[middle - 4 : middle + 5].sum(axis=(1, 2)) == pytest.approx([kernel[middle].sum()] * 9, rel=0.02)
-
-
-def test_the_spec_overrides_the_files_voxel():
-    assert np.array_equal(load_psf(OIL + ",step=300", voxel=(999, 99, 99)).kernel, psf(OIL + ",pixel=99,step=300"))
 
 
 def test_formulas_and_arrays_import_only_numpy():

@@ -1,37 +1,50 @@
-"""From whatever names a PSF (a formula, a file or an array) to a kernel."""
+"""From whatever names a PSF (a formula, a file or an array) to the kernels for an image."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
+from vbdeblur.files.channels import Channel
 from vbdeblur.files.failures import explain
+from vbdeblur.files.psf_setting import Setting
 from vbdeblur.optics import families
 from vbdeblur.optics.field import measured_field
 from vbdeblur.optics.limits import check_psf_values
-from vbdeblur.optics.measured import as_kernel, resample
+from vbdeblur.optics.measured import as_kernel, may_hold_many, resample
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
-from vbdeblur.optics.specs import Formula, parse_spec
+from vbdeblur.optics.specs import MICROSCOPES, Formula, parse_spec
 
-Voxel = tuple[float, ...]  # nanometres: (z,) y, x
+if TYPE_CHECKING:
+    from vbdeblur.files.psf_file import Sampling
+
+Spec = str | Path | Array | PSF
 SAME_PIXEL = 0.02  # sizes that differ by less than this share are taken to be equal
 MAX_ZOOM = 10  # beyond it, a wrong unit is likelier than another camera
+FOCUSED, EVEN = 0.1, 0.4  # the end planes' peak over the brightest plane's: lower in a volume, higher among bands
+NO_IMAGE = Setting()
 
 
-def load_psf(spec: str | Path | Array, *, voxel: Voxel | None = None) -> PSF:
-    """Make or read the PSF for an image whose voxel size, if known, is `voxel`."""
-    source = parse_spec(spec) if isinstance(spec, str) else spec
-    try:
-        if isinstance(source, Formula):
-            return PSF(_evaluate(source, voxel), "formula")
-        return _from_file(source, voxel) if isinstance(source, Path) else _from_values(np.asarray(source))
-    except (DeblurError, OSError) as error:
-        name = f"'{spec}'" if isinstance(spec, str | Path) else "array"
-        raise UsageError(f"PSF {name}: {explain(error, source if isinstance(source, Path) else None)}") from error
+def load_psfs(specs: Sequence[Spec], setting: Setting = NO_IMAGE) -> tuple[PSF, ...]:
+    """One PSF for all the channels, or one for each. A single spec can give either."""
+    channels = setting.channels or (Channel(),)
+    if len(specs) == 1:
+        return tuple(_load(specs[0], setting, channels))
+    each = channels if len(channels) == len(specs) else (Channel(),) * len(specs)
+    alone = replace(setting, axes="ZYX", shape=setting.stack or (1, 1, 1))  # none of them can be a cube of bands
+    return tuple(psf for spec, channel in zip(specs, each, strict=True) for psf in _load(spec, alone, [channel]))
+
+
+def load_psf(spec: Spec, *, voxel: tuple[float, ...] | None = None) -> PSF:
+    """For an image of which nothing is known but, perhaps, its voxel's size."""
+    return load_psfs([spec], Setting(voxel=voxel))[0]
 
 
 def psf(spec: str | Path | Array) -> Array:
@@ -39,62 +52,103 @@ def psf(spec: str | Path | Array) -> Array:
     return load_psf(spec).kernel
 
 
-def _evaluate(formula: Formula, voxel: Voxel | None) -> Array:
-    if formula.family != "widefield":
-        return getattr(families, formula.family)(**formula.parameters)
-    from vbdeblur.optics.widefield import widefield
+def _load(spec: Spec, setting: Setting, channels: Sequence[Channel]) -> list[PSF]:
+    source = parse_spec(spec) if isinstance(spec, str) else spec
+    try:
+        if isinstance(source, PSF):
+            return [source]
+        if isinstance(source, Formula):
+            return _from_formula(source, setting, channels)
+        if isinstance(source, Path):
+            return _from_file(source, setting)
+        return [_from_values(each) for each in _per_band(_checked(np.asarray(source)), setting)]
+    except (DeblurError, OSError) as error:
+        name = f"'{spec}'" if isinstance(spec, str | Path) else "array"
+        raise UsageError(f"PSF {name}: {explain(error, source if isinstance(source, Path) else None)}") from error
 
-    given = formula.parameters
-    z, y, x = (None, None, None, *(voxel or ()))[-3:]
-    z, y, x = given.get("step", z), given.get("pixel", y), given.get("pixel", x)
-    if y is None or x is None:
-        raise UsageError("no pixel size is known: add pixel= and step=, in nanometres")
-    if z is None:
-        raise UsageError("the distance between planes is not known: add step=, in nanometres (for one plane, use airy)")
-    return widefield(given["na"], given["wavelength"], given["index"], (z, y, x))
+
+def _from_formula(formula: Formula, setting: Setting, channels: Sequence[Channel]) -> list[PSF]:
+    """Its angle is as displayed, so it is mirrored where the first row is shown last."""
+    if formula.family not in MICROSCOPES:
+        kernel = getattr(families, formula.family)(**formula.parameters)
+        if setting.bottom_up:  # about the origin, which is the middle row only if their number is odd
+            kernel = np.pad(kernel, [(0, 1 - len(kernel) % 2), (0, 0)])[::-1].copy()
+        return [PSF(kernel, "formula")]
+    from vbdeblur.files.psf_optics import microscope_psf
+
+    found = [microscope_psf(formula, setting, channel) for channel in channels]
+    return found if len({each.spec for each in found}) > 1 else found[:1]
 
 
-def _from_file(path: Path, voxel: Voxel | None) -> PSF:
+def _from_file(path: Path, setting: Setting) -> list[PSF]:
     from vbdeblur.files.psf_file import read_psf_file
 
-    values, own_voxel, notes, estimated = read_psf_file(path)
+    values, sampling, notes, estimated = read_psf_file(path)
     if estimated:  # a repair could take its faint parts for noise
         kernel = measured_field(values) if _is_field(values) else as_kernel(values, repair=False)[0]
-        return PSF(kernel, "estimate", doubt=ESTIMATE_DOUBT)
-    found = _from_values(values)
-    kernel, notes = found.kernel, [*notes, *found.notices]
-    if own_voxel and voxel:
-        shared = min(len(own_voxel), len(voxel), found.ndim)
-        own, wanted = own_voxel[-shared:], voxel[-shared:]
-        zooms = np.divide(own, wanted)
-        own_text, wanted_text = (" x ".join(f"{size:.4g}" for size in sizes) + " nm" for sizes in (own, wanted))
-        if zooms.max() > MAX_ZOOM or zooms.min() < 1 / MAX_ZOOM:
-            raise UsageError(f"its pixels are {own_text} and the image's {wanted_text}: correct one file's pixel size")
-        if abs(zooms - 1).max() > SAME_PIXEL:
-            each = [1.0] * (found.ndim - shared) + zooms.tolist()
-            kernel = (
-                np.array([[resample(k, each) for k in row] for row in kernel])
-                if found.is_field
-                else resample(kernel, each)
-            )
-            notes.append(
-                Notice(
-                    "psf-resampled", f"The PSF was resampled from pixels of {own_text} to the image's {wanted_text}."
-                )
-            )
-    return PSF(kernel, notices=tuple(notes))
+        return [PSF(kernel, "estimate", doubt=ESTIMATE_DOUBT)]
+    found = (_resampled(_from_values(each), sampling, setting) for each in _per_band(_checked(values), setting))
+    return [replace(each, notices=(*notes, *each.notices)) for each in found]
+
+
+def _per_band(values: Array, setting: Setting) -> list[Array]:
+    """The planes of a cube that holds a PSF for each of the image's bands; otherwise the values as they are."""
+    if values.ndim != 3 or len(values) == 1:
+        return [values]
+    if not setting.stack:
+        return list(values) if len(values) in map(setting.size, "CS") else [values]
+    if len(values) != setting.unnamed:
+        return [values]
+    peaks = values.max((1, 2)).astype(float) - np.median(values)
+    ends = peaks[[0, -1]].max()
+    if ends < FOCUSED * peaks.max() or (ends < peaks.max() and np.allclose(values, values[::-1], 1e-6, 0)):
+        return [values]
+    if ends > EVEN * peaks.max():
+        return list(values)
+    raise UsageError(
+        f"its {len(values)} planes may be a PSF for each of the image's bands, or one 3-D PSF: "
+        "say which with --axes CYX or --axes ZYX"
+    )
+
+
+def _resampled(found: PSF, own: Sampling, setting: Setting) -> PSF:
+    """On the image's pixels, if its own are known to differ."""
+    if own.voxel and setting.voxel:
+        sizes, wanted, unit = own.voxel, setting.voxel, " nm"
+    elif own.pixel_scale and setting.pixel_scale:
+        sizes, wanted, unit = own.pixel_scale, setting.pixel_scale, " arcsec"
+    else:
+        sizes, wanted, unit = (1 / own.oversampling,) * 2, (1, 1), ""
+    shared = min(len(sizes), len(wanted), found.ndim)
+    zooms = np.divide(sizes[-shared:], wanted[-shared:])
+    before, after = (" x ".join(f"{size:.4g}" for size in each[-shared:]) + unit for each in (sizes, wanted))
+    if zooms.max() > MAX_ZOOM or zooms.min() * max(MAX_ZOOM, 2 * own.oversampling) < 1:
+        raise UsageError(f"its pixels are {before} and the image's {after}: correct one file's pixel size")
+    if abs(zooms - 1).max() <= SAME_PIXEL:
+        return found
+    each = [1.0] * (found.ndim - shared) + zooms.tolist()
+    if found.is_field:
+        kernel = np.array([[resample(one, each) for one in row] for row in found.kernel])
+    else:
+        kernel = resample(found.kernel, each)
+    note = Notice("psf-resampled", f"The PSF was resampled from pixels of {before} to the image's {after}.")
+    return replace(found, kernel=kernel, notices=(*found.notices, note))
 
 
 def _is_field(values: Array) -> bool:
     return values.ndim == 4 and values.shape[:2] != (1, 1)
 
 
-def _from_values(values: Array) -> PSF:
+def _checked(values: Array) -> Array:
     if values.dtype.kind not in "buif":
         raise UsageError(f"its values must be real numbers, not {values.dtype}")
     if values.size == 0:
         raise UsageError("it is empty")
     check_psf_values(values.shape)
+    return values
+
+
+def _from_values(values: Array) -> PSF:
     if _is_field(values):
         return PSF(measured_field(values))
     notes = []
@@ -111,5 +165,10 @@ def _from_values(values: Array) -> PSF:
         raise UsageError(
             f"it has {values.ndim} axes, and needs 2 or 3, or 4 for a field: give each channel's PSF by itself"
         )
+    if may_hold_many(values):
+        from vbdeblur.blind.beads import psf_of_beads
+
+        if averaged := psf_of_beads(values):
+            return replace(averaged, notices=(*notes, *averaged.notices))
     kernel, repairs = as_kernel(values)
     return PSF(kernel, notices=(*notes, *repairs))

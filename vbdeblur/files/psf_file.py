@@ -10,7 +10,7 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import FITS, NPY, extension_of, identify, output_format
+from vbdeblur.files.formats import FITS, NPY, extension_of, identify, output_format, split_hdu
 from vbdeblur.files.picture import Picture, Record
 from vbdeblur.files.reading import open_picture
 from vbdeblur.files.staging import naming, staged
@@ -20,30 +20,37 @@ from vbdeblur.optics.limits import check_psf_values
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 ESTIMATE = {"content": "estimated PSF"}  # in the record of a file
+MORE_IMAGES = Notice(
+    "psf-more-images", "The PSF's file holds several images, and the first was used: choose as in psf.fits[NAME]."
+)
+
+
+class Sampling(NamedTuple):
+    voxel: tuple[float, ...] | None = None  # nanometres
+    pixel_scale: tuple[float, ...] | None = None  # seconds of arc
+    oversampling: float = 1.0  # its pixels to one of the detector's
 
 
 class StoredPSF(NamedTuple):
     values: Array  # brightnesses
-    voxel: tuple[float, ...] | None
+    sampling: Sampling
     notes: list[Notice]
     estimated: bool = False  # by us
 
 
 def read_psf_file(path: Path) -> StoredPSF:
     """Any file but an image is a table."""
+    path, hdu = split_hdu(path)
     if not extension_of(path):
-        return StoredPSF(read_table(path), None, [])
-    picture = open_picture(path)
+        return StoredPSF(read_table(path), Sampling(), [])
+    picture = open_picture(path, hdu=hdu)
     check_psf_values(picture.pixels.shape)
-    has_more = any(
-        notice.code == "more-images" for notice in picture.notices
-    )  # that option is for the image, not for its PSF
-    notes = [Notice("psf-more-images", "The PSF's file holds several images, and the first was used.")] * has_more
-    values = picture.pixels[...]
+    notes = [MORE_IMAGES] * any(notice.code == "more-images" for notice in picture.notices)
+    values, sampling = picture.pixels[...], _sampling(picture)
     if identify(path) in (NPY, FITS):  # they don't name their axes
-        return StoredPSF(values, picture.voxel, notes)
+        return StoredPSF(values, sampling, notes)
     if values.ndim == 4 and picture.axes.endswith("YX") and "C" not in picture.axes:  # a field, whatever their names
-        return StoredPSF(values, picture.voxel, notes, ESTIMATE.items() <= picture.record.items())
+        return StoredPSF(values, sampling, notes, ESTIMATE.items() <= picture.record.items())
     if picture.size("C") > 1 or picture.size("T") > 1:
         raise DeblurError(f"it holds several channels or times ({picture.axes}): save each channel's PSF by itself")
     if "S" in picture.axes:
@@ -51,7 +58,15 @@ def read_psf_file(path: Path) -> StoredPSF:
         notes += [
             Notice("psf-colours", "The PSF's colours differ, and were averaged: repeat --psf to give one per channel.")
         ] * differ
-    return StoredPSF(values, picture.voxel, notes, ESTIMATE.items() <= picture.record.items())
+    return StoredPSF(values, sampling, notes, ESTIMATE.items() <= picture.record.items())
+
+
+def _sampling(picture: Picture) -> Sampling:
+    """PSF models, such as STPSF's, give their pixels' size in keywords and have no coordinates."""
+    header = picture.native.get("fits", {})
+    scale, factor = (header.get(key) for key in ("PIXELSCL", "OVERSAMP"))
+    own_scale = (scale, scale) if isinstance(scale, int | float) and scale > 0 else picture.pixel_scale
+    return Sampling(picture.voxel, own_scale, factor if isinstance(factor, int | float) and factor > 0 else 1.0)
 
 
 def _brightness(samples: Array, picture: Picture) -> tuple[Array, bool]:

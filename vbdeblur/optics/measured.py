@@ -17,6 +17,7 @@ Repair = tuple[Array, str] | None  # the new values and a sentence about them, o
 
 EMPTY = 1e-9  # of the peak: rounding error, not light
 MAX_MARGIN = 8  # narrower empty margins cost little, and keeping them keeps the shape of the blur matrix
+FIELD_WIDTH = 48  # pixels: anything narrower is a crop of one bead
 NEGLIGIBLE = 0.005  # of the light
 MAX_NEGATIVE = 0.1  # of the light
 
@@ -39,6 +40,14 @@ def as_kernel(values: Array, repair: bool = True) -> tuple[Array, list[Notice]]:
     kernel = _trim(np.maximum(kernel, 0))
     check_psf_shape(kernel.shape)
     return kernel / kernel.sum(), notes
+
+
+def may_hold_many(values: Array) -> bool:
+    """Whether this could be a recorded field of beads: it is large, and has a background or noise."""
+    if min(values.shape[-2:]) < FIELD_WIDTH or not np.isfinite(values).all():
+        return False
+    plane = values.reshape(-1, *values.shape[-2:]).max(0)
+    return bool(np.mean(plane != 0) > 0.3 and not np.allclose(plane, np.flip(plane), 1e-6, 0))
 
 
 def resample(kernel: Array, zooms: Sequence[float]) -> Array:

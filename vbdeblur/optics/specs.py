@@ -16,7 +16,7 @@ BLIND = ("auto", "gauss:auto", "disk:auto", "motion:auto")
 
 @dataclass(frozen=True)
 class Family:
-    """How a formula is written. The parameters are named as its function in `families` names them."""
+    """How a formula is written. The parameters are named as its function in `families` or `microscope` names them."""
 
     parameters: tuple[str, ...]
     required: int
@@ -31,9 +31,17 @@ FAMILIES = {
     "moffat": Family(("fwhm", "beta"), 1, "moffat:4,3"),
     "airy": Family(("radius",), 1, "airy:3"),
     "widefield": Family(
-        ("na", "wavelength", "index", "pixel", "step"), 3, "widefield:na=1.4,wavelength=520,index=1.515"
+        ("na", "wavelength", "index", "pixel", "step", "sample", "depth"),
+        0,
+        "widefield:na=1.4,wavelength=520,index=1.515",
+    ),
+    "confocal": Family(
+        ("na", "wavelength", "excitation", "index", "pinhole", "pixel", "step", "sample", "depth"),
+        0,
+        "confocal:na=1.4,wavelength=520,excitation=488,index=1.515,pinhole=1",
     ),
 }
+MICROSCOPES = ("widefield", "confocal")  # the numbers that their specs leave out come from the image's file
 
 
 @dataclass(frozen=True)
@@ -48,20 +56,22 @@ def is_blind(spec: object) -> bool:
 
 
 def needs_voxel(spec: object) -> bool:
-    """Whether `spec` gives a kernel only once the image's voxel size is known."""
+    """Whether `spec` gives a kernel only once the image's file is open."""
     if not isinstance(spec, str) or is_blind(spec):
         return False
     formula = parse_spec(spec)
-    return isinstance(formula, Formula) and formula.family == "widefield" and len(formula.parameters) < 5
+    if not isinstance(formula, Formula) or formula.family not in MICROSCOPES:
+        return False
+    return not {"na", "wavelength", "index", "pixel", "step"} <= formula.parameters.keys()
 
 
 def parse_spec(spec: str) -> Formula | Path:
-    """The formula or the existing file that `spec` names."""
+    """The formula or the existing file that `spec` names. A file's name may end in [HDU]."""
     if is_blind(spec):
         raise UsageError(f"PSF '{spec}' is estimated from an image, and there is none here: give a formula or a file")
     name, colon, arguments = spec.partition(":")
     name = name.strip().lower()
-    if os.path.isfile(spec) and not (colon and name in FAMILIES):
+    if (os.path.isfile(spec) or os.path.isfile(re.sub(r"\[\w+\]$", "", spec))) and not (colon and name in FAMILIES):
         return Path(spec)
     if name not in FAMILIES:
         raise UsageError(f"PSF '{spec}' {_why_unknown(spec, name)}")

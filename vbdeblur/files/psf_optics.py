@@ -1,0 +1,59 @@
+"""A microscope's PSF, from the numbers in its spec and those in the image's file."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from vbdeblur.core.notices import Notice
+from vbdeblur.errors import UsageError
+from vbdeblur.files.channels import Channel
+from vbdeblur.files.psf_setting import Setting
+from vbdeblur.optics import microscope
+from vbdeblur.optics.psf import PSF
+from vbdeblur.optics.specs import FAMILIES, Formula
+
+STOKES_RATIO = 0.94  # of the excitation to the emission, as for green fluorescent protein
+
+
+def microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF:
+    family = FAMILIES[formula.family]
+    z, y, x = (None, None, None, *(setting.voxel or ()))[-3:]
+    stated = asdict(channel) | {"step": z, "pixel": x}
+    numbers = {key: stated[key] for key in family.parameters if stated.get(key)} | formula.parameters
+    _check(numbers, family.example)
+    index, notices = numbers["index"], []
+    objective = microscope.Objective(numbers["na"], index, numbers.get("sample", index), 1e3 * numbers.get("depth", 0))
+    voxel = numbers["step"], formula.parameters.get("pixel", y or numbers["pixel"]), numbers["pixel"]
+    if formula.family == "widefield":
+        kernel = microscope.widefield(objective, numbers["wavelength"], voxel, setting.stack)
+    else:
+        usual = {"excitation": round(STOKES_RATIO * numbers["wavelength"]), "pinhole": 1}
+        if assumed := {key: value for key, value in usual.items() if key not in numbers}:
+            notices.append(
+                Notice("psf-assumed", f"Neither the spec nor the file says, so {_text(assumed)} was assumed.")
+            )
+        numbers |= assumed
+        light = numbers["wavelength"], numbers["excitation"], numbers["pinhole"]
+        kernel = microscope.confocal(objective, *light, voxel, setting.stack)
+    if channel.microscope not in (None, formula.family):
+        notices.append(Notice("psf-microscope", f"The file says that the microscope was {channel.microscope}."))
+    used = {key: numbers[key] for key in family.parameters if key in numbers}
+    if abs(voxel[1] / voxel[2] - 1) > 1e-3:  # no spec can say so
+        del used["pixel"]
+    spec = None if used == formula.parameters else f"{formula.family}:{_text(used)}"
+    return PSF(kernel, "formula", spec, notices=tuple(notices))
+
+
+def _check(numbers: dict[str, float], example: str) -> None:
+    if missing := [key for key in ("na", "wavelength", "index") if key not in numbers]:
+        raise UsageError(f"a number is missing ({', '.join(missing)}) that no file gives: write it like {example}")
+    if "pixel" not in numbers:
+        raise UsageError("no pixel size is known: add pixel= and step=, in nanometres")
+    if "step" not in numbers:
+        raise UsageError("the distance between planes is not known: add step=, in nanometres (for one plane, use airy)")
+    if "depth" in numbers and "sample" not in numbers:
+        raise UsageError("depth matters only with the specimen's refractive index: add sample=, such as 1.33 for water")
+
+
+def _text(numbers: dict[str, float]) -> str:
+    return ",".join(f"{key}={value:.5g}" for key, value in numbers.items())

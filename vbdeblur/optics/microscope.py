@@ -1,0 +1,165 @@
+"""The 3-D PSFs of widefield and confocal microscopes. Lengths are nanometres.
+
+The field is Richards and Wolf's vector integral for an aplanatic objective and unpolarised light. A specimen whose
+index is not the immersion's adds the path difference of Gibson and Lanni, and Fresnel's losses at the coverslip.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.errors import UsageError
+from vbdeblur.optics.limits import MAX_PSF_VALUES, MAX_PSF_WIDTH, check_psf_shape
+
+Voxel = tuple[float, float, float]  # z, y, x
+LOBES = 8  # of the pattern, along the axis and across it, where no stack says how far to reach
+CONE = 0.9  # of the aperture: the steeper rays are so spread out that they add only an even glow
+ACROSS = 8  # samples of a radial profile in each Nyquist distance
+
+
+@dataclass(frozen=True)
+class Objective:
+    na: float
+    index: float  # of the immersion
+    sample: float  # the specimen's index
+    depth: float  # of the point, below the coverslip
+
+    def __post_init__(self) -> None:
+        for name, index in (("the refractive index", self.index), ("the sample's refractive index", self.sample)):
+            if not 1 <= index <= 2:
+                raise UsageError(f"{name} must be 1 (air) to 2, not {index:g}")
+        if not 0.01 <= self.na < self.index:
+            raise UsageError(
+                f"na must be at least 0.01 and below the refractive index ({self.index:g}), not {self.na:g}"
+            )
+        if self.depth > 1e6:
+            raise UsageError(f"depth is in micrometres, so {self.depth / 1e3:g} is too large")
+
+    @property
+    def aperture(self) -> float:
+        """No ray leaves the specimen past the critical angle."""
+        return min(self.na, self.sample)
+
+    def lobe(self, wavelength: float) -> float:
+        """From the focus to the first zero along the axis."""
+        return wavelength / (self.index - math.sqrt(self.index**2 - self.aperture**2))
+
+    def airy(self, wavelength: float) -> float:
+        """The radius of the first dark ring."""
+        return 0.61 * wavelength / self.na
+
+    def intensity(self, heights: Array, radii: Array, wavelength: float) -> Array:
+        """|I₀|² + 2 |I₁|² + |I₂|², as heights × radii. A height is the stage's, counted from the coverslip's focus."""
+        k = 2 * math.pi / wavelength
+        phases = k * self.aperture * (radii.max() + abs(heights).max() + self.depth * (self.sample != self.index))
+        nodes, weights = special.roots_legendre(64 + math.ceil(0.6 * phases))
+        steepest = math.asin(self.aperture / self.sample)
+        angles = (nodes + 1) / 2 * steepest  # in the specimen, where the integrand is smooth up to the critical angle
+        sine, cosine = np.sin(angles), np.cos(angles)
+        outside = np.sqrt(1 - (self.sample / self.index * sine) ** 2)  # the cosine in the immersion
+        s = 2 * self.index * outside / (self.index * outside + self.sample * cosine)
+        p = 2 * self.index * outside / (self.sample * outside + self.index * cosine)
+        path = self.depth * self.sample * cosine - np.outer(heights, self.index * outside)
+        waves = (np.exp(1j * k * path) * weights * sine * cosine / np.sqrt(outside)).astype(np.complex64)
+        v = k * self.sample * np.outer(sine, radii)
+        j0, j1 = special.j0(v), special.j1(v)
+        j2 = np.divide(2 * j1, v, out=np.ones_like(v), where=v > 0) - j0
+        fields = ((s + p * cosine, j0), (math.sqrt(2) * p * sine, j1), (s - p * cosine, j2))
+        return np.asarray(sum(abs(waves @ (size[:, None] * j).astype(np.float32)) ** 2 for size, j in fields))
+
+    def focus(self, wavelength: float) -> float:
+        """The height at which the point is brightest."""
+        if self.sample == self.index or not self.depth:
+            return self.depth
+        paraxial = self.depth * self.index / self.sample
+        span = 2 * abs(paraxial - self.depth) + self.lobe(wavelength)
+        heights = np.linspace(paraxial - span, paraxial + span, 64 + math.ceil(40 * span / self.lobe(wavelength)))
+        return float(heights[self.intensity(heights, np.zeros(1), wavelength).argmax()])
+
+
+def widefield(objective: Objective, wavelength: float, voxel: Voxel, stack: Shape | None = None) -> Array:
+    """Every plane holds as much light as the focus, so the kernel reaches across the whole `stack`."""
+    _check_sampling(objective, wavelength, voxel)
+    planes = stack[0] - 1 if stack else math.ceil(LOBES * objective.lobe(wavelength) / voxel[0])
+    slope = math.tan(math.asin(CONE * objective.aperture / objective.index))
+    heights, halves = _extent(objective, wavelength, voxel, stack, planes, slope * planes * voxel[0])
+    radii = _radii(objective, wavelength, voxel, halves)
+    profiles = objective.intensity(heights, radii, wavelength)
+    return _on_pixels(profiles, radii, voxel, halves)
+
+
+def confocal(
+    objective: Objective, wavelength: float, excitation: float, pinhole: float, voxel: Voxel, stack: Shape | None = None
+) -> Array:
+    """The focused laser, times the share of the emitted light that passes a `pinhole` of that many Airy units."""
+    for colour in (wavelength, excitation):
+        _check_sampling(objective, colour, voxel)
+    if pinhole > 20:
+        raise UsageError(f"the pinhole is in Airy units, so {pinhole:g} is too large")
+    opening = pinhole * objective.airy(wavelength)
+    aberration = objective.depth * abs(objective.index / objective.sample - 1)
+    reach = (LOBES + pinhole) / 2 * objective.lobe(wavelength) + aberration
+    planes = min(math.ceil(reach / voxel[0]), stack[0] - 1 if stack else math.inf)
+    heights, halves = _extent(objective, wavelength, voxel, stack, int(planes), opening)
+    radii = _radii(objective, min(wavelength, excitation), voxel, halves)
+    wider = np.arange(0, radii[-1] + opening + 2 * radii[1], radii[1])
+    detected = objective.intensity(heights, wider, wavelength) @ _through_pinhole(wider, radii, opening)
+    return _on_pixels(objective.intensity(heights, radii, excitation) * detected, radii, voxel, halves)
+
+
+def _through_pinhole(rings: Array, offsets: Array, opening: float) -> Array:
+    """The area of each ring of a pattern that falls in a hole of radius `opening`, at each offset from it."""
+    r, d = rings[:, None] + 1e-3 * rings[1], offsets + 1e-3 * rings[1]
+    arcs = np.arccos(np.clip((r**2 + d**2 - max(opening, 2 * rings[1]) ** 2) / (2 * r * d), -1, 1))
+    return arcs * r
+
+
+def _extent(
+    objective: Objective, wavelength: float, voxel: Voxel, stack: Shape | None, planes: int, spread: float
+) -> tuple[Array, list[int]]:
+    """The planes' heights, and the pixels to each side of the axis, as far as a PSF's limits allow."""
+    planes = min(planes, MAX_PSF_WIDTH // 2)
+    halves = [math.ceil((spread + LOBES * objective.airy(wavelength)) / size) for size in voxel[1:]]
+    if stack:
+        widest = (min(MAX_PSF_WIDTH, math.isqrt(MAX_PSF_VALUES // (2 * planes + 1))) - 1) // 2
+        halves = [min(half, n - 1, widest) for half, n in zip(halves, stack[1:], strict=True)]
+    check_psf_shape([2 * half + 1 for half in (planes, *halves)])
+    return objective.focus(wavelength) + np.arange(-planes, planes + 1) * voxel[0], halves
+
+
+def _radii(objective: Objective, wavelength: float, voxel: Voxel, halves: list[int]) -> Array:
+    furthest = math.hypot(*((half + 1) * size for half, size in zip(halves, voxel[1:], strict=True)))
+    return np.arange(0, furthest, wavelength / (4 * objective.na) / ACROSS)
+
+
+def _on_pixels(profiles: Array, radii: Array, voxel: Voxel, halves: list[int]) -> Array:
+    """Average each radial profile over the pixels. One sparse matrix does that for a quadrant of every plane."""
+    from scipy import sparse
+
+    y, x = (np.arange(half + 1) * size for half, size in zip(halves, voxel[1:], strict=True))
+    pixels = np.arange(len(y) * len(x))
+    counts = [math.ceil(2 * size / (ACROSS * radii[1])) for size in voxel[1:]]
+    offsets = [((np.arange(n) + 0.5) / n - 0.5) * size for n, size in zip(counts, voxel[1:], strict=True)]
+    quadrant = np.zeros((len(pixels), len(profiles)), np.float32)
+    rings = np.ascontiguousarray(profiles.T, np.float32)
+    for down in offsets[0]:
+        below, beyond = np.divmod(np.hypot((y + down)[:, None, None], x[:, None] + offsets[1]).ravel() / radii[1], 1)
+        places = np.tile(pixels.repeat(counts[1]), 2), np.concatenate([below, below + 1]).astype(int)
+        shares = np.concatenate([1 - beyond, beyond], dtype=np.float32)
+        quadrant += sparse.csr_array((shares, places), (len(pixels), len(radii))) @ rings
+    kernel = np.pad(quadrant.T.reshape(-1, len(y), len(x)), [(0, 0), (halves[0], 0), (halves[1], 0)], "reflect")
+    return kernel / np.float32(kernel.sum(dtype=float))
+
+
+def _check_sampling(objective: Objective, wavelength: float, voxel: Voxel) -> None:
+    if not 100 <= wavelength <= 20_000:
+        raise UsageError(f"a wavelength must be 100 to 20000 nanometres, not {wavelength:g}")
+    if min(voxel) < 5:
+        raise UsageError(f"pixel and step are in nanometres, so {min(voxel):g} is too small (0.1 µm is 100)")
+    if max(voxel[1:]) > 16 * wavelength / objective.na or voxel[0] > 1e6:
+        raise UsageError("the voxel is far larger than the blur: check that pixel and step are in nanometres")
