@@ -5,6 +5,7 @@ import pytest
 from photographs import CAMERA
 from scipy import ndimage, signal
 
+from vbdeblur.blind.beads import psf_of_stack
 from vbdeblur.blind.stars import psf_of_stars
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf, psf
@@ -72,7 +73,7 @@ def test_a_field_of_beads_is_averaged_without_its_clumps_and_cut_off_ones(axes):
     beads = rng.poisson(100 + signal.fftconvolve(scene, 2000 * true / true.max(), "same").clip(0))
     found = load_psf(beads)
     assert "8 of the 10" in found.notices[0].sentence and distance(found.kernel, true) < 0.1
-    assert distance(measure(beads), true) < 0.1
+    assert distance(measure(beads) if axes == 2 else psf_of_stack(ArraySource(beads[None])).kernel, true) < 0.1
 
 
 def test_a_field_with_no_two_beads_alike_is_refused():

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.model.source import Source
 
+FEWEST = 3  # spots that must look alike, in an image that may be of anything
 MOST = 200  # the brightest spots that are compared
 JUDGED = 40  # the brightest of those decide which shape is the PSF's
 BRIGHT = 10  # standard deviations of the noise, at a spot's peak
 ALONE = 11  # pixels: the side of the square in which a spot is the brightest thing
 ALIKE = 0.12  # relative RMS difference between a spot and the PSF, beyond what noise explains
+DARK = 0.25  # in a field of points, the darkest detail is at most this share of the brightest
 SKY_CELL = 32
 
 
@@ -41,6 +44,22 @@ class Sky:
         noise = max(1.05 * float(np.median(steps)), 0.3 * float(np.quantile(steps, 0.9)), 1e-6 * float(np.ptp(values)))
         return cls((values - _background(values)) * usable, usable, noise, origin)
 
+    @classmethod
+    def read(cls, source: Source, region: Region) -> Sky:
+        """Those rows and columns of every plane, in grey."""
+        block = source.read((*(slice(0, n) for n in source.shape[:-2]), *region))
+        return cls.of(block.values.mean(0, np.float32), block.origin)
+
+    @classmethod
+    def in_middle(cls, source: Source, side: int) -> Sky:
+        return cls.read(source, tuple(slice(max(n - side, 0) // 2, min((n + side) // 2, n)) for n in source.shape[-2:]))
+
+
+def is_points(skies: Sequence[Sky]) -> bool:
+    """Whether what stands out from the background is bright and never dark, or nothing does."""
+    darkest = np.median([-np.quantile(sky.light[..., ::2, ::2], 0.01) - 4 * sky.noise for sky in skies])
+    return bool(darkest <= DARK * max(np.quantile(sky.light[..., ::2, ::2], 0.9995) for sky in skies))
+
 
 def _background(values: Array) -> Array:
     """Medians in cells, interpolated. It is the same in all the planes of a volume, whose haze is the spots' own."""
@@ -62,7 +81,7 @@ class Spot(NamedTuple):
     reach: Array  # on each axis, from the middle to half the peak
     whole: bool  # neither cut off, saturated nor masked
 
-    def stamp(self, halves: Sequence[int]) -> tuple[Array, Array]:
+    def stamp(self, halves: Iterable[int]) -> tuple[Array, Array]:
         """The pixels around it as they are, and which of them can be used."""
         lines = [round(at) + np.arange(-half, half + 1) for at, half in zip(self.middle, halves, strict=True)]
         inside = [line.clip(0, n - 1) for line, n in zip(lines, self.sky.light.shape, strict=True)]
@@ -93,7 +112,9 @@ def _spots(sky: Sky) -> list[Spot]:
         around = tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in box)
         inside = all(part.start > 0 and part.stop < n for part, n in zip(box, smooth.shape, strict=True))
         corner = [part.start for part in box]
-        spot = Spot(sky, middle + corner, peak, abs(places - middle).max(0) + 0.5, inside and sky.usable[around].all())
+        spot = Spot(
+            sky, middle + corner, peak, abs(places - middle).max(0) + 0.5, inside & sky.usable[around].all().item()
+        )
         if not _is_hot_pixel(sky.light[around]):
             spots.append(spot)
     return spots

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from typing import Any
 
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import UsageError
@@ -18,7 +19,7 @@ STOKES_RATIO = 0.94  # of the excitation to the emission, as for green fluoresce
 def microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF:
     family = FAMILIES[formula.family]
     z, y, x = (None, None, None, *(setting.voxel or ()))[-3:]
-    stated = asdict(channel) | {"step": z, "pixel": x}
+    stated: dict[str, Any] = asdict(channel) | {"step": z, "pixel": x}
     numbers = {key: stated[key] for key in family.parameters if stated.get(key)} | formula.parameters
     _check(numbers, family.example)
     index, notices = numbers["index"], []

@@ -70,7 +70,7 @@ def _bands(imaging: Imaging) -> list[list[float]]:
     """The share of the spectrum, its mean Laplacian and its mean |H|², in bands that the data inform about equally."""
     grid, rng = imaging.grid, np.random.default_rng(0)
     some = tuple(rng.integers(n, size=20_000) for n in imaging.transfer.shape)
-    laplacian = sum(4 * np.sin(np.pi * f.ravel()[at]) ** 2 for f, at in zip(grid.frequencies, some, strict=True))
+    laplacian = grid.laplacian[some]
     passed = np.log(power(imaging.transfer[some]) + 1e-12)
     informed = passed - 2 * np.log(laplacian + 0.05)
     band = np.digitize(informed, np.linspace(max(informed.min(), -20), informed.max(), BANDS))
