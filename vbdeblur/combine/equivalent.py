@@ -9,9 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
-from vbdeblur.combine.warp import middle, same_size, trim
+from vbdeblur.combine.warp import centroid, same_size, trim
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
 
@@ -33,7 +32,9 @@ class Equivalent:
         grid = Grid(shape, shape, 16)
         transfers = np.array([grid.transfer(kernel) for kernel in stacked])
         size = np.sqrt(np.tensordot(shares, power(transfers), 1))
-        centred = [t * _shift(grid, _centre(stacked[0]) - _centre(k)) for t, k in zip(transfers, stacked, strict=True)]
+        centred = [
+            t * _shift(grid, centroid(stacked[0]) - centroid(k)) for t, k in zip(transfers, stacked, strict=True)
+        ]
 
         def with_phase(phase: Array | float) -> Array:
             kernel = grid.inverse(size, phase)[np.ix_(*(np.arange(n) - n // 2 for n in shape))].astype(float)
@@ -47,17 +48,13 @@ class Equivalent:
 
     def filters(self, grid: Grid, transfers: list[Array]) -> list[Array]:
         """The Fᵢ, from the shots' `transfers` on `grid`."""
-        own, centre = grid.transfer(self.kernel), _centre(self.kernel)
+        own, centre = grid.transfer(self.kernel), centroid(self.kernel)
         turns = [
-            own * transfer.conj() + FAINT**2 * _shift(grid, centre - _centre(kernel))
+            own * transfer.conj() + FAINT**2 * _shift(grid, centre - centroid(kernel))
             for transfer, kernel in zip(transfers, self.kernels, strict=True)
         ]
         size = np.sqrt(sum(share * power(turn) for share, turn in zip(self.shares, turns, strict=True)) + 1e-20)
         return [turn * (share / size) for share, turn in zip(self.shares, turns, strict=True)]
-
-
-def _centre(kernel: Array) -> Array:
-    return np.array(ndimage.center_of_mass(kernel)) - middle(kernel.shape)
 
 
 def _shift(grid: Grid, offset: Array) -> Array:

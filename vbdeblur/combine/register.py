@@ -18,6 +18,7 @@ from vbdeblur.combine.sketch import Comparison, Pair, Sketch, gaussian, shrunk, 
 from vbdeblur.combine.tone import Tone, fit_tone
 from vbdeblur.combine.warp import Warp
 from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import DeblurError
 
 THUMBNAIL = 180  # pixels on a side, at most
@@ -26,10 +27,6 @@ WINDOW, WINDOWS = 144, 3  # a finer level is compared in windows of this side, t
 NEAR = 0.15  # of the diagonal
 CLEAR = 4  # detail has this many times the energy of the noise
 AGREEING = 0.45  # the share of the detail that must be alike
-
-
-class Unmatched(DeblurError):
-    """A shot that does not show the first one's scene."""
 
 
 class Reference:
@@ -48,6 +45,9 @@ class Reference:
         return Placed(self.shot, Warp(), [Tone()] * len(self.thumbnail.values), self.shot.shape)
 
     def place(self, shot: Exposure) -> Placed:
+        if len({(len(each.sensors), each.sensors[0].part.channels) for each in (self.shot, shot)}) > 1:
+            own, wanted = (describe_shape(each.image.shape) for each in (shot, self.shot))
+            raise DeblurError(f"its channels or planes ({own}) are not those of the first shot ({wanted})")
         thumbnail = Sketch.of(shot, self.thumbnail.factor)
         for guess, certain in self._guesses(shot, thumbnail.grey()):
             if warp := self._settle(shot, thumbnail.grey(), guess, certain):
@@ -55,7 +55,16 @@ class Reference:
                 sensors = zip(self.shot.sensors, shot.sensors, strict=True)
                 equal = [a.units.scale / b.units.scale for a, b in sensors for _ in range(a.part.channels)]
                 return Placed(shot, warp, [fit_tone(pair, *channel) for channel in enumerate(equal)], self.shot.shape)
-        raise Unmatched("it could not be matched to the first shot")
+        raise DeblurError("it could not be matched to the first shot")
+
+    def busiest(self, side: int) -> Region:
+        """The square with the most detail."""
+        detail, factor = self._detail(side / self.thumbnail.factor), self.thumbnail.factor
+        return _around(_peak(detail, *map(np.arange, detail.shape)) * factor, side, self.shot.shape)
+
+    def _detail(self, side: float) -> Array:
+        edges = ndimage.gaussian_gradient_magnitude(self.thumbnail.values.mean(0), 1) * self.thumbnail.present
+        return ndimage.gaussian_filter(edges * ~self.thumbnail.clipped, side / 4, mode="constant")
 
     def _guesses(self, shot: Exposure, thumbnail: Sketch) -> Iterator[tuple[Warp, bool]]:
         """The cheapest and likeliest first."""
@@ -94,8 +103,7 @@ class Reference:
         if math.prod(shape) <= (WINDOWS * side) ** 2:
             return [tuple(slice(0, n) for n in shape)]
         ratio = self.thumbnail.factor / factor
-        edges = ndimage.gaussian_gradient_magnitude(self.thumbnail.values.mean(0), 1) * self.thumbnail.present
-        detail = ndimage.gaussian_filter(edges, side / ratio / 4, mode="constant")
+        detail = self._detail(side / ratio)
         cells = product(*(np.array_split(np.arange(n), min(n, WINDOWS)) for n in detail.shape))
         return [_around(_peak(detail, *cell) * ratio, side, shape) for cell in cells]
 

@@ -16,7 +16,6 @@ from vbdeblur.combine.register import Reference
 from vbdeblur.combine.scratch import scratch
 from vbdeblur.combine.shot import Exposure, Frame, Shot
 from vbdeblur.core.arrays import Region, Shape
-from vbdeblur.core.axes import describe_shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map, using_cores
@@ -25,6 +24,7 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image, shape_of
 
 GROUP = 10  # the most that are merged at once. An equivalent frame is a shot too, so more are merged in stages.
+ESTIMATE_SHARE = 0.7  # of the progress
 TILE = 560  # pixels on a side, at most
 
 
@@ -44,18 +44,24 @@ def combine(
     refine: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Combined:
-    """`psfs` has one PSF for each shot, or is a spec such as "auto"."""
-    with using_cores(cores):
-        assert not isinstance(psfs, str)
+    """`psfs` is one PSF for all the shots or one for each, which `refine` improves; or a spec such as "auto"."""
+    tell, head = progress or (lambda share: None), 0.0
+    if not isinstance(psfs, str):
         if any(psf.kernel.ndim != 2 for psf in psfs):
             raise UsageError("to combine shots, give each one 2-D PSF: not a volume, or a field")
         psfs = list(psfs) * (len(shots) // len(psfs))
-        run = _Run(shots, psfs, settings, progress or (lambda share: None))
+    with using_cores(cores):
+        if refine or isinstance(psfs, str):
+            from vbdeblur.combine.estimate import estimate_psfs
+
+            head = ESTIMATE_SHARE
+            psfs = estimate_psfs(shots, psfs, settings, lambda share: tell(head * share))
+        run = _Run(shots, psfs, settings, lambda share: tell(head + (1 - head) * share))
         merged = run.merge(range(len(shots)))
-        assert merged
-        notices = (*dict.fromkeys(n for psf in psfs for n in psf.notices), *run.notices())
-        psf = PSF(merged.kernel, psfs[0].origin, doubt=max(psf.doubt for psf in psfs), notices=notices)
-        return Combined(_as_image(merged, run.reference.shot), psf, replace(settings, noise=None), tuple(psfs))
+    assert merged, "the first shot is never left out"
+    notices = (*dict.fromkeys(notice for psf in psfs for notice in psf.notices), *run.notices())
+    psf = PSF(merged.kernel, psfs[0].origin, doubt=max(psf.doubt for psf in psfs), notices=notices)
+    return Combined(_as_image(merged, run.reference.shot), psf, replace(settings, noise=None), tuple(psfs))
 
 
 class _Run:
@@ -86,9 +92,7 @@ class _Run:
         if number == 0:
             return self.reference.itself()
         try:
-            shot = Exposure(self.shots[number], self.psfs[number].kernel, self.settings)
-            _check_alike(self.reference.shot, shot)
-            return self.reference.place(shot)
+            return self.reference.place(Exposure(self.shots[number], self.psfs[number].kernel, self.settings))
         except DeblurError as error:
             self.left_out[number] = str(error)
             return None
@@ -156,13 +160,6 @@ def _scenes(reference: Reference) -> list[Scene]:
         low, usual, high = np.quantile(plane, [0.05, 0.5, 1])
         scenes.append(Scene(roughness, bool(high - usual > 8 * (usual - low))))
     return scenes
-
-
-def _check_alike(first: Exposure, shot: Exposure) -> None:
-    planes = [(len(each.sensors), each.sensors[0].part.channels) for each in (first, shot)]
-    if planes[0] != planes[1]:
-        shapes = [describe_shape(each.image.shape) for each in (shot, first)]
-        raise DeblurError(f"its channels or planes ({shapes[0]}) are not those of the first shot ({shapes[1]})")
 
 
 def _as_image(merged: Merged, first: Exposure) -> Image:

@@ -51,9 +51,10 @@ def search(first: Sketch, other: Sketch, angles: Iterable[float]) -> tuple[Warp,
 
 def _detail(sketch: Sketch) -> Array:
     """Band-passed, and of even contrast: the motion of the larger area wins, not that of the brightest thing."""
-    grid = Grid(sketch.shape, (1, 1), 32)
-    band = gaussian(grid, 1) - gaussian(grid, 4)
-    detail = grid.embed(grid.filter(grid.extend(sketch.values[0]), band)[grid.frame] * sketch.present)
+    grid = Grid(sketch.shape, (1, 1), sketch.spare)
+    band, transfer = gaussian(grid, 1) - gaussian(grid, 4), sketch.transfer(grid)
+    unshaken = band * transfer.conj() / (abs(transfer) + 0.05)  # or the ends of two trails would be matched
+    detail = grid.embed(grid.filter(grid.extend(sketch.values[0]), unshaken)[grid.frame] * sketch.present)
     energy = grid.filter(detail**2, gaussian(grid, 3)).clip(0)
     floor = 10 * float(sketch.noise[0]) * grid.mean(band**2) + 1e-5 * float(energy.max())
     spectrum = grid.forward(detail / np.sqrt(energy + floor))

@@ -45,6 +45,11 @@ class Sketch:
     def shape(self) -> Shape:
         return self.present.shape
 
+    @property
+    def spare(self) -> int:
+        """Room for filtering."""
+        return 24 + (0 if self.kernel is None else max(self.kernel.shape) // self.factor)
+
     def grey(self) -> Sketch:
         return replace(self, values=self.values.mean(0, keepdims=True), noise=self.noise.mean(keepdims=True))
 
@@ -99,12 +104,12 @@ class Pair:
 
     def __init__(self, first: Sketch, other: Sketch) -> None:
         self.sketches = first, other
-        self.grid = grid = Grid(first.shape, (1, 1), 32)
+        self.grid = grid = Grid(first.shape, (1, 1), max(first.spare, other.spare))
         self.transfers = first.transfer(grid), other.transfer(grid)
         # Dividing by this keeps the noise of their difference white, so that the finer detail is not blurred away.
         together = np.sqrt((power(self.transfers[0]) + power(self.transfers[1])) / 2 + 0.01)
-        unknown = (UNKNOWN_BLUR / first.factor) * (first.kernel is None or other.kernel is None)
-        self._filters = [t * gaussian(grid, unknown) / together for t in self.transfers[::-1]]
+        self.unknown_blur = (UNKNOWN_BLUR / first.factor) * (first.kernel is None or other.kernel is None)
+        self._filters = [t * gaussian(grid, self.unknown_blur) / together for t in self.transfers[::-1]]
         self.spectra = [[grid.forward(grid.extend(plane)) for plane in sketch.values] for sketch in self.sketches]
 
     def filtered(self, response: Array, channel: int = 0) -> list[Array]:

@@ -28,7 +28,8 @@ class Tone:
 
 def fit_tone(pair: Pair, channel: int, equal_gain: float) -> Tone:
     """A robust regression, less the first shot's noise. Where there is little but noise, `equal_gain` holds."""
-    factor, response = pair.sketches[0].factor, gaussian(pair.grid, SMOOTHING)
+    factor = pair.sketches[0].factor
+    response = gaussian(pair.grid, SMOOTHING + 2 * pair.unknown_blur)
     usable = pair.shared & pair.unclipped
     usable = usable if usable.sum() > 0.1 * pair.shared.sum() else pair.shared
     usable[1::2] = usable[:, 1::2] = False

@@ -102,7 +102,7 @@ def map_kernel(kernel: Array, jacobian: Array, offset: Array | float = 0.0) -> A
     if np.allclose(jacobian, np.eye(2), atol=1e-4) and np.allclose(offset, 0, atol=1e-3):
         return same_size([kernel])[0]
     origin = np.array(kernel.shape) // 2
-    support = np.argwhere(kernel).T - origin[:, None]
+    support = np.argwhere(kernel).T - (origin + offset)[:, None]
     reach = np.ceil(abs(np.linalg.solve(jacobian, support)).max(1)).astype(int) + SPLINE_REACH
     # A kernel that is shrunk is sampled more finely and then averaged, or a thin trail would break up.
     fine = max(1, round(abs(np.linalg.det(jacobian)) ** 0.5))
@@ -111,6 +111,11 @@ def map_kernel(kernel: Array, jacobian: Array, offset: Array | float = 0.0) -> A
     mapped = ndimage.map_coordinates(kernel.astype(float), points, order=5, mode="grid-constant")
     mapped = mapped.reshape(-1, fine, mapped.shape[1] // fine, fine).sum((1, 3))
     return mapped / mapped.sum()
+
+
+def centroid(kernel: Array) -> Array:
+    """From the origin."""
+    return np.array(ndimage.center_of_mass(kernel)) - np.array(kernel.shape) // 2
 
 
 def trim(kernel: Array) -> Array:
