@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vbdeblur.api import is_estimated, load_psfs
+from vbdeblur.api import is_estimated
 from vbdeblur.batch.inputs import Identity, identity
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
@@ -14,6 +14,8 @@ from vbdeblur.files.failures import explain
 from vbdeblur.files.formats import split_hdu
 from vbdeblur.files.layers import open_layer
 from vbdeblur.files.picture import Picture
+from vbdeblur.files.psf import load_psfs
+from vbdeblur.files.psf_setting import Setting
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import needs_voxel
 from vbdeblur.pipeline.draws import check_draws
@@ -64,7 +66,7 @@ class Request:
         if self.draws or self.measure:
             check_draws(self.settings)
         if not self.is_blind and not any(map(needs_voxel, self.psfs)):
-            self._load_psfs(None, False)
+            self._load_psfs(Setting())
         for name, path in (("mask", self.mask), ("noise image", self.noise), ("label image", self.measure)):
             try:
                 if path:
@@ -73,12 +75,14 @@ class Request:
                 raise UsageError(f"cannot read the {name} '{path}': {explain(error, path)}") from error
 
     def psfs_for(self, picture: Picture) -> tuple[PSF, ...]:
-        return self._load_psfs(picture.voxel, picture.bottom_up)
+        return self._load_psfs(Setting.of(picture))
 
-    def _load_psfs(self, voxel: tuple[float, ...] | None, bottom_up: bool) -> tuple[PSF, ...]:
-        if (voxel, bottom_up) not in self._loaded:
-            self._loaded[voxel, bottom_up] = load_psfs(self.psfs, voxel, bottom_up)
-        return self._loaded[voxel, bottom_up]
+    def _load_psfs(self, setting: Setting) -> tuple[PSF, ...]:
+        """Only the last is remembered, since a microscope's is as large as its stack."""
+        psfs = self._loaded.get(setting) or load_psfs(self.psfs, setting)
+        self._loaded.clear()
+        self._loaded[setting] = psfs
+        return psfs
 
 
 @dataclass(frozen=True)

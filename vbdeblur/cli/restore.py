@@ -98,7 +98,7 @@ def command(
       disk:4                     defocus of this radius
       motion:15,30               length, angle
       box:5, moffat:4,3, airy:3  width; FWHM, beta; radius of the first dark ring
-      widefield:na=1.4,wavelength=520,index=1.515
+      widefield, confocal        the file's optics; or widefield:na=1.4,wavelength=520,index=1.515
       FILE                       an image, a stack, .npy, FITS or a table of numbers
     """
     request = _request(**choices)

@@ -15,6 +15,8 @@ from vbdeblur.errors import DeblurError
 from vbdeblur.files.fits import bayer, coordinates, history
 from vbdeblur.files.picture import Deferred, Picture, bare_picture
 
+BAND_AXES = ("WAV", "AWAV", "FREQ", "ENER", "VRAD", "VOPT", "VELO", "ZOPT", "STOKES", "BAND", "FILTER")  # in CTYPE3
+
 
 def read(path: Path, choice: int | str | None) -> Picture:
     with fits.open(path, memmap=False) as hdus:
@@ -39,7 +41,16 @@ def read(path: Path, choice: int | str | None) -> Picture:
     if choice is None and len(images) > 1:
         sentence = f"The file holds images in HDUs {_listed(images)}; only {index} was read: choose with --hdu."
         picture = replace(picture, notices=(Notice("more-images", sentence),))
-    return bayer.in_colour(picture)
+    return bayer.in_colour(_with_bands(picture, str(header.get("CTYPE3", "")).strip().upper()))
+
+
+def _with_bands(picture: Picture, kind: str) -> Picture:
+    """Name a cube's third axis, if it is spectral or colour. Astrophotographers' programs save RGB as three planes."""
+    if len(picture.axes) != 3 or not picture.axes.endswith("YX"):
+        return picture
+    if picture.pixels.shape[0] == 3 and kind in ("", "RGB"):
+        return replace(picture, axes="SYX", colour="rgb")
+    return replace(picture, axes="CYX") if kind.startswith(BAND_AXES) else picture
 
 
 def _is_image(hdu: Any) -> bool:
