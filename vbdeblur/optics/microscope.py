@@ -19,7 +19,8 @@ from vbdeblur.optics.limits import MAX_PSF_VALUES, MAX_PSF_WIDTH, check_psf_shap
 Voxel = tuple[float, float, float]  # z, y, x
 LOBES = 8  # of the pattern, along the axis and across it, where no stack says how far to reach
 CONE = 0.9  # of the aperture: the steeper rays are so spread out that they add only an even glow
-ACROSS = 8  # samples of a radial profile in each Nyquist distance
+ACROSS_STACK = 2 / 3  # likewise: light that has spread further across the frame is background
+SAMPLES = 8  # samples of a radial profile in each Nyquist distance
 
 
 @dataclass(frozen=True)
@@ -127,14 +128,14 @@ def _extent(
     halves = [math.ceil((spread + LOBES * objective.airy(wavelength)) / size) for size in voxel[1:]]
     if stack:
         widest = (min(MAX_PSF_WIDTH, math.isqrt(MAX_PSF_VALUES // (2 * planes + 1))) - 1) // 2
-        halves = [min(half, n - 1, widest) for half, n in zip(halves, stack[1:], strict=True)]
+        halves = [min(half, math.ceil(ACROSS_STACK * n), widest) for half, n in zip(halves, stack[1:], strict=True)]
     check_psf_shape([2 * half + 1 for half in (planes, *halves)])
     return objective.focus(wavelength) + np.arange(-planes, planes + 1) * voxel[0], halves
 
 
 def _radii(objective: Objective, wavelength: float, voxel: Voxel, halves: list[int]) -> Array:
     furthest = math.hypot(*((half + 1) * size for half, size in zip(halves, voxel[1:], strict=True)))
-    return np.arange(0, furthest, wavelength / (4 * objective.na) / ACROSS)
+    return np.arange(0, furthest, wavelength / (4 * objective.na) / SAMPLES)
 
 
 def _on_pixels(profiles: Array, radii: Array, voxel: Voxel, halves: list[int]) -> Array:
@@ -143,7 +144,7 @@ def _on_pixels(profiles: Array, radii: Array, voxel: Voxel, halves: list[int]) -
 
     y, x = (np.arange(half + 1) * size for half, size in zip(halves, voxel[1:], strict=True))
     pixels = np.arange(len(y) * len(x))
-    counts = [math.ceil(2 * size / (ACROSS * radii[1])) for size in voxel[1:]]
+    counts = [math.ceil(2 * size / (SAMPLES * radii[1])) for size in voxel[1:]]
     offsets = [((np.arange(n) + 0.5) / n - 0.5) * size for n, size in zip(counts, voxel[1:], strict=True)]
     quadrant = np.zeros((len(pixels), len(profiles)), np.float32)
     rings = np.ascontiguousarray(profiles.T, np.float32)

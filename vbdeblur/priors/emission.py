@@ -15,7 +15,7 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.stencils import free_laplacian, neighbour_mean
 
-LEVEL, SLOPE, CURVATURE = 1.75, 4.0, 44.0
+LEVEL, SLOPE, CURVATURE = 1.75, {2: 4.0, 3: 18.0}, {2: 11.0, 3: 5.5}  # by number of axes
 CLEAR = 0.7  # the signal-to-noise ratio from which the prior is nearly the same at any brightness
 SMOOTH = 0.016  # the squared relative slope under which light counts as smooth
 
@@ -56,6 +56,6 @@ class Prior(NamedTuple):
         common = self.strength * sharpness**0.25 * np.sqrt(signal / (CLEAR + signal)) / size
         return Precision(
             LEVEL * (1 + self.pointedness) * common * bend,
-            SLOPE * common * np.sqrt(np.sqrt(signal)) / roughness,
-            CURVATURE / roots.ndim**2 * (1 - self.pointedness / 4) * common / bend,
+            SLOPE[roots.ndim] * common * np.sqrt(np.sqrt(signal)) / roughness,
+            CURVATURE[roots.ndim] * (1 - self.pointedness / 4) * common / bend,
         )
