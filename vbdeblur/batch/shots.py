@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from vbdeblur.api import load_psfs
 from vbdeblur.batch.request import Request
 from vbdeblur.batch.series import Series, prepare
 from vbdeblur.combine.frames import Slab, frame_of, time_axis
@@ -19,6 +18,8 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.failures import explain
 from vbdeblur.files.picture import Picture
+from vbdeblur.files.psf import load_psfs
+from vbdeblur.files.psf_setting import Setting
 from vbdeblur.files.reading import open_picture
 from vbdeblur.files.shot_psfs import split_psfs
 from vbdeblur.optics.psf import PSF
@@ -65,7 +66,7 @@ def combine_series(paths: Sequence[Path], request: Request, cores: int, progress
     else:
         shots = [Shot(f"'{path}'", partial(_image, path, bare), partial(_world, path, bare)) for path in paths]
     specs = () if request.is_blind else split_psfs(request.psfs, len(shots))
-    psfs = load_psfs(specs, picture.voxel, picture.bottom_up)
+    psfs = load_psfs(specs, Setting.of(picture))
     found = combine(shots, psfs or request.psfs[0], first.settings, cores, request.refine_psf, progress)
     return CombinedSeries(picture, found.image, first.window, found.settings, (found.psf,), found.shot_psfs)
 
