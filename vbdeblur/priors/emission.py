@@ -1,7 +1,7 @@
 """Light above a smooth background: x = b + s³, with a Gaussian scale mixture on s.
 
 The cube root makes a skewed, positive light nearly Gaussian. For the Laplacian L, the precision of s is
-level + slope × L + curvature × L². Each of the three is a power law in the local signal-to-noise ratio and the local
+3 (level + slope × L + curvature × L²). Each of the three is a power law in the local signal-to-noise ratio and the local
 roughness, so an edge or a star is free to be sharp, and a haze of any brightness stays smooth. The constants were
 fitted to simulated stars, galaxies, fibres and cells.
 """
@@ -15,7 +15,7 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.stencils import free_laplacian, neighbour_mean
 
-LEVEL, SLOPE, CURVATURE = 1.75, {2: 4.0, 3: 18.0}, {2: 11.0, 3: 5.5}  # by number of axes
+LEVEL, SLOPE, CURVATURE = 0.6, {2: 1.3, 3: 6.0}, {2: 3.7, 3: 1.8}  # by number of axes
 CLEAR = 0.7  # the signal-to-noise ratio from which the prior is nearly the same at any brightness
 SMOOTH = 0.016  # the squared relative slope under which light counts as smooth
 
@@ -28,7 +28,11 @@ class Precision(NamedTuple):
     def times(self, roots: Array) -> Array:
         """Taking the precisions to vary slowly."""
         rough = free_laplacian(roots)
-        return self.level * roots + self.slope * rough + free_laplacian(self.curvature * rough)
+        result = free_laplacian(self.curvature * rough)
+        rough *= self.slope
+        result += rough
+        result += np.multiply(self.level, roots, out=rough)
+        return result
 
     def response(self, laplacian: float) -> Array:
         """The precision at that value of the Laplacian's spectrum, were it everywhere as it is at each pixel."""

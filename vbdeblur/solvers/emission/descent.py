@@ -7,7 +7,7 @@ star's flux at once, but takes hundreds of steps to find its width.
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from vbdeblur.priors.emission import Precision, Prior
 from vbdeblur.solvers.emission.background import Background
 from vbdeblur.solvers.emission.imaging import Imaging, mean_reach
 
-REFRESH = 4  # steps between updates of the prior's precisions and of the step sizes
+REFRESHES = (0, 3, 7, 12, 18, 26, 34, 42, 52, 62)  # the steps that update the prior's precisions and the step sizes
 FIRST, DIMMEST = 0.2, 3e-5  # the least light at the start, and later
 STRIDE = 1.15  # over the step that Richardson-Lucy would take; with momentum, 4/3 is unstable
 FRICTION = 2  # the momentum at step n is n / (n + FRICTION)
@@ -30,19 +30,14 @@ class Descent:
 
     def __init__(self, values: Array, weights: Array, kernel: Array, prior: Prior) -> None:
         self.imaging = imaging = Imaging(values.shape, kernel)
-        self.values, self.weights = values, weights
-        self.prior = prior
+        self.values, self.weights, self.prior = values, weights, prior
         self._travel = [TRAVEL * width for width in _squared_widths(kernel)]
-        # Beside an edge or a hole, a star's position is tied to its flux, and the two steps would add up.
+        # Beside an edge or a hole, a star's position is tied to its flux, and the two kinds of step would add up.
         covered = imaging.scene(imaging.traced_back((weights > 0).astype(np.float32)))
         self._inside = np.square(np.square(covered / max(float(covered.max()), 1e-9)))
         unseen = imaging.sharpness / (1 + float(values[..., ::5].var()))  # as if the noise spanned the image's range
-        self.local_weights, self.limit, self.trust, smoothed, smoother = in_slabs(
-            self._survey,
-            (imaging.padded(values), imaging.padded(np.maximum(weights, (weights == 0) * np.float32(unseen)))),
-            5,
-            4,
-        )
+        padded = imaging.padded(values), imaging.padded(np.where(weights > 0, weights, np.float32(unseen)))
+        self.local_weights, self.limit, self.trust, smoothed, smoother = in_slabs(self._survey, padded, 5, 4)
         widths = [prior.background_width(reach) for reach in mean_reach(kernel)]
         self.background = Background(imaging, widths, smoother, self.local_weights, self.trust)
         self.light = np.maximum(smoothed - self.background.values(), FIRST)
@@ -57,38 +52,57 @@ class Descent:
 
     def step(self, count: int) -> Descent:
         imaging, momentum = self.imaging, count / (count + FRICTION)
-        spectrum, own = imaging.spectrum(self.light), None
-        if count % REFRESH == 0:
-            own = imaging.scene(imaging.traced_back(self.weights * imaging.blurred(spectrum.copy())))
-        pull = imaging.traced_back(self.weights * self._residual(spectrum))
-        del spectrum
-        self.background.descend(pull, momentum)
-        pull = imaging.scene(pull)
+        spectrum = imaging.spectrum(self.light)
+        own = self._traced_back(imaging.blurred(spectrum.copy())) if count in REFRESHES else None
+        spectrum = self._traced_back(self._residual(spectrum))
+        self.background.descend(spectrum, momentum)
+        pull = imaging.scene(spectrum)
         if own is not None:
-            self._frozen = []  # for a large stack, their room is needed
-            self._frozen = in_slabs(self._freeze, (self.roots, self.limit, self._inside, own, pull), 7, 2)
-
-        def move(roots: Array, last: Array, pull: Array, *frozen: Array) -> tuple[Array, Array, Array]:
-            *precision, stiffness, target, least, mobility = frozen
-            slope = 3 * roots * roots
-            force = slope * pull - Precision(*precision).times(roots)
-            # AᵀWA s³ bounds the data's curvature, as in Richardson-Lucy. It grows by as much as the pull falls.
-            curvature = (slope * np.maximum(target - pull, least) + abs(force)) * (3 / STRIDE) / roots
-            carried = transport(force / slope, slope * roots * mobility, self._travel)
-            moved = roots + force / (curvature + stiffness) + np.clip(carried / slope, -roots / 3, roots / 3)
-            ahead = np.maximum(moved + momentum * (moved - last), DIMMEST ** (1 / 3))
-            return ahead, moved, ahead * ahead * ahead
-
-        self.roots, self._last, self.light = in_slabs(move, (self.roots, self._last, pull, *self._frozen), 3, 3)
+            self._frozen.clear()  # a large stack needs their room
+            arrays = self.roots, self.limit, self._inside, imaging.scene(own), pull
+            self._frozen = in_slabs(self._freeze, arrays, 6, 2)
+        arrays = self.roots, self._last, self.light, pull, *self._frozen
+        self.roots, self._last, self.light = in_slabs(partial(self._move, momentum), arrays, 3, 3)
         return self
 
+    def _traced_back(self, frame: Array) -> Array:
+        return self.imaging.traced_back(self.weights * frame)
+
     def _freeze(self, roots: Array, limit: Array, inside: Array, own: Array, pull: Array) -> tuple[Array, ...]:
-        precision, own = self.prior.precision(roots, limit, self.imaging.sharpness), np.maximum(own, 0)
-        stiffness = 0.9 * precision.response(4 * roots.ndim)
-        curvature = 9 * roots * own
+        """`own` is AᵀWA s³, which bounds the data's curvature. From now on it grows by as much as the pull falls."""
+        precision = self.prior.precision(roots, limit, self.imaging.sharpness)
+        stiffness, curvature = 0.9 * precision.response(4 * roots.ndim), 3 * roots * abs(own)
         # Where the prior is stiffer than the data, it alone sets the pace.
-        mobility = 3 * inside * roots * curvature / (curvature + 2 * sum(self._travel) * stiffness) ** 2
-        return *precision, stiffness, own + pull, own / 2, mobility
+        mobility = inside * roots * curvature / (curvature + 2 * sum(self._travel) * stiffness) ** 2
+        return *precision, stiffness, own + pull, mobility
+
+    def _move(
+        self, momentum: float, roots: Array, last: Array, light: Array, pull: Array, *frozen: Array
+    ) -> list[Array]:
+        """Most of the time is spent here, so the arrays are reused."""
+        *precision, stiffness, target, mobility = frozen
+        squares = roots * roots
+        moved = squares * pull
+        moved -= Precision(*precision).times(roots)
+        gradient = moved / squares  # with respect to the light
+        scratch = target - pull
+        np.abs(scratch, out=scratch)
+        scratch += abs(gradient)
+        scratch *= roots
+        scratch *= 3 / STRIDE
+        scratch += stiffness
+        moved /= scratch
+        carried = transport(gradient, np.multiply(light, mobility, out=scratch), self._travel)
+        carried /= squares
+        moved += carried
+        moved += roots
+        ahead = np.subtract(moved, last, out=scratch)
+        ahead *= momentum
+        ahead += moved
+        np.maximum(ahead, DIMMEST ** (1 / 3), out=ahead)
+        np.multiply(ahead, ahead, out=squares)
+        squares *= ahead
+        return [ahead, moved, squares]
 
     @property
     def precision(self) -> Precision:

@@ -51,7 +51,7 @@ def variances(descent: Descent) -> list[Array]:
         light = roots * squares
         # Noise moves light in proportion to its share of what the data see there.
         flux = (faint * (light + SKY_NOISE * faint) / (seen + faint)) ** 2
-        prior = Precision(*(part / (9 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
+        prior = Precision(*(part / (3 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
         laplace = sum(share / (passed * weights + prior.response(laplacian)) for share, laplacian, passed in bands)
         # That takes every pixel to be as free as this one. A point's neighbours are dark, which pins its shape.
         compact = np.maximum(neighbour_mean(light) - seen, 0)
