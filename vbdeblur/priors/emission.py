@@ -1,9 +1,9 @@
 """Light above a smooth background: x = b + s³, with a Gaussian scale mixture on s.
 
 The cube root makes a skewed, positive light nearly Gaussian. For the Laplacian L, the precision of s is
-3 (level + slope × L + curvature × L²). Each of the three is a power law in the local signal-to-noise ratio and the local
-roughness, so an edge or a star is free to be sharp, and a haze of any brightness stays smooth. The constants were
-fitted to simulated stars, galaxies, fibres and cells.
+3 (level + slope × L + curvature × L²). Each of the three is a power law in the local signal-to-noise ratio and the
+local roughness, so an edge or a star is free to be sharp, and a haze of any brightness stays smooth. The constants
+were fitted to simulated stars, galaxies, fibres and cells.
 """
 
 from __future__ import annotations

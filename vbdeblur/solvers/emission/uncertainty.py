@@ -27,7 +27,9 @@ HIDDEN = 0.015  # the share of the light that is in points too faint to be told 
 PINNED = 10.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
 UNFINISHED = 0.1  # of a point's light: the descent leaves about this much in the wrong pixel
 FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, that noise seldom reaches
-SKY_NOISE = 1.5  # the background and the light follow the noise too, so an empty sky is noisier than one blur of it
+# How much noisier a point's flux and an empty sky are than under a matched filter, which knows the point's shape and
+# the background. A microscope can hardly tell a faint point from the haze.
+FLUX_NOISE = {2: (1.3, 1.7), 3: (2.5, 10.0)}
 GRAIN = 0.7  # the width of an error in the shape, over the mean reach of the PSF's core
 
 
@@ -42,6 +44,7 @@ def posterior_mean(descent: Descent) -> Array:
 def variances(descent: Descent) -> list[Array]:
     """Of the flux and of the shape."""
     imaging, bands = descent.imaging, _bands(descent.imaging)
+    of_points, of_sky = FLUX_NOISE[descent.light.ndim]
     spectrum = imaging.spectrum(descent.light)
     spectrum *= power(imaging.transfer)
     seen, misfit = imaging.scene(spectrum), imaging.padded(descent.weights * descent.residual**2)
@@ -50,7 +53,7 @@ def variances(descent: Descent) -> list[Array]:
         squares, seen, faint = roots * roots, np.maximum(seen, 0), imaging.sharpness * limit
         light = roots * squares
         # Noise moves light in proportion to its share of what the data see there.
-        flux = (faint * (light + SKY_NOISE * faint) / (seen + faint)) ** 2
+        flux = (faint * (of_points * light + of_sky * faint) / (seen + faint)) ** 2
         prior = Precision(*(part / (3 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
         laplace = sum(share / (passed * weights + prior.response(laplacian)) for share, laplacian, passed in bands)
         # That takes every pixel to be as free as this one. A point's neighbours are dark, which pins its shape.
