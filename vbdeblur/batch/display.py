@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.optics.field import mosaic
 
 # Evenly spaced colours of the inferno map, by Nathaniel Smith and Stéfan van der Walt (CC0).
 INFERNO = "000004 160b39 420a68 6a176e 932667 bc3754 dd513a f37819 fca50a f6d746 fcffa4"
@@ -65,7 +66,9 @@ def over_channels(values: Array) -> Array:
 
 
 def kernel_views(kernel: Array) -> dict[str, Array]:
-    """A kernel from above and, if it is a volume, from the side, each as its brightest values."""
+    """A kernel from above and, if it is a volume, from the side, each as its brightest values. A field is a grid."""
+    if kernel.ndim == 4:
+        return {"xy": mosaic(kernel)}
     if kernel.ndim == 3:
         return {"xy": kernel.max(axis=0), "xz": kernel.max(axis=1)}
     return {"xy": np.atleast_2d(kernel)}

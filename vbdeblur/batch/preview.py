@@ -1,16 +1,21 @@
-"""One picture that shows a restoration: before, after, its uncertainty and the PSF."""
+"""One picture that shows a restoration: before, after, its uncertainty, the PSF and any runners-up."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from vbdeblur.api import restore
 from vbdeblur.batch.display import Levels, as_rgb, heat_map, kernel_views, over_channels
 from vbdeblur.core.arrays import Array, Region
+from vbdeblur.pipeline.parts import relative
 
 PANEL = 512  # the most pixels shown on a side: shrinking a larger image would hide its blur
 SMALLEST = 256  # room for the captions and the side column
 SIDE = 128
+RIVAL = 256  # the most pixels shown on a side of each runner-up
 MARGIN, GAP, HEADER = 24, 12, 60
 BACKGROUND, OUTLINE, TITLE, CAPTION = "#14161b", "#353a45", "#f2f3f5", "#9aa1ae"
 
@@ -34,11 +39,20 @@ class Sheet:
         self.draw.rectangle((x - 1, y - 1, x + width, y + height), outline=OUTLINE)
 
 
-def render_preview(before: Array, after: Array, deviation: Array | None, kernel: Array) -> Array:
+def render_preview(
+    before: Array,
+    after: Array,
+    deviation: Array | None,
+    kernel: Array,
+    rivals: Sequence[str] = (),
+    linear_light: bool | None = None,
+) -> Array:
     """An 8-bit RGB picture. The images are 2-D, grey or with channels last, in any one unit.
 
-    Of a large image it shows, pixel for pixel, the part that changed most.
+    Of a large image it shows, pixel for pixel, the part that changed most. Below that, a small crop is restored
+    with each of `rivals`, the specs that an estimate came ahead of.
     """
+    whole, whole_after = before, after
     region = _most_changed(before, after)
     is_detail = before[region].shape != before.shape
     before, after = before[region], after[region]
@@ -56,7 +70,10 @@ def render_preview(before: Array, after: Array, deviation: Array | None, kernel:
     column = max(width, SMALLEST)
     side = MARGIN + len(panels) * (column + GAP) + GAP
     body = max(height, SMALLEST + (SIDE + GAP) * (kernel.ndim == 3))
-    sheet = Sheet(side + SIDE + MARGIN, HEADER + body + MARGIN)
+    tried = _tried(whole, whole_after, rivals, linear_light) if rivals else {}
+    sheet = Sheet(side + SIDE + MARGIN, HEADER + body + MARGIN + (HEADER + RIVAL) * bool(tried))
+    if tried:
+        _draw_rivals(sheet, HEADER + body, {name: as_rgb(crop, levels) for name, crop in tried.items()})
     for index, (title, caption, rgb) in enumerate(panels):
         left = MARGIN + index * (column + GAP)
         sheet.heading(left, column, title, caption)
@@ -67,17 +84,39 @@ def render_preview(before: Array, after: Array, deviation: Array | None, kernel:
     return np.array(sheet.image)
 
 
-def _most_changed(before: Array, after: Array) -> Region:
-    """A window of at most PANEL pixels a side, found on a coarse grid so that size costs nothing."""
+def _tried(before: Array, after: Array, rivals: Sequence[str], linear_light: bool | None) -> dict[str, Array]:
+    """The busiest crop as it was restored, and then as each rival restores it."""
+    crop = _most_changed(before, np.roll(before, (3, 3), (0, 1)), RIVAL)
+    tried = {"this result": after[crop]}
+    for spec in rivals:
+        margin = RIVAL // 4 + int(float(spec.split(":")[1].split(",")[0]))
+        around = tuple(slice(max(0, span.start - margin), span.stop + margin) for span in crop)
+        axis = -1 if before.ndim == 3 else None
+        mean = restore(before[around], spec, channel_axis=axis, linear_light=linear_light, variance=False).mean
+        tried[f"--psf {spec}"] = mean[relative(crop, around)]
+    return tried
+
+
+def _draw_rivals(sheet: Sheet, top: int, crops: dict[str, Array]) -> None:
+    sheet.text(MARGIN, top + HEADER - 26, "Runners-up", 18, TITLE)
+    pitch = min(RIVAL + GAP, (sheet.image.width - 2 * MARGIN + GAP) // len(crops))
+    for index, (name, rgb) in enumerate(crops.items()):
+        shown = rgb[:, : pitch - GAP]
+        sheet.text(MARGIN + index * pitch, top + HEADER - 6, name)
+        sheet.picture(MARGIN + index * pitch, top + HEADER, shown, shown.shape[1], len(shown))
+
+
+def _most_changed(before: Array, after: Array, side: int = PANEL) -> Region:
+    """A window of at most `side` pixels a side, found on a coarse grid so that size costs nothing."""
     stride = -(-max(before.shape[:2]) // PANEL)
     coarse = np.s_[::stride, ::stride]
     change = np.nan_to_num(over_channels(after[coarse].astype(float) - before[coarse]), posinf=0)
-    rows, columns = (max(min(PANEL // stride, n), 1) for n in change.shape)
+    rows, columns = (max(min(side // stride, n), 1) for n in change.shape)
     total = np.pad(change.cumsum(0).cumsum(1), (1, 0))
     windows = total[rows:, columns:] - total[:-rows, columns:] - total[rows:, :-columns] + total[:-rows, :-columns]
     corner = np.unravel_index(windows.argmax(), windows.shape)
-    starts = [max(0, min(int(at) * stride, n - PANEL)) for at, n in zip(corner, before.shape, strict=False)]
-    return tuple(slice(start, start + PANEL) for start in starts)
+    starts = [max(0, min(int(at) * stride, n - side)) for at, n in zip(corner, before.shape, strict=False)]
+    return tuple(slice(start, start + side) for start in starts)
 
 
 def _draw_kernel(sheet: Sheet, left: int, kernel: Array) -> int:
@@ -91,7 +130,7 @@ def _draw_kernel(sheet: Sheet, left: int, kernel: Array) -> int:
         if len(views) > 1:
             sheet.text(left + 6, top + 16, name)
         top += SIDE + GAP
-    sheet.text(left, top + 8, " x ".join(map(str, kernel.shape[::-1])) + " px")
+    sheet.text(left, top + 8, " x ".join(map(str, kernel.shape[-2 if kernel.ndim == 4 else 0 :][::-1])) + " px")
     return top + 8
 
 

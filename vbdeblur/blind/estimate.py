@@ -1,114 +1,104 @@
-"""Choose among no blur, the families, a free-form kernel and the image's own stars."""
+"""From an image to its PSF: search, see whether the winner holds all over the frame, and say so if it doesn't."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from dataclasses import replace
 
-from vbdeblur.blind import kernels, stars, uniformity
-from vbdeblur.blind.evidence import NO_BLUR, Candidate, Periodogram
+import numpy as np
+
+from vbdeblur.blind.evidence import NO_BLUR
+from vbdeblur.blind.fields import find_field
+from vbdeblur.blind.frame import Frame
 from vbdeblur.blind.given import refine_psf
-from vbdeblur.blind.parametric import FAMILIES, fit_family
-from vbdeblur.blind.phase import scattering
-from vbdeblur.blind.regions import CROP_SIDE, Crop, best_crops, tiles
-from vbdeblur.blind.shake import fit_shake, polish
-from vbdeblur.blind.streaks import find_streak
-from vbdeblur.core.arrays import Array
+from vbdeblur.blind.search import search
+from vbdeblur.blind.sharpness import Sharpness
+from vbdeblur.blind.stars import psf_of_stars
+from vbdeblur.core.arrays import Region
 from vbdeblur.core.notices import Notice
-from vbdeblur.core.threads import thread_map
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
+from vbdeblur.optics import families
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import BLIND
 
 SMALLEST_SIDE = 32
-WIDEST_KERNEL = 101
+WIDEST_STAR = 101
 SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
-CONVINCING = 3  # evidence over no blur, in units of chance; sharp and blurred parts together can give less
-MUCH = 0.12  # of the image's detail
+CONVINCING = 1.2  # gain over no blur, in units of chance
+SURE = 3
+MUCH = 0.11  # of the image's detail
+PLAINLY_BLURRED = families.gauss(2)
+UNCHANGED = PSF(NO_BLUR, "estimate", "gauss:0")
 
 NO_DETAIL = Notice("no-detail", "No PSF can be estimated from an image with no detail, so it was not sharpened.")
 NONE_FOUND = Notice(
     "no-blur-found", "No blur could be identified, so the image was not sharpened: if it is blurred, give its PSF."
 )
-NOT_UNIFORM = Notice(
-    "blur-varies",
-    "The blur differs across the frame, so no one PSF can be trusted and the image was not sharpened: "
-    "crop it to the part that you want.",
-)
 SOME_SHARPER = Notice("partly-sharp", "A small part of the frame does not fit the estimated PSF, and may show ripples.")
 
 
 def estimate_psf(
-    source: Source, spec: str | PSF, progress: Callable[[float], None] | None = None, linear_light: bool | None = None
+    source: Source,
+    start: str | PSF,
+    progress: Callable[[float], None] | None = None,
+    linear_light: bool | None = None,
+    whole: bool = True,
 ) -> PSF:
-    """Find the blur of a 2-D image. `spec` is one of BLIND, or a PSF to refine; `progress` is told the share done."""
-    if isinstance(spec, PSF) and spec.kernel.ndim != 2:
+    """Find the blur of a 2-D image.
+
+    Args:
+        start: One of BLIND, or a PSF to refine.
+        progress: Is told the share that is done.
+        linear_light: Whether the blur acted under the sRGB curve. The data decide if it is None.
+        whole: Whether this is a whole frame. A part that the user chose gets one kernel, and no advice to choose.
+    """
+    if isinstance(start, PSF) and start.kernel.ndim != 2:
         raise UsageError("only one 2-D kernel can be refined, not a field or a volume")
-    if isinstance(spec, str) and spec not in BLIND:
-        raise UsageError(f"cannot estimate the PSF '{spec}': choose from {', '.join(BLIND)}")
+    if isinstance(start, str) and start not in BLIND:
+        raise UsageError(f"cannot estimate the PSF '{start}': choose from {', '.join(BLIND)}")
     if len(source.shape) != 2:
         raise DeblurError(
             "a PSF can be estimated only from a 2-D image: for a volume, give a measured or widefield one"
         )
     if min(source.shape) < SMALLEST_SIDE:
         raise DeblurError(f"an image under {SMALLEST_SIDE} pixels on a side is too small to estimate a PSF from")
-    done = 0.0
-
-    def advance(share: float) -> None:
-        nonlocal done
-        done = min(done + share, 1.0)
-        if progress:
-            progress(done)
-
-    if isinstance(spec, PSF):
-        return refine_psf(source, spec)
-    found = _estimate(source, spec.removesuffix("auto").removesuffix(":"), advance)
+    advance = progress or (lambda share: None)
+    if isinstance(start, PSF):
+        found = refine_psf(Frame(source), start, linear_light)
+    elif start == "auto" and (measured := psf_of_stars(source, min(WIDEST_STAR, min(source.shape) // 4))) is not None:
+        found = PSF(measured, "estimate", None, ESTIMATE_DOUBT)
+    else:
+        found = _estimate(Frame(source), start.removesuffix("auto").removesuffix(":"), linear_light, whole, advance)
     advance(1)
     return found
 
 
-def _estimate(source: Source, family: str, advance: Callable[[float], None]) -> PSF:
-    crops = best_crops(source)
-    if not crops:
-        return _found(NO_BLUR, "gauss:0", (NO_DETAIL,))
-    advance(0.05)
-    widest = min(WIDEST_KERNEL, min(crops[0].values.shape) // 4)
-    measured = stars.measure_stars(tiles(source, CROP_SIDE, 3), widest) if stars.is_sparse(crops[0]) else None
-    if measured is not None and not family:
-        return _found(kernels.centre(measured), None)
-    periodogram = Periodogram(crops, of_points=measured is not None)
-    if periodogram.is_flat():
-        return _found(NO_BLUR, "gauss:0", (NO_DETAIL,))
-    fits = thread_map(lambda name: fit_family(name, periodogram, widest), [family] if family else FAMILIES)
-    advance(0.3)
-    if not family:
-        fits.append(fit_shake(crops, periodogram, widest, lambda share: advance(0.55 * share)))
-    gain, best = max(((_gain(fit, periodogram, crops[0]), fit) for fit in fits), key=lambda pair: pair[0])
-    if not family and (streak := find_streak(crops[0], periodogram, widest)) is not None:
-        kernel = polish(kernels.reframe(streak, 4, widest), crops, periodogram, widest)
-        # The streaks vouch for its shape and phase, so it is spared the tests that guard against a free fit.
-        if periodogram.score(kernel).nats > max(best.nats, periodogram.unblurred.nats + periodogram.chance):
-            return _found(kernel, None)
-    if gain < CONVINCING and uniformity.is_partly_sharp(source):
-        return _found(NO_BLUR, "gauss:0", (NOT_UNIFORM,))
-    # A scene's quirks don't average out, so in a large sample the gain per frequency must be worth having too.
-    if gain < max(1, periodogram.chance / 80) or (not family and best.kernel.max() > SHARP):
-        return _found(NO_BLUR, "gauss:0", (NONE_FOUND,))
-    against = uniformity.contradicted(source, best.kernel)
-    if against > MUCH:
-        return _found(NO_BLUR, "gauss:0", (NOT_UNIFORM,))
-    return _found(best.kernel, best.spec, (SOME_SHARPER,) if against else ())
+def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advance: Callable[[float], None]) -> PSF:
+    if not frame.has_detail():
+        return replace(UNCHANGED, notices=(NO_DETAIL,))
+    uniform = search(frame, family, linear, advance)
+    advance(0.8)
+    found, gain = uniform.psf(uniform.best), uniform.best.gain
+    kernel = found.kernel
+    if whole and not family and (field := find_field(frame, uniform)):
+        found, gain = PSF(field[0], "estimate", None, ESTIMATE_DOUBT), max(gain, field[1])
+        kernel = found.kernel[len(found.kernel) // 2, found.kernel.shape[1] // 2]
+    formulas = tuple(uniform.psf(each) for each in uniform.candidates if each.form.spec)
+    is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
+    sharpness = Sharpness.under(kernel if is_blur else PLAINLY_BLURRED, frame)
+    allowed = MUCH * np.clip(gain / SURE, 1, 3)  # lamps and noise pass for sharp detail too
+    if is_blur and (not whole or sharpness.share < allowed):
+        notices = (SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else ()
+        return replace(found, rivals=tuple(each for each in formulas if each.spec != found.spec), notices=notices)
+    box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None
+    return replace(UNCHANGED, rivals=formulas, notices=(_partly_blurred(box) if box else NONE_FOUND,))
 
 
-def _gain(candidate: Candidate, periodogram: Periodogram, crop: Crop) -> float:
-    """The evidence over no blur, in units of chance."""
-    # Lines of text and other regular patterns can mimic a kernel's spectrum, but not its phase.
-    scattered = scattering(candidate.kernel, crop)
-    if scattered and candidate.spec is None:  # a free form was fitted to gather the edges, so it has no excuse
-        return -math.inf
-    return (candidate.nats - periodogram.unblurred.nats) / periodogram.chance - 25 * scattered
-
-
-def _found(kernel: Array, spec: str | None, notices: tuple[Notice, ...] = ()) -> PSF:
-    return PSF(kernel, "estimate", spec, ESTIMATE_DOUBT * (kernel.size > 1), notices)
+def _partly_blurred(box: Region) -> Notice:
+    rows, columns = box
+    place = f"{columns.start},{rows.start},{columns.stop - columns.start},{rows.stop - rows.start}"
+    return Notice(
+        "blur-varies",
+        f"Only part of the frame is blurred, so it was not sharpened: to restore that part, try --subject {place}.",
+    )

@@ -1,176 +1,288 @@
-"""How well a kernel explains an image's power spectrum: the one score on which all kernels compete.
+"""How well a kernel explains an image: the one score on which all kernels compete, and its gradient.
 
-Each frequency of the periodogram is an independent draw (Whittle's approximation, with a heavier tail) with mean
+Its first term is about the kernel's magnitude. Each frequency of the periodogram is an independent draw (Whittle's
+approximation, with a heavier tail) with mean
 
     S (|H|² + ε) + N,
 
 where S is a power law whose level varies with direction, ε is error in the kernel, and N is noise, part white and
-part smeared by the camera. Those are fitted anew for each kernel H.
+part smeared by the camera. Those are fitted anew for each kernel H, and for each crop.
+
+Its second term is about the phase, which a periodogram can't see. Undoing the right phase gathers the edges into fewer
+pixels, and a wrong one gives each edge echoes: the term is the log of their energy's arithmetic over its geometric
+mean.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft, ndimage
 
-from vbdeblur.blind.regions import Crop
+from vbdeblur.blind.frame import Crop, smooth
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.model.spectrum import LOWEST, taper
+from vbdeblur.model.spectrum import taper
 
+LOWEST = 0.003  # of the Laplacian's spectrum: coarser structure follows no law
+FINE = 0.5  # finer waves count for less, as the camera's processing shapes them most
+KNEES = (0.05, 0.5)  # below which a scene may lack detail, as a page does
 HARMONICS = 4  # of the scene's level against direction
-FINE = 0.5  # of the Laplacian's spectrum: finer waves count for less, as the camera's processing shapes them most
+RIDGES = 2  # directions in which a scene may have long straight edges
 TAILS = 3  # fewer degrees of freedom forgive more: stripes and lines of text make peaks that no blur explains
+PHASE_WEIGHT = 0.7  # per draw
+PHASE_KNEE = (
+    0.02  # gains past this count ever less: a regular pattern can be gathered by a kernel that never blurred it
+)
+PHASELESS = 0.015  # of |H|: waves that are damped further have no phase to speak of
+QUIET = 0.2  # of the edges' mean energy: fainter ones count as none
+EVEN = 0.3
 NO_BLUR = np.ones((1, 1))
 
 Prior = tuple[float, float, float, float]  # mean and standard deviation, then the least and the most allowed
 # Of Gaussian blur on top of the kernel's, as a variance.
-NO_SOFTNESS, LENS, ANY_SOFTNESS = (0.1, 0.1, 0.1, 0.1), (0.1, 0.1, 0.1, 1.2), (0.1, 10, 0, 100)
-WHITE_SCENE = (0, 0.05, 0, 0.3)  # of the slope, for scattered points
+NO_SOFTNESS, LENS = (0.1, 0.1, 0.1, 0.1), (0.1, 0.1, 0.1, 1.2)
 # Of the parameters of ln S, ln N and ln ε.
 PRIORS = np.array(
     [
         (0, 10, -30, 30),  # level
         (1.3, 0.05, 0.8, 2),  # slope
         LENS,
+        (0, 0.15, -8, 3),  # the excess or lack of coarse detail
+        (0, 0.15, -8, 0),
+        *[(0, 0.15, -2, 2)] * 4,  # how that varies with direction
         *[(0, 0.5, -1, 5)] * 2,  # streaks along the axes
+        *[(0, 0.5, 0, 5)] * 2 * RIDGES,
         *[(0, 0.1, -1, 1)] * 2 * HARMONICS,
         (-8, 10, -30, 10),  # white noise
         (-8, 10, -30, 10),  # smeared noise
         (0.6, 0.3, 0.2, 1.5),  # its smear
         (-8, 0.5, -12, -4.5),  # ε
-    ]
+    ],
+    np.float32,
 ).T
 LEVEL, SLOPE, SOFTNESS, WHITE, SMEARED, SMEAR, ERROR = 0, 1, 2, -4, -3, -2, -1
-Parts = tuple[Array, Array, Array, Array]
 
 
-class Score(NamedTuple):
-    nats: float  # log evidence, up to a constant that is the same for all kernels
+class Spectra(NamedTuple):
+    """What is fitted beside a kernel. Each has a row per crop."""
+
     parameters: Array
-    noise: float  # variance, at the middle frequencies that edges are found from
+    scene: Array  # S, by cell
+    rest: Array  # S ε + N
+    prior: Array  # the parameters' log density
+    nats: Array  # the first term, up to a constant that is the same for all kernels
+
+    @property
+    def noise(self) -> float:
+        """The variance at the middle frequencies, which edges are found from."""
+        each = self.parameters.T
+        return float(np.median(np.exp(each[WHITE]) + np.exp(each[SMEARED] - each[SMEAR])))
 
 
-class Candidate(NamedTuple):
-    kernel: Array
-    spec: str | None  # text for --psf that gives this kernel, where there is one
-    nats: float
+class Evidence:
+    """Of equal crops. `kernels` is one for them all, or has one for each along a first axis."""
 
-
-class Periodogram:
-    def __init__(self, crops: Sequence[Crop], of_points: bool = False) -> None:
-        self.priors = PRIORS.copy()
-        if of_points:
-            self.priors[:, SLOPE] = WHITE_SCENE
-        shape = tuple(n - 1 for n in crops[0].values.shape)
-        self.grid = grid = Grid(shape, (1, 1))
-        window, total, exposure = taper(shape), np.zeros(grid.laplacian.shape), 1.0
-        for crop in crops:
-            # Differences have a nearly flat spectrum, so little power leaks between frequencies.
-            total += sum(power(grid.forward(grid.embed(part * window))) for part in crop.gradients())
-            exposure += float(((window * crop.weights[:-1, :-1]) ** 2).sum())
-        self.gradient_power = total / exposure + 1e-10
-        self.used = _pool(grid.laplacian) > LOWEST
-        self.used[0, 0] = False  # differences say nothing of the mean
-        self.laplacian = self._cells(grid.laplacian)
-        self.power = self._cells(self.gradient_power / np.maximum(grid.laplacian, 1e-9))
-        self.draws = exposure / 2 / self.used.size * np.minimum(1, FINE / self.laplacian)  # averaged in each cell
-        self.chance = float(self.draws.sum()) ** 0.5  # about the nats that a kernel can gain from a scene's quirks
-        down, across = (self._cells(np.broadcast_to(f, total.shape)) for f in grid.frequencies)
-        radial = [np.ones_like(down), -np.log(self.laplacian / 0.1), -self.laplacian]
+    def __init__(self, crops: Sequence[Crop]) -> None:
+        self.crops, self.places = crops, np.array([crop.place for crop in crops])
+        gradients = np.stack([_evened(crop.gradients()) for crop in crops])
+        self.sides = gradients.shape[2:]
+        self.grid = grid = Grid(self.sides, (1, 1), even=True)
+        window = taper(self.sides)
+        self._usable = np.stack([grid.embed(crop.usable[:-1, :-1]) for crop in crops]).astype(np.float32)
+        exposure = ((window * self._usable[:, *grid.frame]) ** 2).sum((1, 2))[:, None] + 1
+        # Differences have a nearly flat spectrum, so little power leaks between frequencies.
+        self._gradient_power = power(fft.rfft2(gradients * window, grid.shape)).sum(1) / exposure[..., None] + 1e-10
+        self.laplacian = _cells(grid.laplacian)
+        used = (self.laplacian > LOWEST) & (np.arange(len(self.laplacian)) > 0)  # differences lack the mean
+        image_power = self._gradient_power / np.maximum(grid.laplacian, 1e-4)
+        self.power = _cells(image_power)
+        envelope = ndimage.uniform_filter(np.log(image_power), 9, mode=("wrap", "mirror"), axes=(1, 2))
+        floor = np.median(envelope[:, grid.laplacian > 6], 1)[:, None, None]
+        above_noise = np.exp(-0.15 * grid.laplacian) / (1 + 3 * np.exp(floor - envelope))
+        self._edges = fft.rfft2(gradients, grid.shape) * above_noise[:, None]
+        self.draws = exposure / 2 / len(used) * used * np.minimum(1, FINE / self.laplacian)  # averaged in each cell
+        self.total_draws = self.draws.sum(1)
+        self.chance = float(self.total_draws.sum()) ** 0.5  # about the nats that a scene's quirks can give a kernel
+        down, across = (_cells(np.broadcast_to(f, grid.laplacian.shape)) for f in grid.frequencies)
+        radial = [np.ones_like(down), -np.log(np.maximum(self.laplacian, LOWEST) / 0.1), -self.laplacian]
+        knees = [1 / (1 + self.laplacian / knee) for knee in KNEES]
         # Upright and level edges put power on the axes, which would otherwise pass for long straight motion.
         streaks = [1 / (1 + (f / (0.004 + 0.03 * np.hypot(down, across))) ** 2) for f in (down, across)]
+        streaks += self._ridges(down, across)
         turns = 2 * np.arange(1, HARMONICS + 1)[:, None] * np.arctan2(down, across)
-        self.basis = np.vstack([*radial, *streaks, np.cos(turns), np.sin(turns)]).astype(np.float32)
+        coarse = knees[0] * np.vstack([np.cos(turns[:2]), np.sin(turns[:2])])
+        self._basis = np.vstack([*radial, *knees, coarse, *streaks, np.cos(turns), np.sin(turns)]).astype(np.float32)
+        self._plain_sparsity: Array | None = None
+        self._gathering(self.transfer(NO_BLUR))
 
     def score(
-        self,
-        kernel: Array,
-        start: Score | None = None,
-        steps: int = 30,
-        softness: Prior = LENS,
-        most_smeared: float = 10,
-    ) -> Score:
-        """Fit everything but the kernel, by Fisher scoring.
+        self, kernels: Array, start: Spectra | None = None, steps: int = 12, softness: Prior = LENS
+    ) -> tuple[Array, Spectra]:
+        """Each crop's nats, and what was fitted on the way."""
+        transfer = self.transfer(kernels)
+        spectra = self._fit(_cells(power(transfer)), start, steps, softness)
+        return spectra.nats + self._gathering(transfer)[0], spectra
 
-        `softness` is the prior on further, Gaussian blur; `most_smeared` caps the log of the smeared noise.
-        """
-        response = self._cells(power(self.grid.transfer(kernel)))
-        priors = self.priors.copy()
-        priors[:, SOFTNESS], priors[3, SMEARED] = softness, most_smeared
-        low, high = priors[2:]
-        parameters = (start.parameters if start else self._guess(response)).clip(low, high)
-        nats, parts = self._evaluate(response, parameters, priors)
-        for _ in range(steps):
-            step = self._ascent(parameters, parts, priors)
-            for length in (1, 0.3, 0.1, 0.03):
-                tried = (parameters + length * step).clip(low, high)
-                better, new_parts = self._evaluate(response, tried, priors)
-                if better > nats:
-                    break
-            else:
-                break
-            parameters, parts, gain, nats = tried, new_parts, better - nats, better
-            if gain < 0.1:
-                break
-        return Score(
-            nats, parameters, float(np.exp(parameters[WHITE]) + np.exp(parameters[SMEARED] - parameters[SMEAR]))
-        )
+    def fit(self, kernels: Array, start: Spectra | None = None, steps: int = 12, softness: Prior = LENS) -> Spectra:
+        """The first term alone, which is quicker."""
+        return self._fit(_cells(power(self.transfer(kernels))), start, steps, softness)
+
+    def slope(self, kernels: Array, spectra: Spectra) -> tuple[float, Array]:
+        """The score with `spectra` held, and its gradient in the kernels."""
+        transfer = self.transfer(kernels)
+        mean = spectra.scene * _cells(power(transfer)) + spectra.rest
+        ratio = self.power / mean
+        by_cell = self.draws * spectra.scene / mean * ((TAILS + 1) * ratio / (TAILS + ratio) - 1)
+        nats, uphill = self._gathering(transfer, with_gradient=True)
+        rows, columns = (n // 2 for n in uphill.shape[1:])
+        by_wave = by_cell.reshape(-1, rows, columns).repeat(2, 1).repeat(2, 2)
+        uphill[..., : 2 * columns] += by_wave / 2 * transfer[..., : 2 * columns]
+        down, across = _waves(self.grid.shape, kernels.shape[-2:])
+        if kernels.ndim == 2:
+            uphill = uphill.sum(0)
+        nats = nats + spectra.prior - self._misfit(ratio)
+        return float(nats.sum()), (down.conj().T @ uphill @ across.conj().T).real
+
+    def transfer(self, kernels: Array) -> Array:
+        """Two small matrix products are quicker than the FFT of a grid that is nearly empty."""
+        down, across = _waves(self.grid.shape, kernels.shape[-2:])
+        return down @ (kernels.astype(np.complex64) @ across)
 
     @cached_property
-    def unblurred(self) -> Score:
-        return self.score(NO_BLUR)
+    def unblurred(self) -> tuple[Array, Spectra]:
+        return self.score(NO_BLUR, steps=25)
 
-    def is_flat(self) -> bool:
-        """Whether there is only white noise, and perhaps smooth shading."""
-        coarse, fine = abs(self.laplacian - 0.2) < 0.15, self.laplacian > 4
-        return bool(np.median(self.power[coarse]) < 1.5 * np.median(self.power[fine]))
+    def fine_detail(self, kernels: Array, spectra: Spectra) -> float:
+        """The share of the finest waves in which the scene outweighs the noise."""
+        seen = spectra.scene * _cells(power(self.transfer(kernels))) > spectra.rest
+        return float(seen[:, self.laplacian > 2.5].mean())
 
     def cepstrum(self) -> Array:
         """The spectrum of the log spectrum, with its origin at index 0. Evenly spaced zeros make a dip in it."""
-        return self.grid.inverse(np.log(self.gradient_power + 3 * np.median(self.gradient_power)))
+        total = self._gradient_power.sum(0)
+        return self.grid.inverse(np.log(total + 3 * np.median(total)))
 
-    def _cells(self, spectrum: Array) -> Array:
-        return _pool(spectrum)[self.used].astype(np.float32)
+    def _ridges(self, down: Array, across: Array) -> list[Array]:
+        """Through the directions with most power. A kernel would mimic long edges there by growing a faint tail."""
+        radius, sectors = np.hypot(down, across), (np.arctan2(down, across) / np.pi % 1 * 60).astype(int) % 60
+        rings, middle = (radius * 50).astype(int), abs(radius - 0.12) < 0.08
+        logs = np.log(self.power.mean(0))
+        excess = logs - (np.bincount(rings, logs) / np.bincount(rings).clip(1))[rings]
+        profile = np.bincount(sectors, excess * middle, 60) / np.bincount(sectors, middle, 60).clip(1)
+        profile = ndimage.gaussian_filter1d(profile, 0.8, mode="wrap") - ndimage.uniform_filter1d(
+            profile, 15, mode="wrap"
+        )
+        peaks = np.where(profile == ndimage.maximum_filter1d(profile, 7, mode="wrap"), profile, -np.inf)
+        angles = (np.argsort(-peaks)[:RIDGES, None] + 0.5) * np.pi / 60
+        distances = down * np.cos(angles) - across * np.sin(angles)
+        return [*(1 / (1 + (distances / (0.003 + 0.05 * radius)) ** 2)), *(1 / (1 + (distances / 0.02) ** 2))]
+
+    def _gathering(self, transfer: Array, with_gradient: bool = False) -> tuple[Array, Array]:
+        """The second term for each crop, and its gradient in the transfer function."""
+        inverse = 1 / np.sqrt(power(transfer) + PHASELESS**2)
+        phase, phaseless = transfer * inverse, (PHASELESS * inverse) ** 2
+        # Waves with no phase pass as they are. Damping them would pay a kernel for its width alone.
+        edges = fft.irfft2(self._edges * (phase.conj() + phaseless)[..., None, :, :], self.grid.shape, overwrite_x=True)
+        energy = edges[:, 0] ** 2 + edges[:, 1] ** 2
+        count = self._usable.sum((1, 2)) + 1
+
+        def average(values: Array) -> Array:
+            return (np.einsum("tij,tij->t", values, self._usable) / count)[:, None, None]
+
+        mean, weight = average(energy) + 1e-12, PHASE_WEIGHT * self.total_draws[:, None, None]
+        energy += QUIET * mean
+        sparsity = np.log(mean) - average(np.log(energy))
+        if self._plain_sparsity is None:
+            self._plain_sparsity = sparsity
+        gain = sparsity - self._plain_sparsity
+        nats = (weight * (gain.clip(max=0) + PHASE_KNEE * np.log1p(gain.clip(0) / PHASE_KNEE))).ravel()
+        if not with_gradient:
+            return nats, np.zeros(0)
+        weight = weight / (1 + gain.clip(0) / PHASE_KNEE)
+        rate = 1 / energy
+        rate = (1 / mean - QUIET * average(rate) - rate) * self._usable
+        edges *= rate[:, None]
+        pull = (self._edges * fft.rfft2(edges).conj()).sum(1)
+        pull[..., [0, -1]] /= 2  # the other columns stand for their mirror images too
+        pull -= phase * ((pull * phase.conj()).real + 2 * phaseless * pull.real)
+        return nats, pull * (inverse * (4 * weight / count[:, None, None] / self.grid.size))
+
+    def _misfit(self, ratio: Array) -> Array:
+        each = (TAILS + 1) * np.log((TAILS + ratio) / (TAILS + 1)) - np.log(ratio)
+        return (self.draws * each).sum(1, dtype=float)
+
+    def _fit(self, response: Array, start: Spectra | None, steps: int, softness: Prior) -> Spectra:
+        """Fisher scoring, with a step's length cut for each crop that it doesn't help."""
+        priors = PRIORS.copy()
+        priors[:, SOFTNESS] = softness
+        parameters = (start.parameters if start else self._guess(response)).clip(*priors[2:])
+        best, length = self._spectra(response, parameters, priors), np.ones((len(parameters), 1), np.float32)
+        for _ in range(steps):
+            step = length * self._ascent(response, best, priors)
+            tried = self._spectra(response, (best.parameters + step).clip(*priors[2:]), priors)
+            gain = tried.nats - best.nats
+            worse = ~(gain > 0)
+            for new, old in zip(tried, best, strict=True):
+                new[worse] = old[worse]
+            best, length = tried, np.where(worse[:, None], length / 4, np.minimum(2 * length, 1))
+            if abs(gain).sum() < 0.005 * self.chance:
+                break
+        return best
 
     def _guess(self, response: Array) -> Array:
-        guess = self.priors[0].copy()
-        shape = np.exp(guess[:WHITE].astype(np.float32) @ self.basis) * response + 1e-20
-        guess[LEVEL] = np.log(np.average(self.power / shape, weights=np.minimum(shape, 1) ** 2))
-        guess[[WHITE, SMEARED]] = np.log(self.power[self.laplacian > 6].mean())
+        guess = np.tile(PRIORS[0], (len(self.power), 1))
+        shape = np.exp(PRIORS[0, :WHITE] @ self._basis) * response + 1e-20
+        weights = np.minimum(shape, 1) ** 2 * self.draws + 1e-30
+        guess[:, LEVEL] = np.average(np.log(self.power / shape), 1, weights)
+        guess[:, [WHITE, SMEARED]] = np.log(self.power[:, self.laplacian > 6].mean(1, keepdims=True))
         return guess
 
-    def _evaluate(self, response: Array, parameters: Array, priors: Array) -> tuple[float, Parts]:
-        single = parameters.astype(np.float32)
-        scene = np.exp(single[:WHITE] @ self.basis)
-        error, smeared = scene * np.exp(single[ERROR]), np.exp(single[SMEARED] - single[SMEAR] * self.laplacian)
-        signal = scene * response + error
-        mean = signal + smeared + np.exp(single[WHITE])
-        ratio = self.power / mean
-        misfit = (self.draws * ((TAILS + 1) * np.log((TAILS + ratio) / (TAILS + 1)) - np.log(ratio))).sum(dtype=float)
-        return float(-misfit - (((parameters - priors[0]) / priors[1]) ** 2).sum() / 2), (mean, signal, smeared, error)
+    def _spectra(self, response: Array, parameters: Array, priors: Array) -> Spectra:
+        scene = np.exp(parameters[:, :WHITE] @ self._basis)
+        white, smeared, smear, error = parameters[:, WHITE:].T[..., None]
+        rest = scene * np.exp(error) + np.exp(smeared - smear * self.laplacian) + np.exp(white)
+        prior = -(((parameters - priors[0]) / priors[1]) ** 2).sum(1) / 2
+        return Spectra(parameters, scene, rest, prior, prior - self._misfit(self.power / (scene * response + rest)))
 
-    def _ascent(self, parameters: Array, parts: Parts, priors: Array) -> Array:
-        mean, signal, smeared, error = parts
-        white = np.full_like(mean, np.exp(parameters[WHITE]))
+    def _ascent(self, response: Array, spectra: Spectra, priors: Array) -> Array:
+        parameters, mean = spectra.parameters, spectra.scene * response + spectra.rest
+        white, smeared, smear, error = parameters[:, WHITE:].T[..., None]
         root = np.sqrt(self.draws)
-        slopes = np.vstack([self.basis * signal, white, smeared, -smeared * self.laplacian, error])
-        slopes *= root / mean
-        excess = (self.power - mean) / (mean + self.power / TAILS)
-        gradient = slopes @ (root * excess) - (parameters - priors[0]) / priors[1] ** 2
+        scale = root / mean
+        error, smeared = spectra.scene * np.exp(error) * scale, np.exp(smeared - smear * self.laplacian) * scale
+        slopes = np.empty((*parameters.shape, len(self.laplacian)), np.float32)
+        np.multiply(self._basis, (spectra.scene * response * scale + error)[:, None], out=slopes[:, :WHITE])
+        slopes[:, WHITE:] = np.stack([np.exp(white) * scale, smeared, -smeared * self.laplacian, error], 1)
+        excess = root * (self.power - mean) / (mean + self.power / TAILS)
+        gradient = (slopes @ excess[..., None])[..., 0] - (parameters - priors[0]) / priors[1] ** 2
         free = np.where(gradient > 0, parameters < priors[3], parameters > priors[2])
+        information = TAILS / (TAILS + 1) * (slopes @ slopes.mT) * (free[:, None] & free[..., None])
         # The added 1 keeps steps short for a part that has faded to nothing.
-        information = TAILS / (TAILS + 1) * slopes @ slopes.T + np.diag(priors[1] ** -2 + 1)
-        step = np.zeros_like(parameters)
-        step[free] = np.linalg.solve(information[np.ix_(free, free)], gradient[free])
-        return step / max(1, abs(step).max() / 2)
+        information = information.astype(float) + np.diag(priors[1] ** -2 + 1)
+        step = np.linalg.solve(information, (gradient * free)[..., None])[..., 0]
+        return (step / np.maximum(1, abs(step).max(1, keepdims=True) / 2)).astype(np.float32)
 
 
-def _pool(spectrum: Array) -> Array:
-    """Average blocks of 2×2 frequencies, which the window has mixed anyway."""
-    rows, columns = (n // 2 * 2 for n in spectrum.shape)
-    pairs = spectrum[0:rows:2, :columns] + spectrum[1:rows:2, :columns]
-    return (pairs[:, ::2] + pairs[:, 1::2]) / 4
+def _evened(gradients: Array) -> Array:
+    """With less contrast between busy and plain parts, so that a few strong edges don't speak for the whole."""
+    energy = smooth((gradients**2).sum(0), min(gradients.shape[1:]) // 5)
+    return gradients / np.sqrt((energy / (energy.mean() + 1e-20) + EVEN) / (1 + EVEN))
+
+
+def _cells(spectrum: Array) -> Array:
+    """The means of blocks of 2×2 frequencies, which the window has mixed anyway, along one axis."""
+    columns = spectrum.shape[-1] // 2 * 2
+    pairs = spectrum[..., 0::2, :columns] + spectrum[..., 1::2, :columns]
+    return ((pairs[..., ::2] + pairs[..., 1::2]) / 4).reshape(*spectrum.shape[:-2], -1)
+
+
+@lru_cache(64)
+def _waves(grid: tuple[int, int], kernel: tuple[int, int]) -> tuple[Array, Array]:
+    """The DFT's matrices from a kernel's rows and columns to a grid's half spectrum."""
+    lines = zip((fft.fftfreq(grid[0]), fft.rfftfreq(grid[1])), kernel, strict=True)
+    down, across = (np.exp(-2j * np.pi * np.outer(f, np.arange(n) - n // 2)).astype(np.complex64) for f, n in lines)
+    return down, np.ascontiguousarray(across.T)

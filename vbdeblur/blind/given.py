@@ -2,42 +2,82 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import numpy as np
-from scipy import optimize
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.evidence import NO_BLUR, NO_SOFTNESS, Candidate, Periodogram
-from vbdeblur.blind.parametric import FAMILIES, fit_family
-from vbdeblur.blind.regions import best_crops, tiles
+from vbdeblur.blind.evidence import Evidence
+from vbdeblur.blind.forms import Form, FreeForm, Pull, ascend, by_differences, judge
+from vbdeblur.blind.formulas import FAMILIES, fit_formula
+from vbdeblur.blind.frame import Frame
+from vbdeblur.blind.search import SIDES, Standings, polish
+from vbdeblur.blind.sharpness import Sharpness
+from vbdeblur.blind.tone import adds_in_light
+from vbdeblur.core.arrays import Array
 from vbdeblur.model.source import Source
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
-SMALLEST_SIDE, CROP_SIDE = 64, 256
+SMALLEST_SIDE = 64
+CLEARLY = 0.5  # in units of chance
+WIDEST = 40  # pixels: a wider PSF is judged at a coarser scale
+
+
+@dataclass(frozen=True, eq=False)
+class Stretched(Form):
+    """A given kernel, whose size alone may be wrong. `values` holds ten times the log of the factor."""
+
+    given: Array
+
+    @property
+    def is_smooth(self) -> bool:
+        return True
+
+    def enlarged(self, factor: float) -> Stretched:
+        return replace(self, values=self.values + 10 * np.log(factor))
+
+    def render(self, places: Array) -> tuple[Array, Pull]:
+        return by_differences(lambda values: kernels.enlarge(self.given, np.exp(min(values[0] / 10, 1))), self.values)
 
 
 def better_psf(source: Source, psf: PSF) -> PSF | None:
     """A formula that explains the image clearly better than `psf` does. Its `spec` is gauss:0 for a sharp image."""
-    if psf.kernel.ndim != 2 or min(source.shape) < SMALLEST_SIDE:
+    if psf.kernel.ndim != 2 or min(source.shape) < SMALLEST_SIDE or not (frame := Frame(source)).has_detail():
         return None
-    crops = tiles(source, max(CROP_SIDE, 5 * max(psf.kernel.shape)), 4)[:1]
-    if not crops:
+    kernel, scale = kernels.at_most(psf.kernel, WIDEST)
+    evidence = Evidence([frame.crop(scale, SIDES[0], False)])
+    standings = _formulas(evidence, kernel, scale, False)
+    own = float(judge(FreeForm.of(kernel), evidence).by_crop.sum()) / evidence.chance
+    if max(standings.best.gain, CLEARLY) < own + CLEARLY:
         return None
-    periodogram, widest = Periodogram(crops), min(2 * max(psf.kernel.shape), min(crops[0].values.shape) // 4)
-    sharp = Candidate(NO_BLUR, "gauss:0", periodogram.unblurred.nats + periodogram.chance / 2)
-    rival = max(sharp, *(fit_family(name, periodogram, widest) for name in FAMILIES), key=lambda each: each.nats)
-    if rival.nats < periodogram.score(psf.kernel).nats + periodogram.chance / 2:
-        return None
-    return PSF(rival.kernel, "estimate", rival.spec, ESTIMATE_DOUBT)
+    if standings.best.gain < CLEARLY and scale == 1:
+        return PSF(np.ones((1, 1)), "estimate", "gauss:0")
+    return standings.psf(standings.best)
 
 
-def refine_psf(source: Source, psf: PSF) -> PSF:
-    crops = best_crops(source)
-    if not crops:
-        return psf
-    periodogram = Periodogram(crops)
-    found = optimize.minimize_scalar(
-        lambda log: -periodogram.score(kernels.enlarge(psf.kernel, np.exp(log)), softness=NO_SOFTNESS).nats,
-        bounds=(-0.5, 0.5),
-        options={"xatol": 0.01},
-    )
-    return PSF(kernels.enlarge(psf.kernel, np.exp(found.x)), "estimate", None, ESTIMATE_DOUBT)
+def sharp_places(source: Source, kernel: Array) -> Array:
+    """Where the image holds detail that `kernel` would have erased."""
+    if min(source.shape) < SMALLEST_SIDE / 2:
+        return np.zeros(source.shape, bool)
+    return Sharpness.under(kernel, Frame(source)).enlarged(source.shape)
+
+
+def refine_psf(frame: Frame, psf: PSF, linear: bool | None) -> PSF:
+    """The best of `psf` at another size, a formula, and a free form that starts from it."""
+    if not frame.has_detail():
+        return replace(psf, origin="estimate", doubt=ESTIMATE_DOUBT)
+    kernel, scale = kernels.at_most(psf.kernel, WIDEST)
+    linear = adds_in_light(frame.source, psf.kernel) if linear is None else linear
+    evidence = Evidence([frame.crop(scale, SIDES[0], linear)])
+    stretched = ascend(Stretched(np.zeros(1), kernel), evidence, 10)
+    starts = _formulas(evidence, kernel, scale, linear)
+    starts.candidates.extend([stretched, judge(FreeForm.of(stretched.form.kernel), evidence)])
+    standings = polish(frame, starts)
+    found = standings.psf(standings.best)
+    return found if found.spec else replace(found, kernel=kernels.aligned(found.kernel, psf.kernel))
+
+
+def _formulas(evidence: Evidence, kernel: Array, scale: float, linear: bool) -> Standings:
+    """Of sizes up to about twice the kernel's."""
+    sizes = (2, max(4, min(2 * kernels.extent(kernel), min(evidence.sides) / 3)))
+    return Standings(scale, linear, evidence, [fit_formula(name, evidence, sizes) for name in FAMILIES])

@@ -8,6 +8,7 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 
+WIDEST = 129  # at the scale that a kernel is fitted at
 FAINT = 0.05  # of the peak
 SPECK = 0.005  # of the whole light: an island with less is noise
 SOFTNESSES = np.linspace(0, 1, 6)  # standard deviations that a lens and a sensor add
@@ -53,14 +54,34 @@ def despeckle(kernel: Array, faint: float) -> Array:
     return kept / kept.sum()
 
 
-def stray_light(kernel: Array) -> float:
-    """The share of the light that is not in, or within a short gap of, the main piece."""
-    pieces, _ = ndimage.label(ndimage.maximum_filter(_body(kernel), 5))
-    light = np.bincount(pieces.ravel(), kernel.ravel())[1:]
-    return float(1 - light.max() / light.sum())
+def extent(kernel: Array) -> int:
+    """The longer side of the box around its body."""
+    return int(np.ptp(np.argwhere(_body(kernel, 2 * FAINT)), axis=0).max()) + 1
 
 
-def reframe(kernel: Array, margin: int, widest: int) -> Array:
+def likeness(first: Array, second: Array) -> float:
+    """The correlation at the best shift, of kernels softened so that a fraction of a pixel matters little."""
+    grid = Grid(first.shape, second.shape, 4)
+    a, b = (grid.transfer(kernel) * np.exp(-0.4 * grid.laplacian) for kernel in (first, second))
+    return float(grid.inverse(a, b.conj()).max()) / (grid.dot(a, a) * grid.dot(b, b)) ** 0.5
+
+
+def aligned(kernel: Array, other: Array) -> Array:
+    """Moved by whole pixels to where it best matches `other`, so that both give a result in the same place."""
+    grid = Grid(kernel.shape, other.shape, 4)
+    peak = np.unravel_index(grid.inverse(grid.transfer(other), grid.transfer(kernel).conj()).argmax(), grid.shape)
+    shifts = [(int(at) + n // 2) % n - n // 2 for at, n in zip(peak, grid.shape, strict=True)]
+    return np.pad(kernel, [(2 * max(shift, 0), 2 * max(-shift, 0)) for shift in shifts])
+
+
+def resized(kernels: Array, shape: Shape) -> Array:
+    """Padded or cut, about the same origin."""
+    margins = [(new - old) // 2 for new, old in zip(shape, kernels.shape[-2:], strict=True)]
+    padded = np.pad(kernels, [(0, 0)] * (kernels.ndim - 2) + [(max(0, margin),) * 2 for margin in margins])
+    return padded[..., *(slice(max(0, -margin), max(0, -margin) + n) for margin, n in zip(margins, shape, strict=True))]
+
+
+def reframe(kernel: Array, margin: int, widest: int = WIDEST) -> Array:
     """The kernel's body with room to grow on each side: this is how its size is found."""
     padded = np.pad(kernel, margin + 1)
     window = []
@@ -72,11 +93,22 @@ def reframe(kernel: Array, margin: int, widest: int) -> Array:
     return kept / kept.sum()
 
 
-def enlarge(kernel: Array, factor: float) -> Array:
-    reaches = [int(n * factor) // 2 for n in kernel.shape]
-    lines = [np.arange(-reach, reach + 1) / factor + n // 2 for reach, n in zip(reaches, kernel.shape, strict=True)]
-    larger = ndimage.map_coordinates(kernel, np.meshgrid(*lines, indexing="ij"), mode="grid-constant").clip(0)
-    return larger / larger.sum()
+def enlarge(kernels: Array, factor: float) -> Array:
+    """Resample one kernel or many about the origin, by Lanczos's window on the coarser of the two grids."""
+
+    def weights(n: int) -> Array:
+        reach = int(n * factor + 1) // 2
+        distances = (np.arange(-reach, reach + 1)[:, None] - (np.arange(n) - n // 2) * factor) / max(factor, 1)
+        return np.sinc(distances) * np.sinc(distances / 3) * (abs(distances) < 3)
+
+    larger = (weights(kernels.shape[-2]) @ kernels @ weights(kernels.shape[-1]).T).clip(0)
+    return larger / larger.sum((-2, -1), keepdims=True)
+
+
+def at_most(kernel: Array, widest: float) -> tuple[Array, float]:
+    """Centred and, if its body is wider, shrunk; with the scale that it is then at."""
+    scale = min(1, widest / extent(kernel))
+    return centre(enlarge(kernel, scale)), scale
 
 
 def centre(kernel: Array) -> Array:

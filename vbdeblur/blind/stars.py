@@ -7,7 +7,6 @@ from itertools import product
 import numpy as np
 
 from vbdeblur.blind import seeing
-from vbdeblur.blind.old_stars import is_sparse, measure_stars  # noqa: F401
 from vbdeblur.blind.spots import FEWEST, Sky, average, find_spots, is_points
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.source import Source

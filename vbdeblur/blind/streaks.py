@@ -6,31 +6,21 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.evidence import Periodogram
-from vbdeblur.blind.regions import Crop
+from vbdeblur.blind.evidence import Evidence
+from vbdeblur.blind.frame import Crop
 from vbdeblur.core.arrays import Array
-from vbdeblur.linalg.grid import Grid
 
-PEAKS = 60  # the brightest that are followed
+PEAKS = 20  # the brightest that are followed
 THICKEST = 9  # pixels across a streak
 OUTLINE, FOOT = 0.22, 0.1  # of a streak's peak: where it is followed, and what is taken for its background
 SHORTEST = 7  # pixels
-ALIKE = 0.8  # correlation
-WITNESSES = 3  # streaks of one shape: fewer could be any thin objects
 
 
-def find_streak(crop: Crop, periodogram: Periodogram, widest: int) -> Array | None:
-    """The streak that best explains the spectrum, if the crop has clipped lights and others look the same."""
-    if crop.usable.all():
-        return None
-    streaks = _thin_shapes(crop, widest)
-    if len(streaks) < WITNESSES:
-        return None
-    best = max(streaks, key=lambda streak: periodogram.score(streak, steps=6).nats)
-    grid = Grid((widest, widest), (widest, widest))
-    own, *spectra = (grid.transfer(streak / np.linalg.norm(streak)) for streak in (best, *streaks))
-    alike = sum(grid.inverse(own * other.conj()).max() > ALIKE for other in spectra)
-    return best if alike >= WITNESSES else None
+def find_streak(evidence: Evidence, widest: int) -> Array | None:
+    """The streak that best explains the spectrum, if the crop has clipped lights."""
+    crop = evidence.crops[0]
+    streaks = _thin_shapes(crop, widest) if crop.clipped.any() else []
+    return max(streaks, key=lambda streak: evidence.fit(streak, evidence.unblurred[1], 2).nats.sum(), default=None)
 
 
 def _thin_shapes(crop: Crop, widest: int) -> list[Array]:

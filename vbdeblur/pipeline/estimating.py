@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from vbdeblur.core.arrays import Region
+from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
 from vbdeblur.errors import UsageError
 from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import mirror_spec
-from vbdeblur.pipeline.parts import Image, split, whole
+from vbdeblur.pipeline.parts import Image, shape_of, split, whole
 
 
 def estimate_blur(
@@ -23,7 +26,7 @@ def estimate_blur(
     window: Region | None = None,
     linear_light: bool | None = None,
 ) -> PSF:
-    """Estimate one PSF from `window` of the image's middle plane. A formula's angle is as displayed.
+    """Estimate one PSF from the subject, or else `window`, of the middle plane. A formula's angle is as displayed.
 
     `start` is a spec such as "auto", or the PSFs that were given, to be refined.
     """
@@ -33,8 +36,36 @@ def estimate_blur(
         raise UsageError("a refined PSF serves all the channels: give one PSF")
     parts = split(image, [2])
     plane: Source = parts[len(parts) // 2]
-    if window and window != whole(plane.shape):
-        plane = ArraySource(plane.read(window).values)
+    if image.subject is not None:
+        window = _heart_of_subject(image)
+    is_whole = not window or window == whole(plane.shape)
+    if window and not is_whole:
+        plane = ArraySource.of(plane, window)
     with using_cores(cores):
-        found = estimate_psf(plane, start if isinstance(start, str) else start[0], progress, linear_light)
-    return replace(found, spec=mirror_spec(found.spec)) if bottom_up and found.spec else found
+        found = estimate_psf(plane, start if isinstance(start, str) else start[0], progress, linear_light, is_whole)
+    return _mirrored(found) if bottom_up else found
+
+
+def with_light_decided(image: Image, psfs: Sequence[PSF], settings: Settings) -> Settings:
+    """Where neither the user nor the file said, see whether an 8-bit colour picture was blurred under the sRGB curve."""
+    if settings.linear_light is not None:
+        return settings
+    if image.pixels.dtype != np.uint8 or image.size("S") != 3 or len(psfs) > 1 or psfs[0].kernel.ndim != 2:
+        return replace(settings, linear_light=False)
+    from vbdeblur.blind.tone import adds_in_light
+
+    parts = split(image, [2])
+    return replace(settings, linear_light=adds_in_light(parts[len(parts) // 2], psfs[0].kernel))
+
+
+def _heart_of_subject(image: Image) -> Region:
+    """Its box less a margin, which would mix in the sharp background."""
+    from vbdeblur.pipeline.subject import outline_of
+
+    box = outline_of(image)[1]
+    margins = (max(0, min(n // 12, (n - 48) // 2)) for n in shape_of(box))
+    return tuple(slice(span.start + margin, span.stop - margin) for span, margin in zip(box, margins, strict=True))
+
+
+def _mirrored(psf: PSF) -> PSF:
+    return replace(psf, spec=psf.spec and mirror_spec(psf.spec), rivals=tuple(map(_mirrored, psf.rivals)))

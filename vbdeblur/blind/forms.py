@@ -1,0 +1,226 @@
+"""The forms that a blur can take: each turns a few numbers into kernels, and the evidence's gradient back into them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.blind import kernels
+from vbdeblur.blind.evidence import LENS, NO_SOFTNESS, Evidence, Prior, Spectra
+from vbdeblur.core.arrays import Array
+
+Pull = Callable[[Array], Array]  # from a gradient in the kernels to one in the form's values
+HARMONICS = np.arange(1, 25)  # of a trail's velocity
+MOMENTS = (np.arange(128) + 0.5) / 128  # of the exposure
+COSINES = np.cos(np.pi * np.outer(MOMENTS, HARMONICS)) / HARMONICS
+THINNEST = 0.42  # the standard deviation across a trail, which pixels alone give it
+SHAPE_COST, LENGTH_COST, JERK_COST = 0.4, 0.03, 0.02  # in units of chance
+AREA_COST = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """Lengths are in the pixels of the scale that it was fitted at."""
+
+    values: Array
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it is a Gaussian, beside which the scene can be allowed no softness of its own."""
+        return False
+
+    @property
+    def softness(self) -> Prior:
+        return NO_SOFTNESS if self.is_smooth else LENS
+
+    @property
+    def varies(self) -> bool:
+        return False
+
+    @property
+    def spec(self) -> str | None:
+        """Text for --psf that gives this kernel, where there is one."""
+        return None
+
+    def render(self, places: Array) -> tuple[Array, Pull]:
+        """One kernel, or one for each of `places`, which are offsets from the middle of the frame."""
+        raise NotImplementedError
+
+    def cost(self) -> tuple[float, Array | float]:
+        """What its freedom can gain from a scene's quirks, in units of chance, and the gradient of that."""
+        return 0.0, 0.0
+
+    def enlarged(self, factor: float) -> Self:
+        raise NotImplementedError
+
+    def stilled(self) -> Form:
+        """The nearest form that doesn't vary."""
+        return self
+
+    def loosened(self) -> Self:
+        """As an ascent should start from."""
+        return self
+
+    def tidied(self) -> Self:
+        """As an ascent should end with."""
+        return self
+
+    @property
+    def kernel(self) -> Array:
+        """At the middle of the frame."""
+        rendered = self.render(np.zeros((1, 2)))[0]
+        return rendered.reshape(rendered.shape[-2:])
+
+
+def by_differences(kernels_of: Callable[[Array], Array], values: Array) -> tuple[Array, Pull]:
+    """`Form.render` for a form with few values."""
+    rendered, step = kernels_of(values), 0.01
+
+    def pull(slope: Array) -> Array:
+        moved = (kernels.resized(kernels_of(values + step * unit), slope.shape[-2:]) for unit in np.eye(len(values)))
+        return np.array([np.vdot(slope, each - rendered) for each in moved]) / step
+
+    rendered = kernels.resized(rendered, tuple(n + 2 for n in rendered.shape[-2:]))
+    return rendered, pull
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    form: Form
+    gain: float  # nats over no blur, less the form's cost, in units of chance
+    spectra: Spectra
+    by_crop: Array  # the nats over no blur
+
+
+def judge(form: Form, evidence: Evidence, start: Spectra | None = None, steps: int = 12) -> Candidate:
+    nats, spectra = evidence.score(form.render(evidence.places)[0], start, steps)
+    by_crop = nats - evidence.unblurred[0]
+    return Candidate(form, float(by_crop.sum()) / evidence.chance - form.cost()[0], spectra, by_crop)
+
+
+def ascend(form: Form, evidence: Evidence, steps: int, start: Spectra | None = None) -> Candidate:
+    """Climb the evidence by L-BFGS, with the scene's and the noise's spectra held unless the form is smooth.
+
+    A smooth kernel's spectrum can be traded against theirs, so that neither could move far alone.
+    """
+    from scipy import optimize  # slow to import, and a given PSF needs none of it
+
+    spectra = evidence.fit(form.render(evidence.places)[0], start, 3 if start else 8, form.softness)
+    form = form.loosened()
+
+    def downhill(values: Array) -> tuple[float, Array]:
+        nonlocal spectra
+        tried = replace(form, values=values.reshape(form.values.shape))
+        (rendered, pull), (cost, cost_slope) = tried.render(evidence.places), tried.cost()
+        if form.is_smooth:
+            spectra = evidence.fit(rendered, spectra, 4, form.softness)
+        nats, slope = evidence.slope(rendered, spectra)
+        return cost - nats / evidence.chance, (cost_slope - pull(slope) / evidence.chance).ravel()
+
+    options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-4 if form.values.size < 5 else 1e-6, "maxls": 5}
+    found = optimize.minimize(downhill, form.values.ravel(), jac=True, method="L-BFGS-B", options=options)
+    return judge(replace(form, values=found.x.reshape(form.values.shape)).tidied(), evidence, spectra, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class Trail(Form):
+    """A hand's smooth path, each moment of which lets in the same light.
+
+    The rows of `values` are the path down and across and, if the camera rolled, how far that moves a point at
+    `radius` from the middle. The columns are their cosine series, and last the trail's width beyond the thinnest.
+    """
+
+    radius: float = 0.0
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, span: float) -> Trail:
+        series = rng.normal(size=(2, len(HARMONICS))) / HARMONICS**1.3
+        return cls(np.column_stack([series * span / np.ptp(series @ COSINES.T, axis=1).max(), [0.1, 0]]))
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.radius)
+
+    def rolling(self, radius: float) -> Trail:
+        """Free to roll, and thin again, since a trail that can't roll widens instead."""
+        values = np.pad(self.values, [(0, 1), (0, 0)])
+        values[0, -1] = min(abs(values[0, -1]), 0.3)
+        return Trail(values, radius)
+
+    def stilled(self) -> Trail:
+        return Trail(self.values[:2])
+
+    def reversed(self) -> Trail:
+        """Turned half round, which leaves its power spectrum as it is."""
+        return replace(self, values=-self.values)
+
+    def enlarged(self, factor: float) -> Trail:
+        return Trail(self.values * factor, self.radius * factor)
+
+    def cost(self) -> tuple[float, Array]:
+        """For its RMS speed, which a long faint tail raises, and for how much of that comes in jerks."""
+        series = self.values[:, :-1]
+        energy = float((series**2).sum()) + 1
+        jerk = float((series**2 @ HARMONICS**2).sum()) / energy
+        slope = np.zeros_like(self.values)
+        slope[:, :-1] = series * (2 * LENGTH_COST / energy**0.5 + 2 * JERK_COST * (HARMONICS**2 - jerk) / energy)
+        return SHAPE_COST + 2 * LENGTH_COST * energy**0.5 + JERK_COST * jerk, slope
+
+    def render(self, places: Array) -> tuple[Array, Pull]:
+        path, extra = self.values[:, :-1] @ COSINES.T, self.values[0, -1]
+        arms = places[:, ::-1, None] * [[-1], [1]] / (self.radius or 1)
+        points = path[:2] + arms * path[2] if self.radius else path
+        variance = THINNEST**2 + extra**2
+        reach = int(min(abs(points).max() + 3 * variance**0.5, kernels.WIDEST)) + 1
+        offsets = (np.arange(-reach, reach + 1)[:, None] - points.clip(-reach, reach)[..., None, :]).astype(np.float32)
+        squares = offsets**2 / np.float32(2 * variance)
+        shares = np.exp(-np.minimum(squares, 30))
+        shares /= shares.sum(-2, keepdims=True)
+        rows, columns = shares[..., 0, :, :], shares[..., 1, :, :]
+
+        def pull(slope: Array) -> Array:
+            by_share = np.stack([slope @ columns, slope.mT @ rows], -3) / len(MOMENTS)
+            by_log = shares * (by_share - (by_share * shares).sum(-2, keepdims=True))
+            by_point = (by_log * offsets).sum(-2) / variance
+            if self.radius:
+                by_point = np.vstack([by_point.sum(0), (by_point * arms).sum((0, 1))])
+            by_width = np.eye(len(path))[0] * 2 * extra / variance * np.vdot(by_log, squares)
+            return np.column_stack([by_point @ COSINES, by_width])
+
+        return rows @ columns.mT / len(MOMENTS), pull
+
+
+@dataclass(frozen=True, eq=False)
+class FreeForm(Form):
+    """Any kernel. `values` are the square roots of its pixels, so it can't be negative and faint ones fade."""
+
+    @classmethod
+    def of(cls, kernel: Array) -> FreeForm:
+        return cls(np.sqrt(kernel.clip(0)) * 3)
+
+    def enlarged(self, factor: float) -> FreeForm:
+        return self.of(kernels.enlarge(self.kernel, factor))
+
+    def loosened(self) -> FreeForm:
+        kernel = kernels.reframe(self.kernel, 4)
+        return self.of(kernel + 0.03 * ndimage.gaussian_filter(kernel, 1.5))
+
+    def tidied(self) -> FreeForm:
+        return self.of(kernels.centre(kernels.despeckle(self.kernel, 0.03)))
+
+    def cost(self) -> tuple[float, Array]:
+        """For its area, in a measure that counts faint stray pixels too."""
+        norm = float(np.linalg.norm(self.values))
+        root_area = float(abs(self.values).sum()) / norm
+        return SHAPE_COST + AREA_COST * root_area, AREA_COST * (
+            np.sign(self.values) - root_area * self.values / norm
+        ) / norm
+
+    def render(self, places: Array) -> tuple[Array, Pull]:
+        total = (self.values**2).sum()
+        kernel = self.values**2 / total
+        return kernel, lambda slope: 2 * self.values / total * (slope - np.vdot(slope, kernel))
