@@ -7,14 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from vbdeblur.blind import kernels
 from vbdeblur.blind.evidence import NO_BLUR
 from vbdeblur.blind.fields import find_field
+from vbdeblur.blind.formulas import closest_formula
 from vbdeblur.blind.frame import Frame
 from vbdeblur.blind.given import refine_psf
 from vbdeblur.blind.search import search
 from vbdeblur.blind.sharpness import Sharpness
 from vbdeblur.blind.stars import psf_of_stars
-from vbdeblur.core.arrays import Region
+from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
@@ -66,12 +68,25 @@ def estimate_psf(
     advance = progress or (lambda share: None)
     if isinstance(start, PSF):
         found = refine_psf(Frame(source), start, linear_light)
-    elif start == "auto" and (measured := psf_of_stars(source, min(WIDEST_STAR, min(source.shape) // 4))) is not None:
-        found = PSF(measured, "estimate", None, ESTIMATE_DOUBT)
     else:
-        found = _estimate(Frame(source), start.removesuffix("auto").removesuffix(":"), linear_light, whole, advance)
+        family = start.removesuffix("auto").removesuffix(":")
+        found = _from_stars(source, family) or _estimate(Frame(source), family, linear_light, whole, advance)
     advance(1)
     return found
+
+
+def _from_stars(source: Source, family: str) -> PSF | None:
+    """Points are pictures of the PSF itself, which no inference from edges can better."""
+    measured = psf_of_stars(source, min(WIDEST_STAR, min(source.shape) // 4))
+    if measured is None:
+        return None
+    if family:
+        return closest_formula(family, kernels.centre(_middle(measured))).psf()
+    return PSF(measured, "estimate", None, ESTIMATE_DOUBT)
+
+
+def _middle(kernel: Array) -> Array:
+    return kernel if kernel.ndim == 2 else kernel[len(kernel) // 2, kernel.shape[1] // 2]
 
 
 def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advance: Callable[[float], None]) -> PSF:
@@ -80,13 +95,11 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
     uniform = search(frame, family, linear, advance)
     advance(0.8)
     found, gain = uniform.psf(uniform.best), uniform.best.gain
-    kernel = found.kernel
     if whole and not family and (field := find_field(frame, uniform)):
         found, gain = PSF(field[0], "estimate", None, ESTIMATE_DOUBT), max(gain, field[1])
-        kernel = found.kernel[len(found.kernel) // 2, found.kernel.shape[1] // 2]
     formulas = tuple(uniform.psf(each) for each in uniform.candidates if each.form.spec)
     is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
-    sharpness = Sharpness.under(kernel if is_blur else PLAINLY_BLURRED, frame)
+    sharpness = Sharpness.under(_middle(found.kernel) if is_blur else PLAINLY_BLURRED, frame)
     allowed = MUCH * np.clip(gain / SURE, 1, 3)  # lamps and noise pass for sharp detail too
     if is_blur and (not whole or sharpness.share < allowed):
         notices = (SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else ()

@@ -13,6 +13,7 @@ from vbdeblur.blind.evidence import Evidence, Spectra
 from vbdeblur.blind.forms import Candidate, Form, Pull, ascend, by_differences
 from vbdeblur.core.arrays import Array
 from vbdeblur.optics import families
+from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 FAMILIES = ("gauss", "disk", "motion")
 LARGEST = {"gauss": kernels.WIDEST / 8, "disk": kernels.WIDEST / 2, "motion": kernels.WIDEST}
@@ -38,6 +39,11 @@ class Formula(Form):
         rounded = (round(number, digits) for number, digits in zip(self.numbers, (2, 1), strict=False))
         return f"{self.family}:{','.join(f'{number:g}' for number in rounded)}"
 
+    def psf(self) -> PSF:
+        """Exactly what its spec gives."""
+        numbers = map(float, self.spec.partition(":")[2].split(","))
+        return PSF(getattr(families, self.family)(*numbers), "estimate", self.spec, ESTIMATE_DOUBT)
+
     def enlarged(self, factor: float) -> Formula:
         return replace(self, values=self.values * factor)
 
@@ -58,6 +64,21 @@ def fit_formula(family: str, evidence: Evidence, sizes: tuple[float, float], kno
         fits[form] = last = evidence.fit(form.kernel, last, 3 if last else 6)
     best = max(fits, key=lambda form: fits[form].nats.sum())
     return ascend(best, evidence, 6, fits[best])
+
+
+def closest_formula(family: str, kernel: Array) -> Formula:
+    """By least squares, starting from the kernel's longest axis."""
+    from scipy import optimize
+
+    offsets = np.indices(kernel.shape).reshape(2, -1) * [[-1], [1]]
+    variances, axes = np.linalg.eigh(np.cov(offsets, aweights=kernel.ravel().clip(0)))
+    deviation = math.sqrt(variances[1])
+    start = {"gauss": [deviation], "disk": [2 * deviation], "motion": math.sqrt(12) * deviation * axes[:, 1]}[family]
+
+    def misfit(values: Array) -> float:
+        return float(np.sum((kernels.resized(Formula(values, family).kernel, kernel.shape) - kernel) ** 2))
+
+    return Formula(optimize.minimize(misfit, start, method="Nelder-Mead").x, family)
 
 
 def _starts(family: str, evidence: Evidence, least: float, most: float) -> list[list[float]]:

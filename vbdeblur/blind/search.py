@@ -17,7 +17,6 @@ from vbdeblur.blind.streaks import find_streak
 from vbdeblur.blind.tone import light_gain
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
-from vbdeblur.optics import families
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 RATIO = math.sqrt(2)  # between scales
@@ -62,12 +61,10 @@ class Standings:
 
     def psf(self, candidate: Candidate) -> PSF:
         """One kernel, in the frame's own pixels."""
-        if spec := candidate.form.enlarged(1 / self.scale).spec:
-            family, numbers = spec.split(":")
-            kernel = getattr(families, family)(*map(float, numbers.split(",")))
-        else:
-            kernel = kernels.centre(kernels.despeckle(kernels.enlarge(candidate.form.kernel, 1 / self.scale), 0.002))
-        return PSF(kernel, "estimate", spec, ESTIMATE_DOUBT)
+        if isinstance(candidate.form, Formula):
+            return candidate.form.enlarged(1 / self.scale).psf()
+        kernel = kernels.despeckle(kernels.enlarge(candidate.form.kernel, 1 / self.scale), 0.002)
+        return PSF(kernels.centre(kernel), "estimate", None, ESTIMATE_DOUBT)
 
     def forms(self, kind: type[Form], scale: float) -> list[Form]:
         return [each.form.enlarged(scale / self.scale) for each in self.candidates if isinstance(each.form, kind)]

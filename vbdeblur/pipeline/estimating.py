@@ -47,7 +47,7 @@ def estimate_blur(
 
 
 def with_light_decided(image: Image, psfs: Sequence[PSF], settings: Settings) -> Settings:
-    """Where neither the user nor the file said, see whether an 8-bit colour picture was blurred under the sRGB curve."""
+    """Unless the user or the file said, see whether an 8-bit colour picture was blurred under the sRGB curve."""
     if settings.linear_light is not None:
         return settings
     if image.pixels.dtype != np.uint8 or image.size("S") != 3 or len(psfs) > 1 or psfs[0].kernel.ndim != 2:
