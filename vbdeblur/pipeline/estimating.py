@@ -10,11 +10,11 @@ import numpy as np
 from vbdeblur.core.arrays import Region
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
-from vbdeblur.errors import UsageError
+from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import mirror_spec
-from vbdeblur.pipeline.parts import Image, shape_of, split, whole
+from vbdeblur.pipeline.parts import Image, Raster, shape_of, split, whole
 
 
 def estimate_blur(
@@ -56,6 +56,21 @@ def with_light_decided(image: Image, psfs: Sequence[PSF], settings: Settings) ->
 
     parts = split(image, [2])
     return replace(settings, linear_light=adds_in_light(parts[len(parts) // 2], psfs[0].kernel))
+
+
+def with_subject(image: Image, subject: Raster | tuple[int, ...]) -> Image:
+    """`subject` is a mask, or a box as x, y, width and height."""
+    if not isinstance(subject, tuple) and len(subject.shape) > 1:
+        return replace(image, subject=subject)
+    box, height, width = np.array(subject), image.size("Y"), image.size("X")
+    if box.shape != (4,) or (box % 1).any() or box.min() < 0 or box[2:].min() < 1:
+        raise UsageError("the subject must be a mask, or a corner and a size in pixels: x, y, width, height")
+    x, y, columns, rows = map(int, box)
+    if x + columns > width or y + rows > height:
+        raise DeblurError(f"the subject {x},{y},{columns},{rows} is outside the image, {width} wide and {height} high")
+    mask = np.zeros((height, width), bool)
+    mask[y : y + rows, x : x + columns] = True
+    return replace(image, subject=mask)
 
 
 def _heart_of_subject(image: Image) -> Region:
