@@ -32,11 +32,13 @@ def preview_of(series: Series, canvas: Canvas) -> Picture:
 
     variance = canvas.rasters.get("variance")
     channel = region[image.axes.find("C" if image.size("C") > 1 else "S")].start if len(psfs) > 1 else 0
-    kernel = psfs[channel].kernel
+    psf = psfs[channel]
     pixels = render_preview(
         shown(image.pixels[region]),
         shown(canvas.rasters["restored"][place]),
         None if variance is None else np.sqrt(shown(variance[canvas.in_variance(place)].reshape(shape_of(place)))),
-        kernel[..., rows, :],
+        (psf.kernel[rows] if psf.is_field else psf.kernel)[..., rows, :],
+        [rival.spec for rival in psf.rivals if rival.spec],
+        series.settings.linear_light,
     )
     return Picture(pixels, "YXS", "rgb")

@@ -42,6 +42,7 @@ class Request:
     hdu: str | None = None
     region: tuple[int, int, int, int] | None = None  # x, y, width, height
     mask: Path | None = None
+    subject: Path | tuple[int, int, int, int] | None = None  # a mask, or a box like `region`
     noise: Path | None = None
     draws: int | None = None
     measure: Path | None = None  # a label image
@@ -58,7 +59,12 @@ class Request:
     @property
     def side_files(self) -> list[Path]:
         """Files that are read besides the inputs."""
-        return [split_hdu(Path(name))[0] for name in (*self.psfs, self.mask, self.noise, self.measure) if name]
+        names = (*self.psfs, self.mask, self.subject_mask, self.noise, self.measure)
+        return [split_hdu(Path(name))[0] for name in names if name]
+
+    @property
+    def subject_mask(self) -> Path | None:
+        return self.subject if isinstance(self.subject, Path) else None
 
     def check(self) -> None:
         """Refuse a call that would fail on every input."""
@@ -67,7 +73,10 @@ class Request:
             check_draws(self.settings)
         if not self.is_blind and not any(map(needs_voxel, self.psfs)):
             self._load_psfs(Setting())
-        for name, path in (("mask", self.mask), ("noise image", self.noise), ("label image", self.measure)):
+        if self.subject and self.combine:
+            raise UsageError("shots are combined whole, so give --subject or --combine, not both")
+        layers = {"mask": self.mask, "noise image": self.noise, "label image": self.measure}
+        for name, path in (layers | {"subject's mask": self.subject_mask}).items():
             try:
                 if path:
                     open_layer(path)

@@ -16,7 +16,7 @@ from vbdeblur.files.layers import read_layer, read_mask
 from vbdeblur.files.picture import Picture, Record
 from vbdeblur.files.reading import open_series
 from vbdeblur.optics.psf import PSF
-from vbdeblur.pipeline.estimating import estimate_blur
+from vbdeblur.pipeline.estimating import estimate_blur, with_subject
 from vbdeblur.pipeline.parts import Image, split, whole
 from vbdeblur.pipeline.run import Progress
 
@@ -78,6 +78,9 @@ def open_all(path: Path, request: Request) -> tuple[list[Series], list[Notice]]:
 def prepare(picture: Picture, request: Request) -> Series:
     mask = read_mask(request.mask, picture) if request.mask else None
     image = picture.image(mask, read_layer(request.noise) if request.noise else None)
+    if request.subject:
+        subject = read_mask(request.subject, picture) if isinstance(request.subject, Path) else request.subject
+        image = with_subject(image, subject)
     settings = request.settings
     if settings.linear_light is None:
         settings = replace(settings, linear_light=LINEAR_LIGHT[picture.tone])

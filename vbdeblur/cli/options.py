@@ -100,6 +100,13 @@ class Rectangle(Value):
         return x, y, width, height
 
 
+class Subject(Rectangle):
+    name, expected = "mask|x,y,w,h", "an image file, or a corner and a size in pixels such as 100,50,256,256"
+
+    def parse(self, text: str) -> Any:
+        return Path(text) if os.path.isfile(split_hdu(Path(text))[0]) else super().parse(text)
+
+
 class Bytes(Value):
     name, expected = "size", "an amount of memory, such as 500M or 2G"
 

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     "--noise", type=options.Noise(), help="The noise's standard deviation, if known: a number, or an image of them."
 )
 @click.option("--strength", type=float, default=1.0, help="Below 1 is gentler, above 1 crisper.")
+@click.option("--subject", type=options.Subject(), help="Only this part is blurred: keep the rest as it is.")
 @click.option("--region", type=options.Rectangle(), help="Restore only this part, and estimate an auto PSF from it.")
 @options.axes
 @options.hdu
