@@ -12,7 +12,7 @@ from vbdeblur.blind.forms import Form, FreeForm, Pull, ascend, by_differences, j
 from vbdeblur.blind.formulas import FAMILIES, fit_formula
 from vbdeblur.blind.frame import Frame
 from vbdeblur.blind.search import SIDES, Standings, polish
-from vbdeblur.blind.sharpness import Sharpness
+from vbdeblur.blind.sharpness import FAINTLY, Sharpness
 from vbdeblur.blind.tone import adds_in_light
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.source import Source
@@ -59,7 +59,7 @@ def sharp_places(source: Source, kernel: Array) -> Array:
     """Where the image holds detail that `kernel` would have erased."""
     if min(source.shape) < SMALLEST_SIDE / 2:
         return np.zeros(source.shape, bool)
-    return Sharpness.under(kernel, Frame(source)).enlarged(source.shape)
+    return Sharpness.under(kernel, Frame(source), FAINTLY).enlarged(source.shape)
 
 
 def refine_psf(frame: Frame, psf: PSF, linear: bool | None) -> PSF:

@@ -15,7 +15,7 @@ from vbdeblur.linalg.grid import Grid, power
 EXTENT = 12  # pixels that the kernel spans at the scale where this is judged
 MOST_PIXELS = 1_000_000
 ERASED = 0.01  # of |H|²
-SHARP = 0.2  # of the erased detail that a sharp scene would have
+PLAINLY, FAINTLY = 0.2, 0.03
 NOISE_MARGIN = 4  # compression is noisier at edges than in the plain areas that give the noise
 
 
@@ -27,7 +27,8 @@ class Sharpness:
     sharp: Array
 
     @classmethod
-    def under(cls, kernel: Array, frame: Frame) -> Sharpness:
+    def under(cls, kernel: Array, frame: Frame, least: float = PLAINLY) -> Sharpness:
+        """A place is sharp if it has `least` of the erased detail that a sharp scene would have."""
         scale = min(1, EXTENT / kernels.extent(kernel), (MOST_PIXELS / np.prod(frame.shape)) ** 0.5)
         scale = max(scale, 24 / min(frame.shape))
         crop, kernel = frame.crop(scale, max(frame.shape), False), kernels.enlarge(kernel, scale)
@@ -41,12 +42,12 @@ class Sharpness:
             return smooth(np.asarray(sum(parts)), 7).clip(0)
 
         # Softened, so that each band's filter is short and an edge shows only where it is.
-        nearby = ndimage.uniform_filter(passed, [n // 32 | 1 for n in grid.shape], mode=("wrap", "mirror"))
+        nearby = ndimage.uniform_filter(passed, [n // 64 | 1 for n in grid.shape], mode=("wrap", "mirror"))
         stop = np.exp(-0.2 * grid.laplacian) / (1 + nearby / ERASED)
         kept, erased = energy(passed), energy(stop)
         noise = float(np.quantile(erased[usable], 0.25)) if usable.any() else 0.0
         expected = kept * (grid.mean(stop**2 * natural) / grid.mean(passed**3 * natural))
-        sharp = (erased - NOISE_MARGIN * noise > SHARP * expected) & usable & (grid.mean(stop**2) > 0.003)
+        sharp = (erased - NOISE_MARGIN * noise > least * expected) & usable & (grid.mean(stop**2) > 0.003)
         return cls(np.sqrt(kept.clip(max=np.quantile(kept, 0.98))) * usable, sharp)
 
     @property
@@ -55,7 +56,8 @@ class Sharpness:
         return float(self.detail[self.sharp].sum() / (self.detail.sum() or 1))
 
     def enlarged(self, shape: Shape) -> Array:
-        return resampled(self.sharp.astype(np.float32), shape) > 0.5
+        """The sharp places and their fringes."""
+        return resampled(ndimage.maximum_filter(self.sharp, 5).astype(np.float32), shape) > 0.5
 
     def blurred_box(self, shape: Shape) -> Region | None:
         """The rows and columns of the blurred part that has most detail, in a frame of this shape."""

@@ -19,6 +19,7 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image, Part, split, whole
 from vbdeblur.pipeline.plan import Restored
 
+RIM = 0.35  # of the blur's extent: so far inside a subject's outline, its light is mixed with the background's
 SEEN = (0.25, 0.7)  # of a point's light: where the result starts to count, and where it counts in full
 
 
@@ -40,18 +41,19 @@ class Subject:
 
     @classmethod
     def of(cls, image: Image, psf: PSF) -> Subject:
-        from vbdeblur.blind import sharp_places
+        from vbdeblur.blind import kernels, sharp_places
 
         if psf.ndim != 2:
             raise UsageError("a subject is a part of a plane, so it needs a 2-D PSF")
         inside, box = outline_of(image)
         kernel = psf.blur(inside.shape).kernel if psf.is_field else psf.kernel
         planes = split(image, [2])
-        trusted = inside.copy()
+        rim = 2 * max(3, round(RIM * kernels.extent(kernel))) + 1
+        trusted = ndimage.minimum_filter(inside, rim, mode="nearest")
         if len(planes) == image.size("C"):  # in a series, the sharp places move
             trusted[box] &= ~sharp_places(ArraySource.of(planes[len(planes) // 2], box), kernel)
         if not trusted.any():
-            raise DeblurError("all of the subject is sharper than this PSF allows")
+            raise DeblurError("the subject is too small for this PSF, or sharper than it allows")
         # The frame's own edge is no edge of the subject.
         around = np.pad(trusted[box], [(n // 2, (n - 1) // 2) for n in kernel.shape], "edge")
         for axis, (span, n) in enumerate(zip(box, kernel.shape, strict=True)):
