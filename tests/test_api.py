@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from restoring import scene
 
 import vbdeblur
-from vbdeblur.api import load_psfs
 from vbdeblur.core.notices import Notice
+from vbdeblur.files.psf import load_psfs
+from vbdeblur.files.psf_setting import Setting
 from vbdeblur.pipeline import tiles
 from vbdeblur.pipeline.plan import Report
 from vbdeblur.pipeline.run import Summary
@@ -86,10 +87,10 @@ def test_tiles_leave_no_seam_and_do_not_depend_on_the_workers(monkeypatch, metho
 
 
 def test_a_formula_keeps_its_displayed_angle_when_the_first_row_is_at_the_bottom():
-    mirrored = load_psfs(["motion:9,30"], bottom_up=True)[0].kernel
+    mirrored = load_psfs(["motion:9,30"], Setting(bottom_up=True))[0].kernel
     assert mirrored == pytest.approx(vbdeblur.psf("motion:9,-30"), abs=1e-4)
     given = vbdeblur.psf("motion:9,30")
-    assert load_psfs([given], bottom_up=True)[0].kernel == pytest.approx(given)
+    assert load_psfs([given], Setting(bottom_up=True))[0].kernel == pytest.approx(given)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,8 @@ from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, parse_axes, stack_axes
 from vbdeblur.core.settings import Settings, parse_bytes, positive, whole_number
 from vbdeblur.errors import UsageError
-from vbdeblur.files.psf import load_psf
+from vbdeblur.files.psf import Spec, load_psfs
+from vbdeblur.files.psf_setting import Setting
 from vbdeblur.optics.measured import as_kernel
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
@@ -32,8 +33,6 @@ from vbdeblur.solvers import load_solver
 if TYPE_CHECKING:
     from vbdeblur.combine.run import Combined
     from vbdeblur.optics.blur import Blur
-
-Spec = str | Path | Array | PSF
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -148,7 +147,7 @@ def restore(
     else:
         observed = _image(*described)
         specs = _specs(psf, observed)
-        psfs = () if is_estimated(specs) else load_psfs(specs)
+        psfs = () if is_estimated(specs) else load_psfs(specs, Setting(observed.axes, observed.shape))
         if refine_psf or not psfs:
             psfs = (estimate_blur(observed, psfs or str(specs[0]), local.cores, linear_light=linear_light),)
         reported = psfs
@@ -204,16 +203,6 @@ def is_estimated(specs: Sequence[Spec]) -> bool:
     return blind
 
 
-def load_psfs(
-    specs: Sequence[Spec], voxel: tuple[float, ...] | None = None, bottom_up: bool = False
-) -> tuple[PSF, ...]:
-    """Make or read the PSFs. A formula's angle is as displayed, so it is mirrored where the first row is shown last."""
-    loaded = [spec if isinstance(spec, PSF) else load_psf(spec, voxel=voxel) for spec in specs]
-    return tuple(
-        replace(psf, kernel=_mirror(psf.kernel)) if bottom_up and psf.origin == "formula" else psf for psf in loaded
-    )
-
-
 def _array(name: str, values: object) -> Array:
     try:
         array = np.asarray(values)
@@ -229,12 +218,6 @@ def _threads(jobs: int | None, memory: int | str | None) -> Threads:
     if memory is not None:
         memory = parse_bytes(memory) if isinstance(memory, str) else math.ceil(positive("memory", memory))
     return Threads.within(None if jobs is None else whole_number("jobs", jobs, 1), memory)
-
-
-def _mirror(kernel: Array) -> Array:
-    """Flip the rows about the origin, which is the middle one only if their number is odd."""
-    padding = [(0, 0)] * (kernel.ndim - 2) + [(0, 1 - kernel.shape[-2] % 2), (0, 0)]
-    return np.ascontiguousarray(np.flip(np.pad(kernel, padding), -2))
 
 
 def _specs(psf: object, image: Image) -> list[Spec]:

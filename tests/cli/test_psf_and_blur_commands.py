@@ -52,7 +52,8 @@ def test_psf_takes_the_voxel_from_an_image():
     metadata = {"axes": "ZYX", "unit": "um", "spacing": 0.4}
     tifffile.imwrite("stack.tif", np.zeros((2, 8, 8), "u2"), imagej=True, resolution=(5, 5), metadata=metadata)
     assert "xz" in run("psf widefield:1.2,520,1.33 --from stack.tif -o k.tif").stdout
-    assert np.allclose(tifffile.imread("k.tif"), vbdeblur.psf("widefield:1.2,520,1.33,200,400"))
+    across_the_stack = vbdeblur.restore(np.ones((2, 8, 8)), "widefield:1.2,520,1.33,200,400", method="smooth").psf
+    assert np.allclose(tifffile.imread("k.tif"), across_the_stack)
 
 
 def test_psf_estimates_a_blur_and_saves_it():

@@ -9,9 +9,9 @@ from PIL import Image
 from restoring import QUICK, in_scratch, listing, rows, run, save, scene  # noqa: F401
 
 import vbdeblur
-from vbdeblur.api import load_psfs
 from vbdeblur.batch import one_file
 from vbdeblur.cli import cli
+from vbdeblur.files.psf import load_psfs
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 PSF = ("--psf", "gauss:1", *QUICK)

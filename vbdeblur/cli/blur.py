@@ -48,8 +48,9 @@ def command(
     output_format(output)
     check_outputs([output], [source, *psfs], overwrite)
 
-    from vbdeblur.api import load_psfs
     from vbdeblur.bench.blurring import blur_image
+    from vbdeblur.files.psf import load_psfs
+    from vbdeblur.files.psf_setting import Setting
     from vbdeblur.files.reading import open_picture
     from vbdeblur.files.writing import check_holds, clipping_warnings, fit_values, write_picture
     from vbdeblur.optics.simulate import check_noise
@@ -58,7 +59,7 @@ def command(
     check_noise(noise)
     with about(source):
         picture = open_picture(source, axes=axes and parse_axes(axes), hdu=hdu)
-        loaded = load_psfs(psfs, picture.voxel, picture.bottom_up)
+        loaded = load_psfs(psfs, Setting.of(picture))
         blank = picture.blank(whole(picture.pixels.shape), as_float)
         check_holds(output, blank)
         blurred = blur_image(picture.image(), loaded, noise, seed)

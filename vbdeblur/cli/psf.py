@@ -39,7 +39,7 @@ class Frame(options.Value):
 @click.argument("spec", type=options.Spec())
 @click.option("-o", "--output", type=options.PATH, help="Save it as .tif, .npy, .fits, .png or .csv.")
 @click.option("--matrix", type=Frame(), help="Save the sparse blur matrix for a frame of this size, to -o FILE.npz.")
-@click.option("--from", "source", type=options.PATH, help="The image to estimate it from, or to take the voxel of.")
+@click.option("--from", "source", type=options.PATH, help="The image to estimate it from, or to take the optics of.")
 @options.axes
 @options.hdu
 @options.overwrite
@@ -68,17 +68,18 @@ def command(
         raise UsageError("--matrix and -o FILE.npz go together, as in --matrix 64x64 -o blur.npz")
     check_outputs([output], [spec, source], overwrite)
 
-    from vbdeblur.api import load_psfs
+    from vbdeblur.files.psf import load_psfs
+    from vbdeblur.files.psf_setting import Setting
     from vbdeblur.files.reading import open_picture
 
     if source:
         with about(source):
             picture = open_picture(source, axes=axes and parse_axes(axes), hdu=hdu)
             bottom_up = picture.bottom_up
-            psf = _estimate(picture, spec, quiet) if is_blind(spec) else load_psfs([spec], picture.voxel, bottom_up)[0]
+            psf = _estimate(picture, spec, quiet) if is_blind(spec) else load_psfs([spec], Setting.of(picture))[0]
     else:
         bottom_up = any(extension_of(Path(name)) in FITS.extensions for name in (spec, output or ""))
-        psf = load_psfs([spec], bottom_up=bottom_up)[0]
+        psf = load_psfs([spec], Setting(bottom_up=bottom_up))[0]
     kernel = psf.kernel
     saved = output and _save(kernel, psf.origin == "estimate", output, matrix)
     if quiet:

@@ -14,7 +14,7 @@ from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import mirror_spec
-from vbdeblur.pipeline.parts import Image, Raster, shape_of, split, whole
+from vbdeblur.pipeline.parts import Image, Raster, has_depth, shape_of, split, whole
 
 
 def estimate_blur(
@@ -26,14 +26,19 @@ def estimate_blur(
     window: Region | None = None,
     linear_light: bool | None = None,
 ) -> PSF:
-    """Estimate one PSF from the subject, or else `window`, of the middle plane. A formula's angle is as displayed.
+    """Estimate one PSF from the subject, or else `window`, of the middle plane; or from a stack's beads.
 
-    `start` is a spec such as "auto", or the PSFs that were given, to be refined.
+    `start` is a spec such as "auto", or the PSFs that were given, to be refined. A formula's angle is as displayed.
     """
     from vbdeblur.blind import estimate_psf
 
     if not isinstance(start, str) and len(start) > 1:
         raise UsageError("a refined PSF serves all the channels: give one PSF")
+    if start == "auto" and image.subject is None and has_depth(image):
+        from vbdeblur.blind.beads import psf_of_stack
+
+        if measured := psf_of_stack(split(image, [3])[0]):
+            return measured
     parts = split(image, [2])
     plane: Source = parts[len(parts) // 2]
     if image.subject is not None:

@@ -181,7 +181,9 @@ def split(image: Image, dimensions: list[int]) -> list[Part]:
     if len(set(dimensions)) > 1:
         raise DeblurError("the PSFs must be all 2-D or all 3-D")
     spatial = "YX" if dimensions[0] == 2 else _depth_axis(image) + "YX"
-    channel = "C" if image.size("C") > 1 else "S"
+    named = [name for name in "CS" if image.size(name) > 1]
+    bands = [name for name in LIST_AXES if name not in spatial and image.size(name) == len(dimensions)]
+    channel = (*named, *bands, "S")[0]
     if len(dimensions) not in (1, image.size(channel)):
         raise DeblurError(
             f"{len(dimensions)} PSFs were given for {image.size(channel)} channel(s): give one, or one per channel"
@@ -198,13 +200,14 @@ def split(image: Image, dimensions: list[int]) -> list[Part]:
     ]
 
 
+def has_depth(image: Image) -> bool:
+    return image.size("Z") > 1 or sum(image.size(name) > 1 for name in LIST_AXES) == 1
+
+
 def _depth_axis(image: Image) -> str:
     """Z, or the only axis that the file leaves unnamed."""
-    unnamed = [name for name in image.axes if name in LIST_AXES and image.size(name) > 1]
-    if image.size("Z") > 1:
-        return "Z"
-    if len(unnamed) == 1:
-        return unnamed[0]
+    if has_depth(image):
+        return next(name for name in "Z" + LIST_AXES if image.size(name) > 1)
     raise DeblurError(
         f"the PSF is 3-D, but the image ({image.axes}, {describe_shape(image.shape)}) has no depth: "
         "give a 2-D PSF, or name its Z axis with --axes"

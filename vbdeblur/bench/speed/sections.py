@@ -18,10 +18,12 @@ from skimage import restoration
 from vbdeblur.api import restore
 from vbdeblur.bench.speed import inputs
 from vbdeblur.bench.speed.clock import Job, Timing, python, race, seconds, vbdeblur, watch_memory
+from vbdeblur.bench.speed.stack import widefield
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import available_cores
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.psf import psf
+from vbdeblur.files.psf import load_psfs, psf
+from vbdeblur.files.psf_setting import Setting
 from vbdeblur.files.reading import read_picture
 from vbdeblur.files.writing import write_picture
 from vbdeblur.pipeline.estimating import estimate_blur
@@ -102,8 +104,8 @@ def features(sizes: Sizes) -> Iterator[Timing]:
     yield _call("shot noise", inputs.counted(inputs.scene(side, side) ** 2 / 100, GAUSS))
     yield _call("stars", inputs.counted(inputs.points((side, side), side, 1e4), GAUSS))
     yield _call("planes of a stack", np.stack([inputs.grey(sizes.thumbnail)] * 4))
-    kernel = psf("widefield:na=1.4,wavelength=520,index=1.515,pixel=100,step=250")
     beads = inputs.points((sizes.thumbnail // 8, sizes.thumbnail // 4, sizes.thumbnail // 4), 50, 1e5)
+    kernel = load_psfs(["widefield:1.4,520,1.515,100,250"], Setting("ZYX", beads.shape))[0].kernel
     yield _call("volume", inputs.counted(beads, kernel), kernel, peer="richardson_lucy")
 
 
@@ -192,6 +194,6 @@ def gigapixel(sizes: Sizes) -> Iterator[Timing]:
 
 SECTIONS: dict[str, Callable[[Sizes], Iterator[Timing]]] = {
     section.__name__: section
-    for section in (call, methods, features, fields, draws, blind, files, command, folder, memory, gigapixel)
+    for section in (call, methods, features, fields, draws, blind, files, command, folder, memory, widefield, gigapixel)
 }
 OPT_IN = ("gigapixel",)
