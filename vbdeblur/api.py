@@ -22,7 +22,7 @@ from vbdeblur.files.psf_setting import Setting
 from vbdeblur.optics.measured import as_kernel
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
-from vbdeblur.pipeline.estimating import estimate_blur
+from vbdeblur.pipeline.estimating import estimate_blur, with_subject
 from vbdeblur.pipeline.parts import Image, split
 from vbdeblur.pipeline.posterior import TiledPosterior
 from vbdeblur.pipeline.progress import Progress
@@ -80,6 +80,7 @@ def restore(
     axes: str | None = None,
     noise: float | ArrayLike | None = None,
     mask: ArrayLike | None = None,
+    subject: ArrayLike | None = None,
     weight: float | str = "auto",
     engine: str = "auto",
     strength: float = 1.0,
@@ -104,6 +105,7 @@ def restore(
         axes: A letter per axis, such as "TZCYX", in place of `channel_axis`. S is RGB; C is unrelated channels.
         noise: The noise's standard deviation in the image's units, if known: a number or an array.
         mask: Non-zero where pixels are trusted, in the shape of the image or of one plane.
+        subject: Where only a part is blurred: non-zero on that part, or its box as (x, y, width, height).
         weight: For "tikhonov" and "smooth": a number, "auto", "risk", "evidence", "gcv", "lcurve" or "discrepancy".
         engine: "auto", "sparse" (factorised, exact variance) or "fft" (matrix-free).
         strength: Below 1 is gentler, above 1 crisper.
@@ -141,11 +143,15 @@ def restore(
     local = _threads(jobs, memory)
     psfs: tuple[PSF, ...]
     described = (image, mask, None if level else noise, channel_axis, axes)
+    if combine and subject is not None:
+        raise UsageError("shots are combined whole, so give subject or combine, not both")
     if combine:
         found = _combine(described, psf, settings, local.cores, refine_psf)
         observed, settings, psfs, reported = found.image, found.settings, (found.psf,), found.shot_psfs
     else:
         observed = _image(*described)
+        if subject is not None:
+            observed = with_subject(observed, _array("subject", subject))
         specs = _specs(psf, observed)
         psfs = () if is_estimated(specs) else load_psfs(specs, Setting(observed.axes, observed.shape))
         if refine_psf or not psfs:

@@ -110,3 +110,10 @@ def test_impossible_draws_are_refused():
             result.draws(n, seed)
     with pytest.raises(UsageError, match="need the variance"):
         vbdeblur.restore(CAMERA[:20, :20], "box:3", method="smooth", variance=False).draws(1)
+
+
+@pytest.mark.usefixtures("small_tiles")
+def test_away_from_a_subject_the_draws_have_the_inputs_noise():
+    frame = expose(np.tile(CAMERA[:40], 4), "box:3", 2)[0]
+    errors = standardised(vbdeblur.restore(frame, "box:3", subject=(0, 0, 60, 38), method="smooth"), 2)
+    assert rms(errors[..., -100:]) == pytest.approx(1, abs=0.05)

@@ -22,6 +22,8 @@ class PSF:
     doubt: float = 0.0  # the error to expect from it, over the change that restoring makes
     notices: tuple[Notice, ...] = ()
     nodes: tuple[Array, ...] | None = None  # a field's rows and columns, unless evenly spaced from corner to corner
+    linear_light: bool | None = None  # of an estimate: whether it was found to act under the sRGB curve
+    unresolved: float = 0.0  # of an estimate: the standard deviation of blur that it may leave, in pixels
     rivals: tuple[PSF, ...] = ()  # of an estimate: the runners-up, for the preview
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -62,16 +63,22 @@ class Piece:
     region: Region
     mean: Array
     variance: Array
-    standard: StandardErrors | None = None  # None where nothing is known
+    standard: StandardErrors | None = (
+        None  # None where nothing was solved: the errors are then the input's own, and white
+    )
     core: Region = ()  # of the block that was solved
     order: tuple[int, ...] = ()  # the image's axes, as that block has them
     part: Shape = ()  # where the plane or volume starts in the image: each has noise of its own
 
     def errors(self, count: int, seed: int) -> Iterator[Array]:
         """Draws, less the mean. The first few are the same however many are asked for."""
-        if self.standard is None:
-            return (np.full(self.mean.shape, np.nan) for _ in range(count))
         deviation, shape = np.sqrt(self.variance), [self.mean.shape[axis] for axis in self.order]
         noises = [WhiteNoise((seed, draw, *self.part)) for draw in range(count)]
-        back = np.argsort(self.order)
-        return (deviation * error.reshape(shape).transpose(back) for error in self.standard.draws(noises, self.core))
+        if self.standard:
+            errors = self.standard.draws(noises, self.core)
+        else:
+            corner = self.region[self.order[-2]].start, self.region[self.order[-1]].start
+            planes = range(math.prod(shape[:-2]))
+            errors = (np.array([noise.stream(i).read(corner, tuple(shape[-2:])) for i in planes]) for noise in noises)
+            deviation = np.where(np.isfinite(deviation), deviation, np.nan)
+        return (deviation * error.reshape(shape).transpose(np.argsort(self.order)) for error in errors)

@@ -115,7 +115,7 @@ class Image:
             axis = self.axes.index("S")
             opacity = slice(self.shape[axis], self.shape[axis] + 1)
             trusted = trusted & (self.pixels[*region[:axis], opacity, *region[axis + 1 :]] != 0)
-        if mask := self.layer("mask"):
+        for mask in filter(None, map(self.layer, ("mask", "subject"))):
             trusted = trusted & (np.nan_to_num(mask.read(region)) != 0)
         if noise := self.layer("noise"):
             deviations = np.broadcast_to(noise.read(region), values.shape).astype(float)

@@ -20,6 +20,7 @@ from vbdeblur.errors import DeblurError
 from vbdeblur.model.source import ArraySource, Block, Source
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.draws import Piece
+from vbdeblur.pipeline.estimating import with_light_decided
 from vbdeblur.pipeline.parts import Image, Part, relative, shape_of, split, whole
 from vbdeblur.pipeline.plan import Plan, Report, Restored
 from vbdeblur.pipeline.planning import make_plan
@@ -93,6 +94,12 @@ def restore_image(
 
     `keep` gets each tile too, with the means to draw from its posterior.
     """
+    settings, subject = with_light_decided(image, psfs, settings), None
+    if image.subject is not None:
+        from vbdeblur.pipeline.subject import Subject
+
+        subject = Subject.of(image, psfs[0])
+        image = subject.image
     parts = split(image, [psf.ndim for psf in psfs])
     spatial = whole(parts[0].shape)
     if window:
@@ -105,6 +112,8 @@ def restore_image(
     meter = Meter(progress, len(parts) * math.prod(shape_of(spatial)))
 
     def deliver(part: Part, tile: Tile, result: Restored) -> None:
+        if subject:
+            result = subject.blend(part, tile.core, result, summary.noise if summary.reports else math.inf)
         region, mean = part.locate(tile.core), part.to_image(result.mean)
         variance = None if result.variance is None else part.to_image(result.variance)
         sink(region, mean, variance)
@@ -125,7 +134,11 @@ def restore_image(
                     deliver(part, tile, _left_missing(part, tile.core, settings))
                 continue
             summary.add(plan.report)
-            work += [(part, plan, tile) for tile in cut(spatial, part.shape, plan.halo)]
+            for tile in cut(spatial, part.shape, plan.halo):
+                if subject and subject.misses(tile.core):
+                    deliver(part, tile, _left_missing(part, tile.core, settings))
+                else:
+                    work.append((part, plan, tile))
         need = max((memory_needed(shape_of(tile.block), part.channels) for part, _, tile in work), default=1)
         if cluster is None:
             _check_memory(need, local, summary)
