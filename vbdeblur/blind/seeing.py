@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.blind.spots import JUDGED, MOST, Spot, robust_mean, shifted
+from vbdeblur.blind.spots import JUDGED, MOST, Spot, shifted, weighted_median
 from vbdeblur.core.arrays import Array, Shape
 
 PEAK, LEVEL, DOWN, RIGHT, WINGS = 0, 1, 4, 5, 9  # columns of a star's parameters; 2 and 3 are the sky's slopes
@@ -21,6 +21,7 @@ MISFIT = 0.04  # of the profile's height: what a real star may differ by
 UNLIKE = 0.2  # a PSF that differs by more from every Moffat profile is a ring, a trail or a streak
 VARIES = 0.02  # RMS of the form across the frame, under which one kernel will do
 NODES = 5
+QUORUM = 4  # no star outweighs the one that is this far down in brightness
 FEWEST = 5  # stars to each term of a polynomial
 
 
@@ -28,7 +29,6 @@ class Fitted(NamedTuple):
     parameters: Array
     variances: Array  # of those that were free
     residuals: Array
-    noise: Array
 
 
 def refine(kernel: Array, spots: Sequence[Spot], frame: Shape, widest: int) -> Array | None:
@@ -40,7 +40,7 @@ def refine(kernel: Array, spots: Sequence[Spot], frame: Shape, widest: int) -> A
     if np.linalg.norm(typical.residuals) * kernel.max() > UNLIKE * np.linalg.norm(kernel):
         return None
     spots = [spot for spot in spots if spot.whole][:MOST]
-    stamps, usable = (np.array(part) for part in zip(*(spot.stamp((half, half)) for spot in spots), strict=True))
+    stamps, usable = _stamps(spots, half)
     noise, start = np.array([spot.sky.noise for spot in spots]), typical.parameters.repeat(len(spots), 0)
     start[:, PEAK], start[:, LEVEL:DOWN] = stamps[:, half, half], 0
     start[:, [DOWN, RIGHT]] = [spot.middle - spot.middle.round() for spot in spots]
@@ -48,16 +48,18 @@ def refine(kernel: Array, spots: Sequence[Spot], frame: Shape, widest: int) -> A
     trust = 1 / (
         brightest.variances[:, WINGS] + 0.02**2 + ((brightest.parameters - start[:JUDGED])[:, FORM] ** 2).sum(1) / 10
     )
-    start[:, WINGS] = np.quantile(brightest.parameters[:, WINGS], 0.5, weights=trust, method="inverted_cdf")
+    start[:, WINGS] = weighted_median(brightest.parameters[:, WINGS], trust)
     stars = _fit(stamps, usable, noise, start, WINGS)
     places = 2 * np.array([spot.middle + spot.sky.origin for spot in spots]) / np.subtract(frame, 1) - 1
     polynomial, locus = _locus(stars, places, typical.parameters[0, FORM])
-    if locus.sum() < 3:
+    if len(locus) < 3:
         return None
     start = stars.parameters[locus]
     start[:, FORM] = _terms(places[locus])[:, : len(polynomial)] @ polynomial
-    stars = _fit(stamps[locus], usable[locus], noise[locus], start, FORM.start)
-    return _kernels(polynomial, stars, usable[locus], widest)
+    final = _fit(stamps[locus], usable[locus], noise[locus], start, FORM.start).parameters
+    wings = np.exp(final[:, FORM.start].max()) * (4 + 20 * final[0, WINGS])
+    half = min(widest // 2, max(2 * half, round(wings)))
+    return _kernels(polynomial, final, _table([spots[index] for index in locus[:JUDGED]], final[:JUDGED], half))
 
 
 def _profiles(parameters: Array, half: int) -> Array:
@@ -89,7 +91,7 @@ def _fit(stamps: Array, usable: Array, noise: Array, start: Array, free: int) ->
         parameters[:, :free] += step[..., 0].clip(-longest, longest)
         parameters[:, WINGS] = parameters[:, WINGS].clip(0.01, 0.7)
     variances = abs(covariance.diagonal(axis1=1, axis2=2))
-    return Fitted(parameters, variances, (stamps - _profiles(parameters, half)) * usable, rough)
+    return Fitted(parameters, variances, (stamps - _profiles(parameters, half)) * usable)
 
 
 def _terms(places: Array) -> Array:
@@ -108,10 +110,11 @@ def _locus(stars: Fitted, places: Array, typical: Array) -> tuple[Array, Array]:
             polynomial = np.linalg.lstsq(root * terms, root * forms)[0]
             predicted = terms @ polynomial
         misfit = ((forms - predicted) ** 2).sum(1) / variance
-        locus = (misfit < 16) & (stars.parameters[:, PEAK] > 0)
+        locus = np.flatnonzero((misfit < 16) & (stars.parameters[:, PEAK] > 0))
         spread = (_terms(_nodes())[:, : len(polynomial)] @ polynomial).std(0).max()
-        if len(polynomial) == 1 or (locus.sum() >= FEWEST * len(polynomial) and spread > VARIES):
-            fits.append((np.log1p(misfit / 4).sum() * 3.5 + 8 * polynomial.size, polynomial, locus))
+        if len(polynomial) == 1 or (len(locus) >= FEWEST * len(polynomial) and spread > VARIES):
+            # Knots in a galaxy can mimic a trend, so it must explain much, and not merely be significant.
+            fits.append((np.log1p(misfit / 4).sum() * len(polynomial) ** 0.25 + 2 * polynomial.size, polynomial, locus))
     return min(fits, key=lambda fit: fit[0])[1:]
 
 
@@ -119,20 +122,35 @@ def _nodes() -> Array:
     return np.indices((NODES, NODES)).reshape(2, -1).T * 2 / (NODES - 1) - 1
 
 
-def _kernels(polynomial: Array, stars: Fitted, usable: Array, widest: int) -> Array:
-    moved = np.array(list(map(shifted, stars.residuals, stars.parameters[:, [DOWN, RIGHT]])))
-    table, precision = robust_mean(moved, usable, stars.parameters[:, PEAK].clip(stars.noise), stars.noise)
-    power = ndimage.uniform_filter(table**2 * precision, 3)
-    table *= np.maximum(1 - 2 / power.clip(1e-9), 0)  # only what stands out from the noise
+def _kernels(polynomial: Array, stars: Array, table: Array) -> Array:
     forms = polynomial if len(polynomial) == 1 else _terms(_nodes())[:, : len(polynomial)] @ polynomial
     parameters = np.zeros((len(forms), 10))
-    # The corners may lie far from any star.
-    parameters[:, FORM] = forms.clip(stars.parameters[:, FORM].min(0) - 0.1, stars.parameters[:, FORM].max(0) + 0.1)
-    parameters[:, PEAK], parameters[:, WINGS] = 1, stars.parameters[0, WINGS]
-    half = max(
-        len(table) // 2,
-        min(widest // 2, round(np.exp(parameters[:, FORM.start].max()) * (4 + 20 * parameters[0, WINGS]))),
-    )
-    kernels = (_profiles(parameters, half) + np.pad(table, half - len(table) // 2)).clip(0)
+    parameters[:, FORM] = forms.clip(stars[:, FORM].min(0) - 0.1, stars[:, FORM].max(0) + 0.1)  # corners have no stars
+    parameters[:, PEAK], parameters[:, WINGS] = 1, stars[0, WINGS]
+    kernels = (_profiles(parameters, len(table) // 2) + table).clip(0)
     kernels /= kernels.sum((1, 2), keepdims=True)
-    return kernels[0] if len(forms) == 1 else kernels.reshape(NODES, NODES, *kernels.shape[1:])
+    return kernels[0] if len(forms) == 1 else kernels.reshape(NODES, NODES, *table.shape)
+
+
+def _table(spots: Sequence[Spot], stars: Array, half: int) -> Array:
+    """What the stars agree that their profiles miss, such as rings, spikes and a halo, over the peak."""
+    stamps, usable = _stamps(spots, half)
+    bare = stars.copy()
+    bare[:, LEVEL:DOWN] = 0
+    profiles, peaks = _profiles(bare, half), stars[:, PEAK, None, None]
+    residuals, outer = stamps - profiles, np.hypot(*np.indices(stamps.shape[1:]) - half) > 0.8 * half
+    residuals -= np.median(residuals[:, outer], 1)[:, None, None]
+    noise = np.maximum([spot.sky.noise for spot in spots], 1.5 * np.median(abs(residuals[:, outer]), 1))
+    shapes = np.array(list(map(shifted, residuals * usable, stars[:, [DOWN, RIGHT]]))) / peaks
+    weights = usable * peaks**2 / (noise[:, None, None] ** 2 + (MISFIT * profiles) ** 2) + 1e-12
+    weights = np.minimum(weights, np.sort(weights, 0)[-min(QUORUM, len(spots))])
+    table = weighted_median(shapes, weights)
+    # The median's variance, from the noise or from how the stars differ.
+    scatter = 3.5 * weighted_median(abs(shapes - table), weights) ** 2 * (weights**2).sum(0) / weights.sum(0) ** 2
+    power = ndimage.uniform_filter(table**2 / np.maximum(scatter, 1.6 / weights.sum(0)), 3)
+    return table * np.maximum(1 - 2.5 / power.clip(1e-9), 0) * ~outer
+
+
+def _stamps(spots: Sequence[Spot], half: int) -> tuple[Array, Array]:
+    stamps, usable = zip(*(spot.stamp((half, half)) for spot in spots), strict=True)
+    return np.array(stamps), np.array(usable)

@@ -159,7 +159,7 @@ def average(spots: Sequence[Spot], widest: int, fewest: int) -> Average | None:
     for spot, mask in zip(used, usable, strict=True):
         mask &= _nearest_to(spot, spots, halves)
     noise = np.array([spot.sky.noise for spot in used])
-    return Average(robust_mean(stamps, usable, sizes[members], noise)[0], used)
+    return Average(_robust_mean(stamps, usable, sizes[members], noise), used)
 
 
 def _halves(core: Array, shape: Shape, widest: int) -> Array:
@@ -193,14 +193,18 @@ def _nearest_to(spot: Spot, spots: Sequence[Spot], halves: Array) -> Array:
     return np.asarray((2 * places @ others.T <= (others**2).sum(1)).all(-1))
 
 
-def robust_mean(stamps: Array, usable: Array, sizes: Array, noise: Array) -> tuple[Array, Array]:
-    """Least squares for the one shape that `sizes` scale, and its precision. Neighbours are outliers, each elsewhere.
+def _robust_mean(stamps: Array, usable: Array, sizes: Array, noise: Array) -> Array:
+    """Least squares for the one shape that `sizes` scale. Neighbours are outliers, each elsewhere.
 
     No spot counts for much more than the typical one, in case it is odd.
     """
     sizes, noise = (each.reshape(-1, *(1,) * (stamps.ndim - 1)).astype(np.float32) for each in (sizes, noise))
     shapes, trust = stamps / sizes, usable * (np.minimum(sizes, 2 * np.median(sizes)) / noise) ** 2
-    usual = np.quantile(shapes, 0.5, axis=0, weights=np.sqrt(trust) + 1e-20, method="inverted_cdf")
+    usual = weighted_median(shapes, np.sqrt(trust) + 1e-20)
     trust *= (abs(shapes - usual) - 0.3 * abs(usual)) * sizes < 3.5 * noise
-    total = trust.sum(0).clip(1e-20)
-    return (trust * shapes).sum(0) / total, total
+    return (trust * shapes).sum(0) / trust.sum(0).clip(1e-20)
+
+
+def weighted_median(values: Array, weights: Array) -> Array:
+    """Along the first axis."""
+    return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")

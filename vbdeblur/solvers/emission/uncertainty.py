@@ -29,7 +29,7 @@ UNFINISHED = 0.1  # of a point's light: the descent leaves about this much in th
 FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, that noise seldom reaches
 # How much noisier a point's flux and an empty sky are than under a matched filter, which knows the point's shape and
 # the background. A microscope can hardly tell a faint point from the haze.
-FLUX_NOISE = {2: (1.3, 1.7), 3: (2.5, 10.0)}
+FLUX_NOISE = {2: (0.8, 1.35), 3: (2.4, 2.5)}
 GRAIN = 0.7  # the width of an error in the shape, over the mean reach of the PSF's core
 
 
@@ -37,6 +37,8 @@ def posterior_mean(descent: Descent) -> Array:
     """Light too faint for the prior to claim is still in the residual. It is put back, as sharp as it was seen."""
     imaging, frame = descent.imaging, descent.imaging.frame
     share = np.minimum(descent.weights / descent.local_weights[frame], 1) * descent.trust[frame]
+    # What stands out from the noise is not faint light, but the PSF's error.
+    share /= 1 + (neighbour_mean(descent.weights * descent.residual**2) / (2 * FAIR_MISFIT)) ** 2
     rest = descent.background.added_to(imaging.traced_back(share * descent.residual))
     return descent.light[frame] + imaging.scene(rest)[frame]
 
@@ -53,7 +55,7 @@ def variances(descent: Descent) -> list[Array]:
         squares, seen, faint = roots * roots, np.maximum(seen, 0), imaging.sharpness * limit
         light = roots * squares
         # Noise moves light in proportion to its share of what the data see there.
-        flux = (faint * (of_points * light + of_sky * faint) / (seen + faint)) ** 2
+        flux = faint**2 * ((of_points * light / (seen + faint)) ** 2 + of_sky**2)
         prior = Precision(*(part / (3 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
         laplace = sum(share / (passed * weights + prior.response(laplacian)) for share, laplacian, passed in bands)
         # That takes every pixel to be as free as this one. A point's neighbours are dark, which pins its shape.
