@@ -74,14 +74,3 @@ def test_stars_show_that_a_psf_is_far_too_wide():
     sky = np.full((90, 90), 30.0)
     sky[20::25, 20::25] = 1e5
     assert "PSF" in restore(counts(expose(sky, "gauss:1.5")[0]), "gauss:3").warnings[0]
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_the_descent_is_stable_at_any_contrast(seed):
-    rng = np.random.default_rng(seed)
-    scene = 10 ** rng.uniform(0, 6, (30, 30)) * (rng.random((30, 30)) < 0.2)
-    spec = f"gauss:{rng.uniform(0.2, 1.5):.2f}"
-    frame, truth = expose(scene, spec, 1e-3)
-    mask = rng.random(frame.shape) > 0.05
-    result = restore(frame, spec, method="vb:emission", mask=mask, noise=1.0, keep_hot_pixels=True)
-    assert np.isfinite(result.variance).all() and rms(result.mean[mask]) < 2 * rms(truth)

@@ -37,10 +37,10 @@ class Descent:
         self._inside = np.square(np.square(covered / max(float(covered.max()), 1e-9)))
         unseen = imaging.sharpness / (1 + float(values[..., ::5].var()))  # as if the noise spanned the image's range
         padded = imaging.padded(values), imaging.padded(np.where(weights > 0, weights, np.float32(unseen)))
-        self.local_weights, self.limit, self.trust, smoothed, smoother = in_slabs(self._survey, padded, 5, 4)
+        self.local_weights, self.limit, self.trust, first, smoother = in_slabs(self._survey, padded, 5, 4)
         widths = [prior.background_width(reach) for reach in mean_reach(kernel)]
         self.background = Background(imaging, widths, smoother, self.local_weights, self.trust)
-        self.light = np.maximum(smoothed - self.background.values(), FIRST)
+        self.light = np.maximum(first - self.background.values(), FIRST)
         self.roots = self._last = np.cbrt(self.light)
         self._frozen: list[Array] = []
 
@@ -48,7 +48,8 @@ class Descent:
         smoothed, local = neighbour_mean(values), neighbour_mean(neighbour_mean(weights))
         trust = 1 / (1 + GRID_ERROR**2 * local * neighbour_mean(free_laplacian(smoothed) ** 2))
         smoother = neighbour_mean(neighbour_mean(neighbour_mean(smoothed)))
-        return local, 1 / np.sqrt(local * self.imaging.sharpness), trust, smoothed, smoother
+        first = smoothed + self.imaging.sharpness * (values - smoothed)
+        return local, 1 / np.sqrt(local * self.imaging.sharpness), trust, first, smoother
 
     def step(self, count: int) -> Descent:
         imaging, momentum = self.imaging, count / (count + FRICTION)
@@ -94,7 +95,9 @@ class Descent:
         moved /= scratch
         carried = transport(gradient, np.multiply(light, mobility, out=scratch), self._travel)
         carried /= squares
-        moved += carried
+        np.multiply(roots, 1 / 3, out=scratch)  # the mobility is some steps old, so it may be far too high
+        np.minimum(carried, scratch, out=carried)
+        moved += np.maximum(carried, np.negative(scratch, out=scratch), out=carried)
         moved += roots
         ahead = np.subtract(moved, last, out=scratch)
         ahead *= momentum

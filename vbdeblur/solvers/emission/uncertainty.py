@@ -39,6 +39,7 @@ def posterior_mean(descent: Descent) -> Array:
     share = np.minimum(descent.weights / descent.local_weights[frame], 1) * descent.trust[frame]
     # What stands out from the noise is not faint light, but the PSF's error.
     share /= 1 + (neighbour_mean(descent.weights * descent.residual**2) / (2 * FAIR_MISFIT)) ** 2
+    share += imaging.sharpness**2 * ((descent.weights > 0) - share)  # unless there is no blur to be wrong about
     rest = descent.background.added_to(imaging.traced_back(share * descent.residual))
     return descent.light[frame] + imaging.scene(rest)[frame]
 
