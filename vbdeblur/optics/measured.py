@@ -119,7 +119,7 @@ def _remove_background(kernel: Array) -> Repair:
     background = find_background(kernel[measured])
     if background is None:
         return None
-    if kernel.min() >= 0 and background.level * kernel[measured].size < NEGLIGIBLE * kernel.sum():
+    if abs(background.level) * kernel[measured].size - 10 * kernel[kernel < 0].sum() < NEGLIGIBLE * kernel.sum():
         return None
     light = np.zeros_like(kernel)
     light[measured] = light_above_noise(kernel[measured] - background.level, background.noise)

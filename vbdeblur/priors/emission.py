@@ -50,14 +50,17 @@ class Prior(NamedTuple):
         """
         return (8 - 4 * self.pointedness) * max(reach, 0.75)
 
-    def precision(self, roots: Array, limit: Array, sharpness: float) -> Precision:
-        """`sharpness` is the PSF's Σ h². `limit` is the light that a lone pixel needs to be seen at 1 deviation."""
+    def precision(self, roots: Array, limit: Array, sharpness: float, doubt: float) -> Precision:
+        """`sharpness` is the PSF's Σ h². `limit` is the light that a lone pixel needs to be seen at 1 deviation.
+
+        `doubt` is how many times less the data are trusted than their weights say.
+        """
         squares = roots * roots
         size = neighbour_mean(squares)
         steps = abs(2 * roots * free_laplacian(roots) - free_laplacian(squares))  # Σ (neighbour − s)²
         roughness = SMOOTH + 4.5 * neighbour_mean(steps) / size  # of the light, whose relative slope is 3 times s's
         signal, bend = size * np.sqrt(size) / limit, np.sqrt(np.sqrt(roughness))
-        common = self.strength * sharpness**0.25 * np.sqrt(signal / (CLEAR + signal)) / size
+        common = doubt * self.strength * sharpness**0.25 * np.sqrt(signal / (CLEAR + signal)) / size
         return Precision(
             LEVEL * (1 + self.pointedness) * common * bend,
             SLOPE[roots.ndim] * common * np.sqrt(np.sqrt(signal)) / roughness,

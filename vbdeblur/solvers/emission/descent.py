@@ -23,6 +23,9 @@ STRIDE = 1.15  # over the step that Richardson-Lucy would take; with momentum, 4
 FRICTION = 2  # the momentum at step n is n / (n + FRICTION)
 TRAVEL = 0.45  # of the rate at which light could flow to its neighbours without overshooting a star's position
 GRID_ERROR = 0.15  # of the data's Laplacian: a point between pixels is sharper than any image on them
+SETTLED = 18  # steps, after which a typical residual is the model's fault and not the descent's
+FAIR_MEDIAN = 0.6  # of the squared residuals, over their variance: noise alone gives 0.45
+CORRELATED = 5  # the PSF's error counts as this many times its variance in white noise
 
 
 class Descent:
@@ -55,13 +58,15 @@ class Descent:
         imaging, momentum = self.imaging, count / (count + FRICTION)
         spectrum = imaging.spectrum(self.light)
         own = self._traced_back(imaging.blurred(spectrum.copy())) if count in REFRESHES else None
-        spectrum = self._traced_back(self._residual(spectrum))
+        residual = self._residual(spectrum)
+        spectrum = self._traced_back(residual)
         self.background.descend(spectrum, momentum)
         pull = imaging.scene(spectrum)
         if own is not None:
+            doubt = _doubt(residual, self.weights) if count >= SETTLED else 1.0
             self._frozen.clear()  # a large stack needs their room
             arrays = self.roots, self.limit, self._inside, imaging.scene(own), pull
-            self._frozen = in_slabs(self._freeze, arrays, 6, 2)
+            self._frozen = in_slabs(partial(self._freeze, doubt), arrays, 6, 2)
         arrays = self.roots, self._last, self.light, pull, *self._frozen
         self.roots, self._last, self.light = in_slabs(partial(self._move, momentum), arrays, 3, 3)
         return self
@@ -69,13 +74,13 @@ class Descent:
     def _traced_back(self, frame: Array) -> Array:
         return self.imaging.traced_back(self.weights * frame)
 
-    def _freeze(self, roots: Array, limit: Array, inside: Array, own: Array, pull: Array) -> tuple[Array, ...]:
+    def _freeze(self, doubt: float, roots: Array, limit: Array, inside: Array, own: Array, pull: Array) -> list[Array]:
         """`own` is AᵀWA s³, which bounds the data's curvature. From now on it grows by as much as the pull falls."""
-        precision = self.prior.precision(roots, limit, self.imaging.sharpness)
+        precision = self.prior.precision(roots, limit, self.imaging.sharpness, doubt)
         stiffness, curvature = 0.9 * precision.response(4 * roots.ndim), 3 * roots * abs(own)
         # Where the prior is stiffer than the data, it alone sets the pace.
         mobility = inside * roots * curvature / (curvature + 2 * sum(self._travel) * stiffness) ** 2
-        return *precision, stiffness, own + pull, mobility
+        return [*precision, stiffness, own + pull, mobility]
 
     def _move(
         self, momentum: float, roots: Array, last: Array, light: Array, pull: Array, *frozen: Array
@@ -126,3 +131,10 @@ def _squared_widths(kernel: Array) -> list[float]:
     steps = (math.prod(kernel.shape[axis + 1 :]) for axis in range(kernel.ndim))
     beside = (float(flat[step:] @ flat[:-step]) if n > 1 else 0.0 for step, n in zip(steps, kernel.shape, strict=True))
     return [total / (2 * (total - shared)) for shared in beside]
+
+
+def _doubt(residual: Array, weights: Array) -> float:
+    """How much less than the noise says to trust the data. Fitting a PSF's error would break the light into specks."""
+    squares = weights.ravel()[::11] * residual.ravel()[::11] ** 2
+    squares = squares[squares > 0]
+    return 1 + CORRELATED * max(float(np.median(squares)) / FAIR_MEDIAN - 1, 0) if len(squares) > 100 else 1.0
