@@ -19,6 +19,7 @@ EMPTY = 1e-9  # of the peak: rounding error, not light
 MAX_MARGIN = 8  # narrower empty margins cost little, and keeping them keeps the shape of the blur matrix
 FIELD_WIDTH = 48  # pixels: anything narrower is a crop of one bead
 NEGLIGIBLE = 0.005  # of the light
+ROUNDING = 1e-4  # of the light: negative values that are not worth a word
 MAX_NEGATIVE = 0.1  # of the light
 
 
@@ -119,7 +120,8 @@ def _remove_background(kernel: Array) -> Repair:
     background = find_background(kernel[measured])
     if background is None:
         return None
-    if abs(background.level) * kernel[measured].size - 10 * kernel[kernel < 0].sum() < NEGLIGIBLE * kernel.sum():
+    is_slight = abs(background.level) * kernel[measured].size < NEGLIGIBLE * kernel.sum()
+    if is_slight and -kernel[kernel < 0].sum() < ROUNDING * kernel.sum():
         return None
     light = np.zeros_like(kernel)
     light[measured] = light_above_noise(kernel[measured] - background.level, background.noise)
@@ -155,7 +157,7 @@ def _clip_negatives(kernel: Array) -> Repair:
             f"its negative values weigh {negative / positive:.0%} as much as its light: "
             "give the picture of a blurred point, not a sharpening filter"
         )
-    if negative < 1e-4 * positive:
+    if negative < ROUNDING * positive:
         return None
     return kernel.clip(0), f"The PSF's negative values, {negative / positive:.2%} of its light, were set to 0."
 
