@@ -65,6 +65,7 @@ def combine_series(paths: Sequence[Path], request: Request, cores: int, progress
         shots = [Shot(f"frame {index + 1}", partial(frame_of, first.image, axis, index)) for index in frames]
     else:
         shots = [Shot(f"'{path}'", partial(_image, path, bare), partial(_world, path, bare)) for path in paths]
+    shots = [replace(shot, bottom_up=picture.bottom_up) for shot in shots]
     specs = () if request.is_blind else split_psfs(request.psfs, len(shots))
     psfs = load_psfs(specs, Setting.of(picture))
     found = combine(shots, psfs or request.psfs[0], first.settings, cores, request.refine_psf, progress)

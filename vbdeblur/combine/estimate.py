@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -17,11 +18,12 @@ from vbdeblur.combine.warp import centroid, map_kernel, trim
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
-from vbdeblur.core.threads import cores, thread_map
+from vbdeblur.core.threads import thread_map
 from vbdeblur.errors import DeblurError
-from vbdeblur.model.source import ArraySource
+from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
-from vbdeblur.pipeline.estimating import estimate_blur
+from vbdeblur.optics.specs import mirror_spec
+from vbdeblur.pipeline.parts import split
 
 ANCHORS = 6  # shots that are solved for together; each of the others is then compared with them
 CROP_SIDE = 480
@@ -39,8 +41,10 @@ def estimate_psfs(
 
     def alone(number: int) -> PSF:
         try:
-            own = start if isinstance(start, str) else [start[number]]
-            return estimate_blur(shots[number].open(), own, cores(), linear_light=settings.linear_light)
+            planes = split(shots[number].open(), [2])
+            own = start if isinstance(start, str) else start[number]
+            found = _from_one(planes[len(planes) // 2], own, settings.linear_light)
+            return replace(found, spec=mirror_spec(found.spec)) if found.spec and shots[number].bottom_up else found
         except DeblurError:
             if number == 0:
                 raise
@@ -124,9 +128,9 @@ class _Burst:
         offsets = [centroid(self.kernels[number]) for number in sharpest]
         planes = [ndimage.shift(plane, -by, mode="mirror") for plane, by in zip(crops.values, offsets, strict=True)]
         mean = np.where(crops.usable > 0, np.average(planes, 0, 1 / crops.noises), np.nan)
-        found = estimate_psf(ArraySource(mean[None]), "auto", linear_light=False)
-        kernel = found.blur(mean.shape).kernel
-        if kernel.size == 1 and len(sharpest) < len(spreads):
+        found = _from_one(ArraySource(mean[None]), "auto", False)
+        kernel = found.kernel
+        if _spread(kernel) < 2 * min(spreads.values()) and len(sharpest) < len(spreads):
             return ()
         self.kernels = {n: map_kernel(kernel, np.eye(2), -by) for n, by in zip(sharpest, offsets, strict=True)}
         self.shared = dict.fromkeys(sharpest, kernel)
@@ -143,6 +147,12 @@ class _Burst:
             np.array([np.median(f.variance[f.present]) / len(f.values) if f.present.any() else 1 for f in frames]),
             (unclipped if unclipped.sum() > present.sum() / 2 else present).astype(np.float32),
         )
+
+
+def _from_one(source: Source, start: str | PSF, linear_light: bool | None) -> PSF:
+    """One kernel, even where stars would give a field."""
+    found = estimate_psf(source, start, linear_light=linear_light, whole=False)
+    return replace(found, kernel=found.blur(source.shape).kernel, nodes=None)
 
 
 def _spread(kernel: Array) -> float:

@@ -24,8 +24,9 @@ from vbdeblur.model.spectrum import taper
 SCALES = (4, 2)  # before the shots' own
 ROUNDS, STEPS = 4, 30  # at each scale: of reweighting, and of L-BFGS within each
 MISFIT = 0.001  # of the data's power: the window, and blur that is not quite uniform
+ALIASING = 0.002  # of the data's power, times the square of the Laplacian's spectrum
 # Each round takes the scene to have this share of its power, which only sharper kernels can make up: coarse, and fine.
-SHARPENING = 0.2, 0.35
+SHARPENING = 0.25, 0.45
 SPARSITY, SMOOTHNESS = 6.0, 0.25  # weights of the kernels' priors
 FAINT = 0.02  # of a kernel's peak
 TRIFLE = 0.15  # counts as noise in the search for intruders, for an image that spans 1: fainter ones do no harm
@@ -69,18 +70,28 @@ def trace_kernels(crops: Crops, widest: int, known: Sequence[Array] = ()) -> lis
     kernels = np.array([np.pad(np.ones((1, 1)), max(2, widest // (2 * SCALES[0])))] * count)
     for factor in SCALES:
         given = [map_kernel(kernel, factor * np.eye(2)) for kernel in known]
-        evidence = Evidence(crops.shrunk(factor), given)
-        for _ in range(2 * ROUNDS):
-            kernels = evidence.improve(kernels, SHARPENING[0])
-        kernels = same_size([enlarge(_tidy(kernel), 2) for kernel in kernels], ROOM)
+        kernels = _fit(crops.shrunk(factor), kernels, given, SHARPENING[0])
+        kernels = same_size([_doubled(_tidy(kernel)) for kernel in kernels], ROOM)
     return polish_kernels(crops, list(kernels), known)
 
 
 def polish_kernels(crops: Crops, start: list[Array], known: Sequence[Array] = ()) -> list[Array]:
-    evidence, kernels = Evidence(crops, known), same_size([_tidy(kernel.clip(0)) for kernel in start], ROOM)
+    kernels = same_size([_tidy(kernel.clip(0)) for kernel in start], ROOM)
+    return list(map(_tidy, _fit(crops, kernels, known, SHARPENING[1])))
+
+
+def _fit(crops: Crops, kernels: Array, known: Sequence[Array], sharpening: float) -> Array:
+    evidence = Evidence(crops, known)
     for _ in range(ROUNDS):
-        kernels = evidence.improve(kernels, SHARPENING[1])
-    return list(map(_tidy, kernels))
+        kernels = evidence.improve(kernels, sharpening)
+    return kernels
+
+
+def _doubled(kernel: Array) -> Array:
+    """Thinned to its ridges: fine detail that started from nothing would take any phase, and grow as speckle."""
+    larger = enlarge(kernel, 2)
+    thin = larger * (larger / (ndimage.maximum_filter(larger, 3) + 1e-12)) ** 4
+    return thin / thin.sum()
 
 
 def _tidy(kernel: Array) -> Array:
@@ -95,16 +106,17 @@ class Evidence:
         edges = np.sqrt(grid.laplacian + 1e-3)  # flattens the spectrum, which a window would otherwise smear
         details = np.array([grid.filter(grid.extend(plane - plane.mean()), edges) for plane in crops.values])
         spectra = fft.rfft2(details * window) / np.float32(np.sqrt((window**2).sum() + 1e-6))
-        self._rings = (3 * np.log1p(grid.laplacian / 0.003)).astype(np.intp)
         noise = crops.noises[:, None, None].astype(np.float32) * edges**2
-        self._weights = 1 / np.sqrt(noise + MISFIT * self._ring_mean(power(spectra).mean(0)))
+        self._weights = 1 / np.sqrt(
+            noise + (MISFIT + ALIASING * grid.laplacian**2) * _local_mean(power(spectra).mean(0))
+        )
         self._data = spectra * self._weights
-        self._signal = (self._ring_mean(power(self._data).mean(0)) - 1).clip(0.02)
+        self._signal = (_local_mean(power(self._data).mean(0)) - 1).clip(0.02)
         self._known = np.array([grid.transfer(kernel) for kernel in known], np.complex64).reshape(-1, *noise.shape[1:])
 
     def improve(self, kernels: Array, sharpening: float) -> Array:
         grid, free, shape = self.grid, slice(len(self._known), None), kernels.shape
-        passed = self._ring_mean(power(self._transfers(kernels) * self._weights).mean(0))
+        passed = _local_mean(power(self._transfers(kernels) * self._weights).mean(0))
         scene = (1 if len(self._known) else sharpening) * self._signal / passed
         near, around = (ndimage.gaussian_filter(kernels, (0, by, by), mode="constant") for by in (0.7, 3))
         price = SPARSITY / grid.size / (near + around + 0.003 * near.max((1, 2), keepdims=True))
@@ -146,6 +158,7 @@ class Evidence:
             *((np.arange(k) - k // 2) % n for k, n in zip(shape[1:], self.grid.shape, strict=True))
         )
 
-    def _ring_mean(self, spectrum: Array) -> Array:
-        rings = self._rings.ravel()
-        return (np.bincount(rings, spectrum.ravel()) / np.bincount(rings).clip(1)).astype(np.float32)[self._rings]
+
+def _local_mean(spectrum: Array) -> Array:
+    """The scene's spectrum follows no law here, or the kernels would mimic its stripes and lines of text."""
+    return ndimage.gaussian_filter(spectrum, 2, mode=("wrap", "mirror"))

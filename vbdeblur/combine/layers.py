@@ -26,8 +26,8 @@ class Layer(Protocol):
 class Placed:
     """A shot that only shifted is not resampled: the fraction of a pixel goes into its kernel."""
 
-    def __init__(self, shot: Exposure, warp: Warp, tones: Sequence[Tone], view: Shape) -> None:
-        self.shot, self.warp, self.tones = shot, warp, tones
+    def __init__(self, shot: Exposure, warp: Warp, tones: Sequence[Tone], view: Shape, thumbnail: Array) -> None:
+        self.shot, self.warp, self.tones, self.fingerprint = shot, warp, tones, hash(thumbnail.tobytes())
         self.jacobian = warp.jacobian(middle(view))
         shift = warp.shift(view)
         self._shift = None if shift is None else np.rint(shift).astype(int)

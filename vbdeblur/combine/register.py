@@ -23,7 +23,7 @@ from vbdeblur.errors import DeblurError
 
 THUMBNAIL = 180  # pixels on a side, at most
 LEVEL_RATIO = 4
-WINDOW, WINDOWS = 144, 3  # a finer level is compared in windows of this side, this many along each axis
+WINDOW, WINDOWS = 96, 3  # a finer level is compared in windows of this side, this many along each axis
 NEAR = 0.15  # of the diagonal
 CLEAR = 4  # detail has this many times the energy of the noise
 AGREEING = 0.45  # the share of the detail that must be alike
@@ -36,13 +36,14 @@ class Reference:
         self.shot = shot
         factor = math.ceil(math.sqrt(math.prod(shot.shape)) / THUMBNAIL)
         self.thumbnail = Sketch.of(shot, factor)
+        self.is_blank = _agreement(Pair(self.thumbnail.grey(), self.thumbnail.grey())) is None
         self.levels = []
         while factor > 1:
             factor = max(1, factor // LEVEL_RATIO)
             self.levels.append([Sketch.of(shot, factor, region).grey() for region in self._windows(factor)])
 
     def itself(self) -> Placed:
-        return Placed(self.shot, Warp(), [Tone()] * len(self.thumbnail.values), self.shot.shape)
+        return Placed(self.shot, Warp(), [Tone()] * len(self.thumbnail.values), self.shot.shape, self.thumbnail.values)
 
     def place(self, shot: Exposure) -> Placed:
         if len({(len(each.sensors), each.sensors[0].part.channels) for each in (self.shot, shot)}) > 1:
@@ -54,7 +55,8 @@ class Reference:
                 pair = Pair(self.thumbnail, thumbnail.seen_from(warp, self.thumbnail.region))
                 sensors = zip(self.shot.sensors, shot.sensors, strict=True)
                 equal = [a.units.scale / b.units.scale for a, b in sensors for _ in range(a.part.channels)]
-                return Placed(shot, warp, [fit_tone(pair, *channel) for channel in enumerate(equal)], self.shot.shape)
+                tones = [fit_tone(pair, *channel) for channel in enumerate(equal)]
+                return Placed(shot, warp, tones, self.shot.shape, thumbnail.values)
         raise DeblurError("it could not be matched to the first shot")
 
     def busiest(self, side: int) -> Region:
@@ -71,8 +73,11 @@ class Reference:
         if self.shot.world and shot.world:
             yield Warp(world=partial(_through_the_sky, self.shot.world, shot.world)), False
         first = self.thumbnail.grey()
-        if _agreement(Pair(first, thumbnail.seen_from(Warp(), first.region))) is None:
+        if self.is_blank:
             yield Warp(), False  # nothing to go by: the camera is taken to be still
+        straight = search(first, thumbnail, [0.0])
+        if straight[1]:
+            yield straight
         yield search(first, thumbnail, SMALL_ANGLES)
         yield search(first, thumbnail, EVERY_ANGLE)
 
@@ -82,11 +87,12 @@ class Reference:
         pair = Pair(first, thumbnail.seen_from(warp, first.region))
         if pair.shared.mean() < 0.02:
             return None
-        if _agreement(pair) is None:
+        if not certain and _agreement(pair) is None:
             return warp
-        for _ in range(2):  # the second time, with the kernel turned and the overlap known
-            warp, freedom = refine([pair], warp, self.shot.shape, freedom)
+        warp, freedom = refine([pair], warp, self.shot.shape, freedom)
+        if not (certain and self.levels):  # again, with the kernel turned and the overlap known
             pair = Pair(first, thumbnail.seen_from(warp, first.region))
+            warp, freedom = refine([pair], warp, self.shot.shape, freedom)
         corners = np.array([(0, 0), self.shot.shape]).T
         moved = np.hypot(*(warp(corners) - corners)).max() / math.hypot(*self.shot.shape)
         if not (certain or _agreement(pair, far=moved > NEAR and not warp.world)):
@@ -100,7 +106,7 @@ class Reference:
         """The most detailed window in each part of the frame."""
         shape = shrunk(self.shot.shape, factor)
         side = WINDOW + (0 if self.shot.kernel is None else max(self.shot.kernel.shape) // factor)
-        if math.prod(shape) <= (WINDOWS * side) ** 2:
+        if math.prod(shape) <= (WINDOWS * (side + 16)) ** 2:
             return [tuple(slice(0, n) for n in shape)]
         ratio = self.thumbnail.factor / factor
         detail = self._detail(side / ratio)

@@ -21,6 +21,7 @@ from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map, using_cores
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.optics.psf import PSF
+from vbdeblur.pipeline.estimating import with_light_decided
 from vbdeblur.pipeline.parts import Image, shape_of
 
 GROUP = 10  # the most that are merged at once. An equivalent frame is a shot too, so more are merged in stages.
@@ -56,6 +57,8 @@ def combine(
 
             head = ESTIMATE_SHARE
             psfs = estimate_psfs(shots, psfs, settings, lambda share: tell(head * share))
+        if settings.linear_light is None:
+            settings = with_light_decided(shots[0].open(), psfs[:1], settings)
         run = _Run(shots, psfs, settings, lambda share: tell(head + (1 - head) * share))
         merged = run.merge(range(len(shots)))
     assert merged, "the first shot is never left out"
@@ -72,13 +75,14 @@ class _Run:
         self.reference = Reference(Exposure(shots[0], psfs[0].kernel, settings))
         self.scenes = _scenes(self.reference)
         self.left_out: dict[int, str] = {}
+        self.seen: dict[int, int] = {}  # the number of the shot with each fingerprint
         self.done = 0
 
     def merge(self, numbers: Sequence[int]) -> Merged | None:
         """Groups take every nth shot, so that a passer-by who lingers is a minority in each."""
         layers: Sequence[Layer | None]
         if len(numbers) <= GROUP:
-            layers = thread_map(self._place, numbers)
+            layers = list(map(self._unless_copy, numbers, thread_map(self._place, numbers)))
         else:
             count = min(GROUP, math.ceil(len(numbers) / GROUP))
             layers = [self.merge(numbers[start::count]) for start in range(count)]
@@ -96,6 +100,13 @@ class _Run:
         except DeblurError as error:
             self.left_out[number] = str(error)
             return None
+
+    def _unless_copy(self, number: int, placed: Placed | None) -> Placed | None:
+        """A repeated frame has the same noise, and counting it twice would make the variance too small."""
+        if placed and (original := self.seen.setdefault(placed.fingerprint, number)) != number:
+            self.left_out[number] = f"it is a copy of {self.shots[original].name}"
+            return None
+        return placed
 
     def notices(self) -> list[Notice]:
         return [

@@ -37,6 +37,7 @@ class Shot:
     name: str  # for messages
     open: Callable[[], Image]
     world: Callable[[], World | None] = lambda: None
+    bottom_up: bool = False  # displayed with the first row at the bottom
 
 
 @dataclass(frozen=True)
