@@ -75,6 +75,7 @@ def test_case_spaces_and_names_do_not_matter():
         (OIL + ",pixel=0.065,step=0.2", "nanometres"),
         (OIL + ",na=1", "twice"),
         ("confocal", "missing"),
+        (OIL + ",pixel=5000,step=1e6", "too many wavelengths"),
         (OIL + ",pixel=65,step=200,depth=10", "sample="),
         (OIL + ",pixel=65,step=200,sample=1.33,depth=1e4", "micrometres"),
         ("confocal:1.4,520,488,1.515,50,65,200", "Airy units"),

@@ -73,6 +73,11 @@ def centre_and_spread(kernel: Array) -> tuple[list[float], list[float]]:
     return centre, [math.sqrt(profile @ (places - at) ** 2) for (profile, places), at in zip(axes, centre, strict=True)]
 
 
+def mean_reach(kernel: Array) -> list[float]:
+    """The mean distance of its weight from the origin, on each axis."""
+    return [float(np.average(abs(np.arange(len(each)) - len(each) // 2), weights=each)) for each in _profiles(kernel)]
+
+
 def _invert(kernel: Array) -> Repair:
     if min(kernel.shape[-2:]) < MIN_WIDTH or np.ptp(kernel) == 0:
         return None

@@ -20,6 +20,8 @@ Voxel = tuple[float, float, float]  # z, y, x
 LOBES = 8  # of the pattern, along the axis and across it, where no stack says how far to reach
 CONE = 0.9  # of the aperture: the steeper rays are so spread out that they add only an even glow
 ACROSS_STACK = 2 / 3  # likewise: light that has spread further across the frame is background
+MOST_ABERRATION = 4e4  # depth times the difference between the indices
+MOST_TERMS = 10**8  # of the integral, over all radii
 SAMPLES = 8  # samples of a radial profile in each Nyquist distance
 
 
@@ -38,8 +40,8 @@ class Objective:
             raise UsageError(
                 f"na must be at least 0.01 and below the refractive index ({self.index:g}), not {self.na:g}"
             )
-        if self.depth > 1e6:
-            raise UsageError(f"depth is in micrometres, so {self.depth / 1e3:g} is too large")
+        if self.depth > 5e6 or self.depth * abs(self.index - self.sample) > MOST_ABERRATION:
+            raise UsageError(f"depth is in micrometres, so {self.depth / 1e3:g} is too deep to focus at")
 
     @property
     def aperture(self) -> float:
@@ -57,21 +59,27 @@ class Objective:
     def intensity(self, heights: Array, radii: Array, wavelength: float) -> Array:
         """|I₀|² + 2 |I₁|² + |I₂|², as heights × radii. A height is the stage's, counted from the coverslip's focus."""
         k = 2 * math.pi / wavelength
-        phases = k * self.aperture * (radii.max() + abs(heights).max() + self.depth * (self.sample != self.index))
-        nodes, weights = special.roots_legendre(64 + math.ceil(0.6 * phases))
-        steepest = math.asin(self.aperture / self.sample)
-        angles = (nodes + 1) / 2 * steepest  # in the specimen, where the integrand is smooth up to the critical angle
-        sine, cosine = np.sin(angles), np.cos(angles)
-        outside = np.sqrt(1 - (self.sample / self.index * sine) ** 2)  # the cosine in the immersion
+        steepest = math.asin(self.aperture / self.sample)  # in the specimen, where the integrand is smooth to the end
+        swing = abs(np.diff(self._rays(heights[[0, -1]], np.linspace(0, steepest, 65))[-1])).sum(1).max()
+        count = 64 + math.ceil(0.6 * k * (self.aperture * radii.max() + 2 * swing))
+        if count * max(count, len(radii)) > MOST_TERMS:
+            raise UsageError("it spans too many wavelengths to compute: check that pixel and step are in nanometres")
+        nodes, weights = special.roots_legendre(count)
+        sine, cosine, outside, path = self._rays(heights, (nodes + 1) / 2 * steepest)
         s = 2 * self.index * outside / (self.index * outside + self.sample * cosine)
         p = 2 * self.index * outside / (self.sample * outside + self.index * cosine)
-        path = self.depth * self.sample * cosine - np.outer(heights, self.index * outside)
         waves = (np.exp(1j * k * path) * weights * sine * cosine / np.sqrt(outside)).astype(np.complex64)
         v = k * self.sample * np.outer(sine, radii)
         j0, j1 = special.j0(v), special.j1(v)
         j2 = np.divide(2 * j1, v, out=np.ones_like(v), where=v > 0) - j0
         fields = ((s + p * cosine, j0), (math.sqrt(2) * p * sine, j1), (s - p * cosine, j2))
         return np.asarray(sum(abs(waves @ (size[:, None] * j).astype(np.float32)) ** 2 for size, j in fields))
+
+    def _rays(self, heights: Array, angles: Array) -> tuple[Array, Array, Array, Array]:
+        """Their sines and cosines in the specimen, their cosines in the immersion, and their paths at each height."""
+        sine, cosine = np.sin(angles), np.cos(angles)
+        outside = np.sqrt(1 - (self.sample / self.index * sine) ** 2)
+        return sine, cosine, outside, self.depth * self.sample * cosine - np.outer(heights, self.index * outside)
 
     def focus(self, wavelength: float) -> float:
         """The height at which the point is brightest."""

@@ -13,9 +13,10 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean, transport
+from vbdeblur.optics.measured import mean_reach
 from vbdeblur.priors.emission import Precision, Prior
 from vbdeblur.solvers.emission.background import Background
-from vbdeblur.solvers.emission.imaging import Imaging, mean_reach
+from vbdeblur.solvers.emission.imaging import Imaging
 
 REFRESHES = (0, 3, 7, 12, 18, 26, 34, 42, 52, 62)  # the steps that update the prior's precisions and the step sizes
 FIRST, DIMMEST = 0.2, 3e-5  # the least light at the start, and later

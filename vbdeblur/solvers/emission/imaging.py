@@ -8,6 +8,7 @@ from scipy import fft
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.threads import cores
 from vbdeblur.linalg.grid import THREADED_FFT_SIZE, Grid
+from vbdeblur.optics.measured import mean_reach
 
 MARGIN = 5  # times the mean reach of the PSF's core
 
@@ -64,9 +65,3 @@ class Imaging:
     def padded(self, frame: Array) -> Array:
         """The frame's values on the scene, mirrored into its margins."""
         return np.pad(frame, [(m, m) for m in self.margins], "symmetric")
-
-
-def mean_reach(kernel: Array) -> list[float]:
-    """The mean distance of its weight from the origin, on each axis."""
-    profiles = (kernel.sum(tuple(set(range(kernel.ndim)) - {axis}), float) for axis in range(kernel.ndim))
-    return [float(profile @ abs(np.arange(len(profile)) - len(profile) // 2) / profile.sum()) for profile in profiles]

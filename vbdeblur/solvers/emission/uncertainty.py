@@ -16,10 +16,11 @@ from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean
 from vbdeblur.linalg.white_noise import WhiteNoise
+from vbdeblur.optics.measured import mean_reach
 from vbdeblur.priors.emission import Precision
 from vbdeblur.solvers.base import draw_each
 from vbdeblur.solvers.emission.descent import Descent
-from vbdeblur.solvers.emission.imaging import Imaging, mean_reach
+from vbdeblur.solvers.emission.imaging import Imaging
 
 BANDS = 10  # of frequencies, over which the Laplace approximation is summed
 SCALE_DOUBT = 2.0  # the prior's variance over that at its fitted precisions, which are themselves uncertain
