@@ -48,7 +48,7 @@ class Prior(NamedTuple):
 
         Among points, b must follow a galaxy, or a star could dig a ring in it. Elsewhere it must keep out of bodies.
         """
-        return (8 - 4 * self.pointedness) * max(reach, 0.75)
+        return (8 - 4.5 * self.pointedness) * max(reach, 0.75)
 
     def precision(self, roots: Array, limit: Array, sharpness: float, doubt: float) -> Precision:
         """`sharpness` is the PSF's Σ h². `limit` is the light that a lone pixel needs to be seen at 1 deviation.
