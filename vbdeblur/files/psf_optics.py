@@ -28,7 +28,7 @@ def microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF:
     if formula.family == "widefield":
         kernel = microscope.widefield(objective, numbers["wavelength"], voxel, setting.stack)
     else:
-        usual = {"excitation": round(STOKES_RATIO * numbers["wavelength"]), "pinhole": 1}
+        usual = {"excitation": round(STOKES_RATIO * numbers["wavelength"]), "pinhole": 1.0}
         if assumed := {key: value for key, value in usual.items() if key not in numbers}:
             notices.append(
                 Notice("psf-assumed", f"Neither the spec nor the file says, so {_text(assumed)} was assumed.")

@@ -35,7 +35,7 @@ class Background:
         self._step = STEP * self._lowest(trust) / curvature
 
     def _lowest(self, values: Array) -> Array:
-        """In the two cells to either side of each level."""
+        """In the cell to either side of each level."""
         for axis, (cells, n) in enumerate(zip(self._shape, self._imaging.grid.shape, strict=True)):
             starts = np.minimum(np.arange(cells) * n // cells, values.shape[axis] - 1)
             values = np.minimum.reduceat(values, starts, axis)

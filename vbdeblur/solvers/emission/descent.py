@@ -68,8 +68,8 @@ class Descent:
             self._frozen.clear()  # a large stack needs their room
             arrays = self.roots, self.limit, self._inside, imaging.scene(own), pull
             self._frozen = in_slabs(partial(self._freeze, doubt), arrays, 6, 2)
-        arrays = self.roots, self._last, self.light, pull, *self._frozen
-        self.roots, self._last, self.light = in_slabs(partial(self._move, momentum), arrays, 3, 3)
+        state = self.roots, self._last, self.light, pull, *self._frozen
+        self.roots, self._last, self.light = in_slabs(partial(self._move, momentum), state, 3, 3)
         return self
 
     def _traced_back(self, frame: Array) -> Array:

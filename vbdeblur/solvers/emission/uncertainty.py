@@ -1,4 +1,4 @@
-"""The posterior around the descent's result: its mean, its variance and its draws. All is in deviations of the noise.
+"""The posterior around the descent's result: its mean, its variance and its draws.
 
 The error has two parts. The data fix each resolution element's flux, up to their own noise. How that flux is shared
 among its pixels is left to the prior, and errors in that cancel in a sum.
