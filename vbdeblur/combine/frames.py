@@ -46,7 +46,8 @@ def time_axis(axes: str, shape: Shape) -> int:
         if letter in axes and shape[axes.index(letter)] > 1:
             return axes.index(letter)
     raise UsageError(
-        f"there is only one shot ({axes}, {describe_shape(shape)}): to combine, give several or a time series"
+        f"there is only one shot ({axes}, {describe_shape(shape)}): to combine, give several, "
+        "or name the time axis with T among the axes"
     )
 
 

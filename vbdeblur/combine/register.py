@@ -27,6 +27,7 @@ WINDOW, WINDOWS = 96, 3  # a finer level is compared in windows of this side, th
 NEAR = 0.15  # of the diagonal
 CLEAR = 4  # detail has this many times the energy of the noise
 AGREEING = 0.45  # the share of the detail that must be alike
+CHANCE = 25  # over the root of the detail's area, the further share that a far match needs
 
 
 class Reference:
@@ -134,5 +135,5 @@ def _agreement(pair: Pair, far: bool = False) -> bool | None:
     least = min(filter(np.any, (both.detail(which, CLEAR) for which in (0, 1))), key=np.sum, default=None)
     if least is None:
         return None
-    chance = far * 12 / np.sqrt(np.count_nonzero(least))
-    return bool(np.average(both.correlation > 0.7, weights=least) > min(AGREEING + chance, 0.95))
+    chance = far * CHANCE / np.sqrt(np.count_nonzero(least))
+    return bool(np.average(both.correlation > 0.7, weights=least) > AGREEING + chance)

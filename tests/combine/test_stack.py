@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from bursts import SEEING, STREAKS
+from scipy import signal
+
+import vbdeblur
+from vbdeblur.combine.equivalent import Equivalent
+from vbdeblur.combine.stack import Stack
+from vbdeblur.linalg.grid import Grid, power
+
+
+@pytest.mark.parametrize("sides", [(3, 5), (4, 3), (1, 1)])
+def test_the_operator_is_the_shots_blurs_one_above_the_other(sides):
+    rng = np.random.default_rng(0)
+    stack = Stack(rng.random((3, *sides)), (9, 12))
+    scene, frames = rng.normal(size=stack.scene_shape), rng.normal(size=stack.shape[0])
+    expected = [signal.convolve2d(scene, kernel, "valid") for kernel in stack.kernels]
+    assert np.allclose(stack.apply(scene), expected, atol=1e-4)
+    assert np.allclose(stack.tosparse() @ scene.ravel(), stack @ scene.ravel(), atol=1e-4)
+    assert frames @ (stack @ scene.ravel()) == pytest.approx((stack.T @ frames) @ scene.ravel(), rel=1e-5)
+
+
+@pytest.mark.parametrize("kernels", [STREAKS, SEEING])
+def test_the_equivalent_frame_passes_what_the_shots_pass_and_its_noise_is_white(kernels):
+    variances, grid = np.array([1.0, 2, 4, 1]), Grid((64, 64), (1, 1))
+    equivalent = Equivalent.of(kernels, variances)
+    transfers = [grid.transfer(kernel) for kernel in kernels]
+    noise = sum(power(own) * v for own, v in zip(equivalent.filters(grid, transfers), variances, strict=True))
+    information = sum(power(transfer) / v for transfer, v in zip(transfers, variances, strict=True))
+    assert np.allclose(noise, 1 / (1 / variances).sum(), rtol=1e-3)
+    assert np.allclose(abs(grid.transfer(equivalent.kernel)), np.sqrt(information * noise), rtol=0.1, atol=0.03)
+    assert equivalent.kernel.min() >= 0
+
+
+def test_like_blurs_keep_their_kernel():
+    disk = vbdeblur.psf("disk:3")
+    assert np.allclose(Equivalent.of([disk, disk], np.array([1.0, 3])).kernel, disk, atol=1e-5)
