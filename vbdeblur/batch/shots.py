@@ -43,7 +43,7 @@ class CombinedSeries(Series):
 
 
 def first_shot(paths: Sequence[Path], request: Request) -> Picture:
-    """What the outputs are modelled on. A mistyped name, or a wrong number of PSFs, is refused here, before any work is done."""
+    """What the outputs are modelled on. A mistyped name or a wrong number of PSFs is refused before any work."""
     if absent := next((path for path in paths[1:] if not path.exists()), None):
         raise DeblurError(f"the shot '{absent}' does not exist")
     picture, count = _open(paths[0], request), len(paths)
