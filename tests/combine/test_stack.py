@@ -29,7 +29,6 @@ def test_the_equivalent_frame_passes_what_the_shots_pass_and_its_noise_is_white(
     information = sum(power(transfer) / v for transfer, v in zip(transfers, variances, strict=True))
     assert np.allclose(noise, 1 / (1 / variances).sum(), rtol=1e-3)
     assert np.std(abs(grid.transfer(equivalent.kernel)) - np.sqrt(information * noise)) < 0.02
-    assert equivalent.kernel.min() >= 0
 
 
 def test_like_blurs_keep_their_kernel():

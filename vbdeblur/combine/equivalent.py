@@ -38,7 +38,7 @@ class Equivalent:
 
         def with_phase(phase: Array | float) -> Array:
             kernel = grid.inverse(size, phase)[np.ix_(*(np.arange(n) - n // 2 for n in shape))].astype(float)
-            return trim(kernel * (kernel > 1e-5 * kernel.max()))
+            return trim(kernel * (abs(kernel) > 1e-5 * kernel.max()))
 
         def misfit(kernel: Array) -> float:
             return grid.mean((abs(grid.transfer(kernel)) - size) ** 2 / (size**2 + 0.02**2))
