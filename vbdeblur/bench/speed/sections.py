@@ -18,6 +18,7 @@ from skimage import restoration
 from vbdeblur.api import restore
 from vbdeblur.bench.speed import inputs
 from vbdeblur.bench.speed.clock import Job, Timing, python, race, seconds, vbdeblur, watch_memory
+from vbdeblur.bench.speed.shots import combine
 from vbdeblur.bench.speed.stack import widefield
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import available_cores
@@ -192,8 +193,7 @@ def gigapixel(sizes: Sizes) -> Iterator[Timing]:
     yield watch_memory(f"smooth, {sizes.giant}x{sizes.giant} TIFF", words, sizes.giant**2, cap=2 * 2**30)
 
 
-SECTIONS: dict[str, Callable[[Sizes], Iterator[Timing]]] = {
-    section.__name__: section
-    for section in (call, methods, features, fields, draws, blind, files, command, folder, memory, widefield, gigapixel)
-}
+_CALLS = call, methods, features, fields, draws, combine, blind, files
+_PROCESSES = command, folder, memory, widefield, gigapixel
+SECTIONS: dict[str, Callable[[Sizes], Iterator[Timing]]] = {each.__name__: each for each in _CALLS + _PROCESSES}
 OPT_IN = ("gigapixel",)
