@@ -21,17 +21,21 @@ from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
 from vbdeblur.optics import families
+from vbdeblur.optics.measured import centre_and_spread
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import BLIND
 
 SMALLEST_SIDE = 32
 WIDEST_STAR = 101
 SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
-CONVINCING = 1.2  # gain over no blur, in units of chance
-SURE = 3
+CONVINCING, SURE = 0.7, 3  # gains over no blur, in units of chance
+RINGS = 0.05  # the right kernel stays below this
+NATURAL_SOFTNESS = 0.7  # the standard deviation, in pixels, that sharp pictures have
+# More doubt is due to a kernel with little gain, and to a long one, which is seldom the same all over the frame.
+WEAK_DOUBT, LONG_DOUBT, LONGEST = 0.4, 0.25, 80
 MUCH = 0.11  # of the image's detail
 PLAINLY_BLURRED = families.gauss(2)
-UNCHANGED = PSF(NO_BLUR, "estimate", "gauss:0")
+UNCHANGED = PSF(NO_BLUR, "estimate", "gauss:0", linear_light=False)
 
 NO_DETAIL = Notice("no-detail", "No PSF can be estimated from an image with no detail, so it was not sharpened.")
 NONE_FOUND = Notice(
@@ -94,18 +98,39 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
         return replace(UNCHANGED, notices=(NO_DETAIL,))
     uniform = search(frame, family, linear, advance)
     advance(0.8)
-    found, gain = uniform.psf(uniform.best), uniform.best.gain
-    if whole and not family and (field := find_field(frame, uniform)):
-        found, gain = PSF(field[0], "estimate", None, ESTIMATE_DOUBT), max(gain, field[1])
     formulas = tuple(uniform.psf(each) for each in uniform.candidates if each.form.spec)
+    found, gain = _winner(frame, uniform, fields=whole and not family)
     is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
     sharpness = Sharpness.under(_middle(found.kernel) if is_blur else PLAINLY_BLURRED, frame)
-    allowed = MUCH * np.clip(gain / SURE, 1, 3)  # lamps and noise pass for sharp detail too
+    allowed = MUCH * np.clip(gain / SURE, 1, 4)  # lamps and print can pass for sharp detail
     if is_blur and (not whole or sharpness.share < allowed):
-        notices = (SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else ()
-        return replace(found, rivals=tuple(each for each in formulas if each.spec != found.spec), notices=notices)
+        return replace(
+            found,
+            doubt=ESTIMATE_DOUBT + WEAK_DOUBT / max(gain, 1) + min(uniform.extent, LONGEST) / LONGEST * LONG_DOUBT,
+            notices=(SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else (),
+            linear_light=uniform.linear,
+            rivals=tuple(each for each in formulas if each.spec != found.spec),
+        )
     box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None
-    return replace(UNCHANGED, rivals=formulas, notices=(_partly_blurred(box) if box else NONE_FOUND,))
+    # With nothing sharp in it, the picture may be as blurred as the likeliest kernel says.
+    width = max(centre_and_spread(_middle(found.kernel))[1]) if sharpness.share < MUCH or is_blur else 0
+    return replace(
+        UNCHANGED,
+        notices=(_partly_blurred(box) if box else NONE_FOUND,),
+        unresolved=max(width**2 - NATURAL_SOFTNESS**2, 0) ** 0.5,
+        rivals=formulas,
+    )
+
+
+def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]:
+    """The best PSF and its gain."""
+    best = uniform.best
+    # A free form can fit the spectrum of a regular pattern, but undoing it then gives every edge echoes.
+    if not best.form.spec and best.gain < 2 * SURE and uniform.evidence.ringing(best.form.kernel, best.spectra) > RINGS:
+        return UNCHANGED, 0
+    if fields and (field := find_field(frame, uniform)):
+        return PSF(field[0], "estimate"), max(best.gain, field[1])
+    return uniform.psf(best), best.gain
 
 
 def _partly_blurred(box: Region) -> Notice:

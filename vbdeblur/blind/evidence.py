@@ -42,16 +42,13 @@ QUIET = 0.2  # of the edges' mean energy: fainter ones count as none
 EVEN = 0.3
 NO_BLUR = np.ones((1, 1))
 
-Prior = tuple[float, float, float, float]  # mean and standard deviation, then the least and the most allowed
-# Of Gaussian blur on top of the kernel's, as a variance.
-NO_SOFTNESS, LENS = (0.1, 0.1, 0.1, 0.1), (0.1, 0.1, 0.1, 1.2)
-# Of the parameters of ln S, ln N and ln ε.
+# Of the parameters of ln S, ln N and ln ε: the mean and standard deviation, then the least and the most allowed.
 PRIORS = np.array(
     [
         (0, 10, -30, 30),  # level
         (1.3, 0.05, 0.8, 2),  # slope
-        LENS,
-        (0, 0.15, -8, 3),  # the excess or lack of coarse detail
+        (0.1, 0.1, 0.1, 1.2),  # Gaussian softness on top of the kernel's, as a variance
+        (0, 0.15, -8, 0.7),  # the lack of coarse detail
         (0, 0.15, -8, 0),
         *[(0, 0.15, -2, 2)] * 4,  # how that varies with direction
         *[(0, 0.5, -1, 5)] * 2,  # streaks along the axes
@@ -64,7 +61,10 @@ PRIORS = np.array(
     ],
     np.float32,
 ).T
-LEVEL, SLOPE, SOFTNESS, WHITE, SMEARED, SMEAR, ERROR = 0, 1, 2, -4, -3, -2, -1
+LEVEL, SOFTNESS, LACKS, WHITE, SMEARED, SMEAR, ERROR = 0, 2, slice(3, 5), -4, -3, -2, -1
+# Print has a spectrum that is flat up to the width of a stroke: between these bands, its log falls by little.
+OCTAVES, PAGE_FALL = ((0.01, 0.1), (0.3, 1)), 2.3
+PAGE_LACK = 1  # the standard deviation of the lacks, for print
 
 
 class Spectra(NamedTuple):
@@ -86,7 +86,7 @@ class Spectra(NamedTuple):
 class Evidence:
     """Of equal crops. `kernels` is one for them all, or has one for each along a first axis."""
 
-    def __init__(self, crops: Sequence[Crop]) -> None:
+    def __init__(self, crops: Sequence[Crop], page: bool = False) -> None:
         self.crops, self.places = crops, np.array([crop.place for crop in crops])
         gradients = np.stack([_evened(crop.gradients()) for crop in crops])
         self.sides = gradients.shape[2:]
@@ -94,6 +94,7 @@ class Evidence:
         window = taper(self.sides)
         self._usable = np.stack([grid.embed(crop.usable[:-1, :-1]) for crop in crops]).astype(np.float32)
         exposure = ((window * self._usable[:, *grid.frame]) ** 2).sum((1, 2))[:, None] + 1
+        self._usable[:, *grid.frame] *= window > 0.5  # a phase carries the far side of the frame into its rim
         # Differences have a nearly flat spectrum, so little power leaks between frequencies.
         self._gradient_power = power(fft.rfft2(gradients * window, grid.shape)).sum(1) / exposure[..., None] + 1e-10
         self.laplacian = _cells(grid.laplacian)
@@ -104,6 +105,8 @@ class Evidence:
         floor = np.median(envelope[:, grid.laplacian > 6], 1)[:, None, None]
         above_noise = np.exp(-0.15 * grid.laplacian) / (1 + 3 * np.exp(floor - envelope))
         self._edges = fft.rfft2(gradients, grid.shape) * above_noise[:, None]
+        coarse, middle = (np.log(self.power[:, (self.laplacian > a) & (self.laplacian < b)]) for a, b in OCTAVES)
+        self.page = page or bool(coarse.mean() - middle.mean() < PAGE_FALL)
         self.draws = exposure / 2 / len(used) * used * np.minimum(1, FINE / self.laplacian)  # averaged in each cell
         self.total_draws = self.draws.sum(1)
         self.chance = float(self.total_draws.sum()) ** 0.5  # about the nats that a scene's quirks can give a kernel
@@ -119,17 +122,15 @@ class Evidence:
         self._plain_sparsity: Array | None = None
         self._gathering(self.transfer(NO_BLUR))
 
-    def score(
-        self, kernels: Array, start: Spectra | None = None, steps: int = 12, softness: Prior = LENS
-    ) -> tuple[Array, Spectra]:
+    def score(self, kernels: Array, start: Spectra | None = None, steps: int = 12) -> tuple[Array, Spectra]:
         """Each crop's nats, and what was fitted on the way."""
         transfer = self.transfer(kernels)
-        spectra = self._fit(_cells(power(transfer)), start, steps, softness)
+        spectra = self._fit(_cells(power(transfer)), start, steps, self._priors())
         return spectra.nats + self._gathering(transfer)[0], spectra
 
-    def fit(self, kernels: Array, start: Spectra | None = None, steps: int = 12, softness: Prior = LENS) -> Spectra:
-        """The first term alone, which is quicker."""
-        return self._fit(_cells(power(self.transfer(kernels))), start, steps, softness)
+    def fit(self, kernels: Array, start: Spectra | None = None, steps: int = 12, soft: bool = True) -> Spectra:
+        """The first term alone, which is quicker. A Gaussian's width can be told only if the scene is not `soft`."""
+        return self._fit(_cells(power(self.transfer(kernels))), start, steps, self._priors(soft))
 
     def slope(self, kernels: Array, spectra: Spectra) -> tuple[float, Array]:
         """The score with `spectra` held, and its gradient in the kernels."""
@@ -161,10 +162,30 @@ class Evidence:
         seen = spectra.scene * _cells(power(self.transfer(kernels))) > spectra.rest
         return float(seen[:, self.laplacian > 2.5].mean())
 
+    def ringing(self, kernel: Array, spectra: Spectra) -> float:
+        """By how much a Wiener filter for `kernel` spreads the edges, as the log of a ratio of their norms."""
+        transfer = self.transfer(kernel)
+        noise = 0.01 + np.float32(spectra.noise / np.exp(spectra.parameters[0, LEVEL])) * 10 * self.grid.laplacian
+
+        def spread(response: Array) -> float:
+            edges = fft.irfft2(self._edges * response, self.grid.shape)
+            lengths = np.hypot(edges[:, 0], edges[:, 1])[self._usable > 0]
+            return float(np.log(lengths.mean() / np.sqrt(np.mean(lengths**2))))
+
+        return spread(transfer.conj() / (power(transfer) + noise)) - spread(1 / (1 + noise))
+
     def cepstrum(self) -> Array:
         """The spectrum of the log spectrum, with its origin at index 0. Evenly spaced zeros make a dip in it."""
         total = self._gradient_power.sum(0)
         return self.grid.inverse(np.log(total + 3 * np.median(total)))
+
+    def _priors(self, soft: bool = True) -> Array:
+        priors = PRIORS.copy()
+        if self.page:
+            priors[1, LACKS] = PAGE_LACK
+        if not soft:
+            priors[3, SOFTNESS] = priors[2, SOFTNESS]
+        return priors
 
     def _ridges(self, down: Array, across: Array) -> list[Array]:
         """Through the directions with most power. A kernel would mimic long edges there by growing a faint tail."""
@@ -215,10 +236,8 @@ class Evidence:
         each = (TAILS + 1) * np.log((TAILS + ratio) / (TAILS + 1)) - np.log(ratio)
         return (self.draws * each).sum(1, dtype=float)
 
-    def _fit(self, response: Array, start: Spectra | None, steps: int, softness: Prior) -> Spectra:
+    def _fit(self, response: Array, start: Spectra | None, steps: int, priors: Array) -> Spectra:
         """Fisher scoring, with a step's length cut for each crop that it doesn't help."""
-        priors = PRIORS.copy()
-        priors[:, SOFTNESS] = softness
         parameters = (start.parameters if start else self._guess(response)).clip(*priors[2:])
         best, length = self._spectra(response, parameters, priors), np.ones((len(parameters), 1), np.float32)
         for _ in range(steps):

@@ -14,11 +14,14 @@ from vbdeblur.blind.formulas import Formula
 from vbdeblur.blind.frame import Frame
 from vbdeblur.blind.search import RATIO, Standings, climb_trails
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
 
 TILE, TILES = 129, 16  # a side in pixels, and about how many there are
 ACROSS = 4 * TILE  # pixels of the shorter side that are worth having, whatever scale one kernel did best at
-WIDEST = 26  # pixels of blur that a tile has room for
-FIELD_COST, FIELD_SHARE = 0.5, 0.1  # in units of chance, and as a share of the gain
+NEW_TRAILS = 6
+GOOD_FIT, CLOSE = 8, 1  # gains, in units of chance
+WIDEST = 32  # pixels of blur that a tile has room for
+FIELD_COST, FIELD_SHARE = 0.2, 0.08  # in units of chance, and as a share of the gain
 NODES = 7  # along the frame's longer side
 
 
@@ -63,38 +66,54 @@ class Lens(Form):
 def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None:
     """A field and its gain, if one explains tiles from all over the frame clearly better than one kernel does."""
     scale = min(1, WIDEST / max(standings.extent, 1), max(standings.scale, ACROSS / min(frame.shape)))
-    evidence = _tiles(frame, scale, TILE, standings.linear)
+    evidence = _tiles(frame, scale, TILE, standings)
     if len(evidence.crops) < 9:
         return None
     radius = math.hypot(*frame.shape) / 2 * scale
-    varying = [_roll(frame, standings, evidence, scale, radius)]
+    ladder = [*(_tiles(frame, scale / RATIO**n, side, standings) for n, side in ((2, 65), (1, 91))), evidence]
+    rng = np.random.default_rng(0)
+
+    def rolls(trails: list[Form], fresh: int, kept: int) -> list[Candidate]:
+        trails += [Trail.random(rng, rng.uniform(3, 9)) for _ in range(fresh)]
+        return _roll([each.rolling(radius / RATIO**2) for each in trails if isinstance(each, Trail)], ladder, kept)
+
+    # Much roll leaves no one kernel a good fit, and the trails that don't roll a poor start.
+    is_poor = standings.best.gain < GOOD_FIT
+    found = rolls(standings.forms(Trail, scale / RATIO**2), 2 * is_poor, 1)
     if standings.extent * scale < WIDEST / 2:
-        varying.append(ascend(Lens(np.array([0.8, 1, 0.5]), radius), evidence, 12))
-    best = max(varying, key=lambda each: each.gain)
+        found.append(ascend(Lens(np.array([0.8, 1, 0.5]), radius), evidence, 12))
+    best = max(found, key=lambda each: each.gain)
     # A field is fitted to these tiles and the kernel wasn't, so only what varying adds may count for it.
     still = ascend(best.form.stilled(), evidence, 8, best.spectra)
     uniform = judge(standings.best.form.enlarged(scale / standings.scale), evidence)
-    if best.gain * (1 - FIELD_SHARE) - FIELD_COST < max(still.gain, uniform.gain):
+    bar = (max(still.gain, uniform.gain) + FIELD_COST) / (1 - FIELD_SHARE)
+    if isinstance(best.form, Trail) and best.gain > still.gain + FIELD_COST:
+        found += rolls([], NEW_TRAILS, 2)
+    found.sort(key=lambda each: -each.gain)
+    if found[0].gain < bar:
         return None
-    return _at_nodes(best.form, frame, scale), best.gain
+    # Where the data can't tell between fields, their mean errs least.
+    close = [_at_nodes(each.form, frame, scale) for each in found if each.gain > found[0].gain - CLOSE]
+    fields = [close[0], *(kernels.aligned(field, close[0]) for field in close[1:])]
+    shape = tuple(np.max([field.shape[2:] for field in fields], 0))
+    return np.mean([kernels.resized(field, shape) for field in fields], 0), found[0].gain
 
 
-def _tiles(frame: Frame, scale: float, side: int, linear: bool) -> Evidence:
+def _tiles(frame: Frame, scale: float, side: int, standings: Standings) -> Evidence:
     cell = max(math.sqrt(math.prod(frame.shape) / TILES), 0.6 * side / scale)
     counts = tuple(max(1, min(round(n / cell), 8)) for n in frame.shape)
-    return Evidence(frame.tiles(scale, side, counts, linear))
+    return Evidence(frame.tiles(scale, side, counts, standings.linear), standings.evidence.page)
 
 
-def _roll(frame: Frame, standings: Standings, evidence: Evidence, scale: float, radius: float) -> Candidate:
-    """From the trails that don't roll and a few new ones, through two coarser scales."""
-    rng, coarse = np.random.default_rng(0), scale / RATIO**2
-    trails = [*standings.forms(Trail, coarse)[:2], *(Trail.random(rng, rng.uniform(3, 9)) for _ in range(3))]
-    forms: list[Form] = [trail.rolling(radius / RATIO**2) for trail in trails if isinstance(trail, Trail)]
-    for shrink, side, kept in ((RATIO**2, 65, 2), (RATIO, 91, 1)):
-        climbed = climb_trails(forms, _tiles(frame, scale / shrink, side, standings.linear))
-        forms = [each.form.enlarged(RATIO) for each in sorted(climbed, key=lambda each: -each.gain)[:kept]]
-    found = ascend(forms[0], evidence, 15)
-    return ascend(found.form, evidence, 25, found.spectra)
+def _roll(trails: list[Form], ladder: list[Evidence], kept: int) -> list[Candidate]:
+    """Up a ladder of scales, keeping the best few at each."""
+    for evidence, count in zip(ladder, (kept + 1, kept), strict=False):
+        climbed = sorted(
+            climb_trails(trails, evidence, 0 if kept == 1 else 8 if evidence is ladder[0] else 2),
+            key=lambda each: -each.gain,
+        )
+        trails = [each.form.enlarged(RATIO) for each in climbed[:count]]
+    return thread_map(lambda trail: ascend(trail, ladder[-1], 25), trails)
 
 
 def _at_nodes(form: Form, frame: Frame, scale: float) -> Array:

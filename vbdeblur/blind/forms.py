@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.evidence import LENS, NO_SOFTNESS, Evidence, Prior, Spectra
+from vbdeblur.blind.evidence import Evidence, Spectra
 from vbdeblur.core.arrays import Array
 
 Pull = Callable[[Array], Array]  # from a gradient in the kernels to one in the form's values
@@ -18,7 +18,7 @@ HARMONICS = np.arange(1, 25)  # of a trail's velocity
 MOMENTS = (np.arange(128) + 0.5) / 128  # of the exposure
 COSINES = np.cos(np.pi * np.outer(MOMENTS, HARMONICS)) / HARMONICS
 THINNEST = 0.42  # the standard deviation across a trail, which pixels alone give it
-SHAPE_COST, LENGTH_COST, JERK_COST = 0.4, 0.03, 0.02  # in units of chance
+SHAPE_COST, LENGTH_COST, JERK_COST = 0.8, 0.03, 0.02  # in units of chance
 AREA_COST = 0.2
 
 
@@ -30,12 +30,8 @@ class Form:
 
     @property
     def is_smooth(self) -> bool:
-        """Whether it is a Gaussian, beside which the scene can be allowed no softness of its own."""
+        """Whether its spectrum may be as featureless as a Gaussian's."""
         return False
-
-    @property
-    def softness(self) -> Prior:
-        return NO_SOFTNESS if self.is_smooth else LENS
 
     @property
     def varies(self) -> bool:
@@ -109,7 +105,7 @@ def ascend(form: Form, evidence: Evidence, steps: int, start: Spectra | None = N
     """
     from scipy import optimize  # slow to import, and a given PSF needs none of it
 
-    spectra = evidence.fit(form.render(evidence.places)[0], start, 3 if start else 8, form.softness)
+    spectra = evidence.fit(form.render(evidence.places)[0], start, 3 if start else 8, not form.is_smooth)
     form = form.loosened()
 
     def downhill(values: Array) -> tuple[float, Array]:
@@ -117,7 +113,7 @@ def ascend(form: Form, evidence: Evidence, steps: int, start: Spectra | None = N
         tried = replace(form, values=values.reshape(form.values.shape))
         (rendered, pull), (cost, cost_slope) = tried.render(evidence.places), tried.cost()
         if form.is_smooth:
-            spectra = evidence.fit(rendered, spectra, 4, form.softness)
+            spectra = evidence.fit(rendered, spectra, 4, not form.is_smooth)
         nats, slope = evidence.slope(rendered, spectra)
         return cost - nats / evidence.chance, (cost_slope - pull(slope) / evidence.chance).ravel()
 
@@ -157,6 +153,15 @@ class Trail(Form):
     def reversed(self) -> Trail:
         """Turned half round, which leaves its power spectrum as it is."""
         return replace(self, values=-self.values)
+
+    def mutated(self, rng: np.random.Generator) -> Trail:
+        """With a stretch of the path turned round, folded back or moved to the start: the spectrum changes little."""
+        steps = np.diff(self.values[:, :-1] @ COSINES.T)
+        cut, kind = rng.integers(len(MOMENTS) // 5, len(MOMENTS) * 4 // 5), rng.integers(3)
+        head, tail = (steps[:, :cut], steps[:, cut:]) if rng.random() < 0.5 else (steps[:, :cut:-1], steps[:, cut::-1])
+        steps = np.hstack([(head, tail[:, ::-1]), (head, -tail), (tail, head)][kind])
+        series = np.linalg.lstsq(np.diff(COSINES, axis=0), steps.T)[0].T * np.exp(-((HARMONICS / 14) ** 2))
+        return replace(self, values=np.column_stack([series, self.values[:, -1]]))
 
     def enlarged(self, factor: float) -> Trail:
         return Trail(self.values * factor, self.radius * factor)

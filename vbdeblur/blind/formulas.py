@@ -16,6 +16,7 @@ from vbdeblur.optics import families
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 FAMILIES = ("gauss", "disk", "motion")
+ZEROS_COST = 0.25
 LARGEST = {"gauss": kernels.WIDEST / 8, "disk": kernels.WIDEST / 2, "motion": kernels.WIDEST}
 
 
@@ -38,6 +39,10 @@ class Formula(Form):
     def spec(self) -> str:
         rounded = (round(number, digits) for number, digits in zip(self.numbers, (2, 1), strict=False))
         return f"{self.family}:{','.join(f'{number:g}' for number in rounded)}"
+
+    def cost(self) -> tuple[float, float]:
+        """A tie goes to the Gaussian, which has no zeros to ring at."""
+        return 0.0 if self.is_smooth else ZEROS_COST, 0.0
 
     def psf(self) -> PSF:
         """Exactly what its spec gives."""

@@ -73,7 +73,7 @@ def refine_psf(frame: Frame, psf: PSF, linear: bool | None) -> PSF:
     starts = _formulas(evidence, kernel, scale, linear)
     starts.candidates.extend([stretched, judge(FreeForm.of(stretched.form.kernel), evidence)])
     standings = polish(frame, starts)
-    found = standings.psf(standings.best)
+    found = replace(standings.psf(standings.best), linear_light=linear)
     return found if found.spec else replace(found, kernel=kernels.aligned(found.kernel, psf.kernel))
 
 

@@ -66,12 +66,13 @@ def likeness(first: Array, second: Array) -> float:
     return float(grid.inverse(a, b.conj()).max()) / (grid.dot(a, a) * grid.dot(b, b)) ** 0.5
 
 
-def aligned(kernel: Array, other: Array) -> Array:
-    """Moved by whole pixels to where it best matches `other`, so that both give a result in the same place."""
-    grid = Grid(kernel.shape, other.shape, 4)
-    peak = np.unravel_index(grid.inverse(grid.transfer(other), grid.transfer(kernel).conj()).argmax(), grid.shape)
+def aligned(kernels: Array, others: Array) -> Array:
+    """One kernel or a field, moved by whole pixels to match `others`, so that both give a result in the same place."""
+    grid = Grid(kernels.shape[-2:], others.shape[-2:], 4)
+    match = sum(grid.transfer(others[at]) * grid.transfer(kernels[at]).conj() for at in np.ndindex(kernels.shape[:-2]))
+    peak = np.unravel_index(grid.inverse(np.asarray(match)).argmax(), grid.shape)
     shifts = [(int(at) + n // 2) % n - n // 2 for at, n in zip(peak, grid.shape, strict=True)]
-    return np.pad(kernel, [(2 * max(shift, 0), 2 * max(-shift, 0)) for shift in shifts])
+    return np.pad(kernels, [(0, 0)] * (kernels.ndim - 2) + [(2 * max(n, 0), 2 * max(-n, 0)) for n in shifts])
 
 
 def resized(kernels: Array, shape: Shape) -> Array:

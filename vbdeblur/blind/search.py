@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.blind import cartoon, kernels
 from vbdeblur.blind.evidence import Evidence
@@ -27,9 +28,10 @@ JUDGING = 7  # scales
 TELLING_SCALES = 3  # about how many show a blur
 SMALL = 8  # pixels: a narrower blur is left for a finer scale
 LARGE = 56  # pixels: a blur this wide needs no finer scale
-SETTLED = 1.5  # in units of chance: a gain that a scene's quirks seldom give
+SETTLED = 1.1  # in units of chance: a gain that a scene's quirks seldom give
 SEED = np.pad(np.outer([1, 2, 1], [1, 2, 1]) / 16, 2)
-NEW_TRAILS = (8, 10, 8, 5, 3, 2)  # at each scale, from the coarsest
+MUTATIONS = (0, 4, 4, 4, 2, 0)
+NEW_TRAILS = (8, 7, 5, 3, 2, 2)  # at each scale, from the coarsest
 TRAILS_KEPT = (4, 4, 3, 3, 2, 2, 1)
 ALIKE = 0.98
 
@@ -63,7 +65,12 @@ class Standings:
         """One kernel, in the frame's own pixels."""
         if isinstance(candidate.form, Formula):
             return candidate.form.enlarged(1 / self.scale).psf()
-        kernel = kernels.despeckle(kernels.enlarge(candidate.form.kernel, 1 / self.scale), 0.002)
+        # The spectrum and the edges err in different ways, so the mean of what they say is better than either.
+        kernel = kernels.reframe(kernels.thin(candidate.form.kernel), 3)
+        from_edges = cartoon.detail(kernel, self.evidence.crops[0], candidate.spectra.noise, 8)
+        kernel = kernels.resized(kernel, from_edges.shape)
+        kernel += from_edges * (ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max())
+        kernel = kernels.despeckle(kernels.enlarge(kernel, 1 / self.scale), 0.002)
         return PSF(kernels.centre(kernel), "estimate", None, ESTIMATE_DOUBT)
 
     def forms(self, kind: type[Form], scale: float) -> list[Form]:
@@ -101,7 +108,8 @@ def _next_scale(
     frame: Frame, last: Standings | None, level: int, scale: float, family: str, linear: bool, rng: np.random.Generator
 ) -> Standings:
     extent = last.extent * scale if last else 0
-    evidence = Evidence([frame.crop(scale, int(np.clip(12 * extent, SIDES[0], SIDES[1])), linear)])
+    page = bool(last and level > 1 and last.evidence.page)
+    evidence = Evidence([frame.crop(scale, int(np.clip(12 * extent, SIDES[0], SIDES[1])), linear)], page)
     known = {form.family: form for form in last.forms(Formula, scale) if isinstance(form, Formula)} if last else {}
     exploring = extent < 2.5 * SMALL
     sizes = (SMALL, min(LARGE, min(evidence.sides) / 3.5))
@@ -111,7 +119,7 @@ def _next_scale(
     ]
     if not family:
         fresh = [Trail.random(rng, rng.uniform(3, 11)) for _ in range(_at(NEW_TRAILS, level) * exploring)]
-        trails = climb_trails([*(last.forms(Trail, scale) if last else []), *fresh], evidence)
+        trails = climb_trails([*(last.forms(Trail, scale) if last else []), *fresh], evidence, _at(MUTATIONS, level))
         found += _distinct(trails, _at(TRAILS_KEPT, level))
         starts = [form.kernel for form in last.forms(FreeForm, scale)] if last else [SEED]
         starts.append(max(trails, key=_gain).form.kernel)
@@ -135,22 +143,18 @@ def _across_scales(candidate: Candidate, home: Standings, judges: list[Standings
 
 
 def polish(frame: Frame, standings: Standings) -> Standings:
-    """Fit the leaders again to the largest crop, and let the best trail and outline take any form."""
+    """Fit the leaders again to the largest crop, and let the best trail take any form."""
     scale = standings.scale
-    crop = frame.crop(scale, SIDES[2], standings.linear)
-    evidence = Evidence([crop])
+    evidence = Evidence([frame.crop(scale, SIDES[2], standings.linear)], standings.evidence.page)
 
     def finish(form: Form) -> Candidate:
-        if isinstance(form, FreeForm):
-            noise = evidence.fit(form.kernel).noise
-            return judge(FreeForm.of(cartoon.detail(kernels.reframe(form.kernel, 3), crop, noise, 6)), evidence)
         if isinstance(form, Formula) and standings.extent * scale < 2 * SMALL:
             form = fit_formula(form.family, standings.evidence, (2, SMALL), form).form
-        return ascend(form, evidence, 30 if isinstance(form, Trail) else 6)
+        return ascend(form, evidence, 6 if form.spec else 30)
 
     leaders = {getattr(each.form, "family", type(each.form)): each.form for each in reversed(standings.candidates)}
     found = thread_map(finish, leaders.values())
-    shakes = [each for each in found if not each.form.spec]
+    shakes = [each for each in found if isinstance(each.form, Trail)]
     found += thread_map(lambda each: ascend(FreeForm.of(each.form.kernel), evidence, 25, each.spectra), shakes)
     return Standings(scale, standings.linear, evidence, found)
 
@@ -164,14 +168,21 @@ def _is_resolved(standings: Standings) -> bool:
     )
 
 
-def climb_trails(trails: list[Form], evidence: Evidence) -> list[Candidate]:
+def climb_trails(trails: list[Form], evidence: Evidence, mutations: int = 0) -> list[Candidate]:
+    """Each in turn, and then `mutations` of the best so far."""
+
     def climb(trail: Form) -> Candidate:
         found = ascend(trail, evidence, 10)
         assert isinstance(found.form, Trail)
         found = max(found, judge(found.form.reversed(), evidence, found.spectra, 0), key=_gain)
         return ascend(found.form, evidence, 15, found.spectra)
 
-    return thread_map(climb, trails)
+    found, rng = thread_map(climb, trails), np.random.default_rng(0)
+    for _ in range(mutations // 2):
+        best = max(found, key=_gain).form
+        assert isinstance(best, Trail)
+        found += thread_map(climb, [best.mutated(rng), best.mutated(rng)])
+    return found
 
 
 def _outlines(starts: list[Array], evidence: Evidence, level: int) -> list[Candidate]:
