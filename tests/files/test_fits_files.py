@@ -133,3 +133,12 @@ def test_a_card_that_breaks_the_standard_is_mended():
     fits.writeto("in.fits", scene(8, 8), fits.Header({"SKEW": 123456789012345}))
     Path("in.fits").write_bytes(Path("in.fits").read_bytes().replace(b"123456789012345", b"1.5E+00, 2.0E+0"))
     assert "1.5E+00" in fits.getval(rows("in.fits", *UNCHANGED)[0]["restored"], "SKEW")
+
+
+def test_a_star_in_a_mosaic_keeps_its_flux_and_its_peak():
+    star = 3000 * np.exp(-((np.indices((24, 24)) - 11.3) ** 2).sum(0) / (2 * 1.5**2))
+    frame = np.random.default_rng(0).normal(200 + star, 3).astype(np.float32)
+    fits.writeto("in.fits", frame, fits.Header({"BAYERPAT": "RGGB"}))
+    cube = read_picture(Path("in.fits")).pixels - 200
+    assert cube.sum((1, 2)) == pytest.approx(star.sum(), rel=0.03) and cube.min() > -25
+    assert cube.max((1, 2)) == pytest.approx(star.max(), rel=0.06)
