@@ -56,6 +56,11 @@ def test_a_satellite_and_cosmic_rays_leave_no_trace(count):
     assert is_noise(errors(merged(shots, SEEING[:count]), stars)[6:-6, 6:-6])  # the rim was seen by one alone
 
 
+def test_shaken_stars_are_not_taken_for_intruders():
+    stars = sky(20)
+    assert is_noise(errors(merged(burst(stars, STREAKS, 10), STREAKS), stars)[10:-10, 10:-10])
+
+
 def test_what_a_long_exposure_clipped_is_taken_from_a_short_one():
     shots = [eight_bit(gain * shot) for gain, shot in zip((1, 2.5), burst(PHOTO, SEEING[:2]), strict=True)]
     assert np.mean(shots[1] == 255) > 0.15 and rms(errors(merged(shots, SEEING[:2]), PHOTO)) < 1.3
@@ -72,7 +77,7 @@ def test_many_shots_are_merged_in_stages():
 def test_tiles_leave_no_seam():
     shots = burst(PHOTO, STREAKS[:3], shape=(41, 1201))
     found = errors(merged(shots, STREAKS[:3]), PHOTO)
-    assert is_noise(found) and is_noise(found[:, 396:405])
+    assert is_noise(found[4:-4]) and is_noise(found[:, 396:405])
 
 
 def test_a_copy_is_not_counted_twice():

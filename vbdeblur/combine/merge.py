@@ -8,7 +8,6 @@ Where nothing is masked x cancels, and the prior leaves no trace.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,19 +25,10 @@ STEPS = 12  # of conjugate gradients, at most
 DAMPING = 0.003  # of the data's weight, towards the first guess: noise is not amplified without bound to fill a gap
 ROUNDS = 3  # of looking for outliers, at most
 TOLERANCE = 1e-3  # the squared error of the fit that is left, per pixel, in posterior variances
-BOLDNESS = 30  # times the usual roughness: edges that the prior held back would pass for outliers
 UNSEEN = 0.3  # the share of the difference between blurs that the fit gets wrong, where shots are missing
-STIFFEST = 1e-4  # the least weight of the prior, beside the data's: float32 solves can't use cleaner data
+STIFFNESS = 2e-4  # the prior's weight: so slight that no star or edge is held back, and then taken for an outlier
 NOISIER = 4  # a pixel this much noisier than the other shots', beyond what is usual, is given less weight
 SCATTER_SCALES = 1.0, 6.0  # pixels: the detail at which the shots' scatter is measured, and the area over which
-
-
-@dataclass(frozen=True)
-class Scene:
-    """What the fit and the search for outliers assume, for one channel."""
-
-    roughness: float  # the prior's variance of the difference between neighbours
-    dark_sky: bool
 
 
 class Merger:
@@ -53,7 +43,7 @@ class Merger:
         pairs = zip(self.filters, self.shares, strict=True)
         self.spread = grid.forward(np.sum([grid.inverse(own) ** 2 / share for own, share in pairs], 0))
 
-    def merge(self, shots: Frame, typical: Array, ceilings: Array, scene: Scene) -> Frame:
+    def merge(self, shots: Frame, typical: Array, ceilings: Array, dark_sky: bool) -> Frame:
         """One channel. `shots` has a plane for each shot, and `typical` is the variance of each one's usual pixel."""
         grid, margins = self.grid, [(0, 0), *self.grid.margins]
         values, variances, present, clipped = (np.pad(each, margins) for each in vars(shots).values())
@@ -61,17 +51,14 @@ class Merger:
         blown = clipped[ceilings >= 0.8 * ceilings.max()].any(0) & (clipped == present).all(0)
         present &= ~clipped | blown
         trust = _trust(variances / typical[:, None, None].astype(np.float32), present)
-        stiffness = max(float(self.shares**2 @ typical) / scene.roughness / BOLDNESS, STIFFEST)
 
         kept = present
         for turn in range(ROUNDS + 1):
-            fit = self._fit(values, trust * kept, stiffness, float(self.shares**2 @ typical))
+            fit = self._fit(values, trust * kept, float(self.shares**2 @ typical))
             residuals = values - self.stack.predict(fit)
             if turn == ROUNDS or len(values) == 1:
                 break
-            agreeing = present & ~find_outliers(
-                grid, residuals, variances, present, fit * self.transfer, scene.dark_sky
-            )
+            agreeing = present & ~find_outliers(grid, residuals, variances, present, fit * self.transfer, dark_sky)
             if np.array_equal(agreeing, kept):
                 break
             kept = agreeing
@@ -79,7 +66,7 @@ class Merger:
         masks = trust * kept
         spectra = [grid.forward(residual) for residual in residuals * masks]
         coverage = grid.filter(np.tensordot(self.shares, masks, 1), self.spread)
-        seen = coverage > 0.2 * float(self.shares.min())
+        seen = coverage > max(0.2 * float(self.shares.min()), 1e-5)
         coverage = np.where(seen, coverage, 1)
         news = grid.inverse(np.asarray(sum(map(np.multiply, spectra, self.filters))))
         variance = grid.filter(np.tensordot(self.shares**2, masks**2 * variances, 1), self.spread) / coverage**2
@@ -90,13 +77,13 @@ class Merger:
         merged = blurred + news / coverage
         return Frame(*(plane[grid.frame] for plane in (merged, variance, seen, blown)))
 
-    def _fit(self, values: Array, masks: Array, stiffness: float, noise: float) -> Array:
+    def _fit(self, values: Array, masks: Array, noise: float) -> Array:
         """The spectrum of the scene. It starts from the closed form, with each shot's gaps filled by the others."""
         grid, weights = self.grid, self.shares[:, None, None] * masks
         total = weights.sum(0)[grid.frame]
         mean = (weights * values).sum(0)[grid.frame] / np.where(total > 0, total, 1)
         guess = grid.extend(fill_missing(mean, total > 0))
-        prior = np.float32(stiffness) * grid.laplacian
+        prior = np.float32(STIFFNESS) * grid.laplacian
         inverse = 1 / (self.passed + prior)
         start = inverse * self.stack.gather(self.shares[:, None, None] * guess + weights * (values - guess))
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from vbdeblur.combine.equivalent import Equivalent
 from vbdeblur.combine.layers import Layer, Placed, inside, padded
-from vbdeblur.combine.merge import Merger, Scene
+from vbdeblur.combine.merge import Merger
 from vbdeblur.combine.register import Reference
 from vbdeblur.combine.scratch import scratch
 from vbdeblur.combine.shot import Exposure, Frame, Shot
-from vbdeblur.core.arrays import Region, Shape
+from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map, using_cores
@@ -73,7 +73,7 @@ class _Run:
     ) -> None:
         self.shots, self.psfs, self.settings, self.progress = shots, psfs, settings, progress
         self.reference = Reference(Exposure(shots[0], psfs[0].kernel, settings))
-        self.scenes = _scenes(self.reference)
+        self.dark_skies = list(map(_is_dark_sky, self.reference.thumbnail.values))
         self.left_out: dict[int, str] = {}
         self.seen: dict[int, int] = {}  # the number of the shot with each fingerprint
         self.done = 0
@@ -87,7 +87,7 @@ class _Run:
             count = min(GROUP, math.ceil(len(numbers) / GROUP))
             layers = [self.merge(numbers[start::count]) for start in range(count)]
         found = [layer for layer in layers if layer]
-        merged = Merged(found, self.reference.shot, self.scenes) if found else None
+        merged = Merged(found, self.reference.shot, self.dark_skies) if found else None
         self.done += len(numbers) * (len(numbers) <= GROUP)
         self.progress(self.done / len(self.shots))
         return merged
@@ -118,7 +118,7 @@ class _Run:
 class Merged:
     """A `Layer`: the equivalent frame of some others."""
 
-    def __init__(self, layers: Sequence[Layer], first: Exposure, scenes: Sequence[Scene]) -> None:
+    def __init__(self, layers: Sequence[Layer], first: Exposure, dark_skies: Sequence[bool]) -> None:
         typical = np.array([layer.variances for layer in layers])
         equivalent = Equivalent.of([layer.kernel for layer in layers], (typical / typical[0]).mean(1))
         self.kernel, self.variances = equivalent.kernel, equivalent.shares**2 @ typical
@@ -141,7 +141,7 @@ class Merged:
             for channel in range(channels):
                 shots = Frame(*(np.stack([each[channel] for each in maps]) for maps in zip(*frames, strict=True)))
                 number = plane * channels + channel
-                frame = merger.merge(shots, typical[:, number], ceilings[:, number], scenes[number])
+                frame = merger.merge(shots, typical[:, number], ceilings[:, number], dark_skies[number])
                 self._values[plane, channel, *core] = frame.values[kept]
                 signed = frame.variance * frame.present * np.where(frame.clipped, -1, 1)
                 self._variance[plane, channel, *core] = signed[kept]
@@ -159,18 +159,9 @@ def tiles(shape: Shape, side: int) -> list[Region]:
     return list(product(*([slice(*ends) for ends in pairwise(line)] for line in edges)))
 
 
-def _scenes(reference: Reference) -> list[Scene]:
-    thumbnail, scenes = reference.thumbnail, []
-    for plane, noise in zip(thumbnail.values, thumbnail.noise.tolist(), strict=True):
-        steps = np.concatenate([np.diff(plane, axis=axis).ravel() for axis in (0, 1)])
-        roughness = (
-            max(float(np.mean(np.minimum(steps**2, np.quantile(steps**2, 0.98)))) - 2 * noise, 0.1 * noise)
-            if steps.size
-            else noise
-        )
-        low, usual, high = np.quantile(plane, [0.05, 0.5, 1])
-        scenes.append(Scene(roughness, bool(high - usual > 8 * (usual - low))))
-    return scenes
+def _is_dark_sky(plane: Array) -> bool:
+    low, usual, high = np.quantile(plane, [0.05, 0.5, 1])
+    return bool(high - usual > 8 * (usual - low))
 
 
 def _as_image(merged: Merged, first: Exposure) -> Image:
