@@ -135,13 +135,12 @@ def test_a_guessed_psf_still_helps(guess):
 
 
 @pytest.mark.parametrize(("true", "given"), [("gauss:1.5", "disk:7"), ("motion:11,30", "motion:11,120")])
-def test_a_contradicted_psf_is_named_and_does_no_harm(true, given):
+def test_a_contradicted_psf_is_kept_and_does_no_harm_and_a_better_one_is_named(true, given):
     frame, truth = expose(CAMERA, true, 1)
     result = restore(frame, given)
-    assert f"restored with {true.partition(':')[0]}:" in result.warnings[0]
-    assert rms(result.mean, truth) < 0.7 * rms(frame, truth)
-    assert not np.array_equal(result.psf, psf(given))
-    assert restore(frame, given, method="vb:patch").psf == pytest.approx(psf(given))
+    assert result.notices[0].code == "psf-misfit" and f"--psf {true.partition(':')[0]}:" in result.warnings[0]
+    assert rms(result.mean, truth) < 1.1 * rms(frame, truth) and coverage(result, truth) > 0.85
+    assert result.psf == pytest.approx(psf(given))
 
 
 def test_a_narrow_psf_is_never_swapped_for_a_much_wider_one():

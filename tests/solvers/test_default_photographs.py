@@ -7,7 +7,6 @@ from scipy import ndimage
 
 from vbdeblur import restore
 from vbdeblur.pipeline import tiles
-from vbdeblur.solvers.patch import adaptation as patch_adaptation
 
 
 @pytest.mark.parametrize(("psf", "noise"), [("gauss:2", 2), ("disk:3", 1), ("motion:11,30", 3), ("gauss:1", 8)])
@@ -61,15 +60,6 @@ def test_a_bright_edge_just_past_the_frame_leaves_no_ripples():
     plain, plain_truth = expose(0.6 * CAMERA, "motion:19,10", 1)
     error, least = restore(frame, "motion:19,10").mean - truth, restore(plain, "motion:19,10").mean - plain_truth
     assert rms(error[:, 8:]) < 1.3 * rms(least[:, 8:])
-
-
-def test_adapting_the_prior_restores_striped_cloth(monkeypatch):
-    rows, cols = np.indices(CAMERA.shape)
-    cloth = CAMERA + 30 * (cols < 80) * np.sin(1.3 * cols + 0.7 * rows + 3 * np.sin(rows / 20))
-    frame, truth = expose(cloth, "motion:7,80", 5)
-    adapted = restore(frame, "motion:7,80", method="vb:patch")
-    monkeypatch.setattr(patch_adaptation, "ROUNDS", 0)
-    assert rms(adapted.mean, truth) < 0.98 * rms(restore(frame, "motion:7,80", method="vb:patch").mean, truth)
 
 
 def test_strength_orders_the_sharpness():

@@ -90,7 +90,7 @@ class Evidence:
         self.crops, self.places = crops, np.array([crop.place for crop in crops])
         gradients = np.stack([_evened(crop.gradients()) for crop in crops])
         self.sides = gradients.shape[2:]
-        self.grid = grid = Grid(self.sides, (1, 1), even=True)
+        self.grid = grid = Grid(self.sides, (1, 1), multiple=2)
         window = taper(self.sides)
         self._usable = np.stack([grid.embed(crop.usable[:-1, :-1]) for crop in crops]).astype(np.float32)
         exposure = ((window * self._usable[:, *grid.frame]) ** 2).sum((1, 2))[:, None] + 1

@@ -16,11 +16,9 @@ THREADED_FFT_SIZE = 100_000  # below this, threads cost more than they save
 class Grid:
     """The grid holds the whole `scene` that the `frame` sees through a kernel, so nothing wraps round."""
 
-    def __init__(self, frame: Shape, kernel: Shape, spare: int = 0, even: bool = False) -> None:
+    def __init__(self, frame: Shape, kernel: Shape, spare: int = 0, multiple: int = 1) -> None:
         least = [n + k - 1 + spare for n, k in zip(frame, kernel, strict=True)]
-        self.shape = tuple(
-            2 * fft.next_fast_len(-(-n // 2), True) if even else fft.next_fast_len(n, True) for n in least
-        )
+        self.shape = tuple(multiple * fft.next_fast_len(-(-n // multiple), True) for n in least)
         self.size = int(np.prod(self.shape))
         lead = spare // 2
         self.scene = tuple(slice(lead, lead + n + k - 1) for n, k in zip(frame, kernel, strict=True))

@@ -1,4 +1,4 @@
-"""One stored channel's faults, estimated once and then expressed as values and weights."""
+"""An image's faults, estimated once and then expressed as values and weights."""
 
 from __future__ import annotations
 
@@ -9,123 +9,119 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.settings import Settings
+from vbdeblur.core.threads import thread_map
 from vbdeblur.model.clipping import past_limits
 from vbdeblur.model.hot_pixels import find_spikes, sharpest
-from vbdeblur.model.lights import Lights, find_lights
+from vbdeblur.model.lights import KernelAt, Lights, find_lights
 from vbdeblur.model.missing import fill_missing
-from vbdeblur.model.noise import ShotNoise, Smoother, fit_shot_noise, plain_share
-from vbdeblur.model.spectrum import Spectra, fit_spectra, is_slight
+from vbdeblur.model.noise import Noise
+from vbdeblur.model.sensor import Sensor
+from vbdeblur.model.source import Block
+from vbdeblur.model.spectrum import QUIETEST
+from vbdeblur.model.units import Units, thinned
 
-GLARE_ERROR = 0.01  # of a PSF that doesn't quite fit, beside lights: it would leave long ripples
-UNBLURRED = 0.9  # a PSF with this much of its light in one pixel allows any spike
-ROUNDING = 255**-2 / 12  # the noise of 8 bits
-Exposure = tuple[Array, Array | None]  # float32 values, not finite where missing; the user's noise variances
+UNBLURRED = 0.9  # a PSF with this much of its light in one pixel allows any spike but a wild one
+WILD = 1e4  # times the image's range
+DEVIATIONS = 1e-10, 1e4  # of given noise, over the image's range: beyond them nothing changes, and float32 overflows
+IGNORED = 0.01  # a pixel with less weight than this holds a guess
 
 
 @dataclass(frozen=True)
-class Observation:
+class View:
+    """One channel of a block, in `Camera.units`."""
+
     values: Array
-    weights: Array  # relative to the camera's typical noise
-    flags: dict[str, Array]
+    variance: Array  # of the noise: one for all the pixels, or one each
+    trust: Array  # 0 where a pixel is missing, and under 1 where a light's glare was taken out of it
+    flags: dict[str, Array]  # "missing", "hot", "clipped" and "unblurred"
     lights: Lights | None = None  # taken out of `values`, and to be put back into the result
+
+    def weights(self, typical: float) -> Array:
+        return (self.trust * (np.float32(typical) / self.variance)).astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)
 class Camera:
-    kernel: Array
-    spectra: Spectra
-    bottom: float  # values at the bottom, or at a ceiling that nothing exceeds, are clipped
-    ceilings: tuple[float, ...]
+    sensor: Sensor
+    levels: Units  # the noise is measured on the stored values, before any tone curve is undone
+    units: Units
+    noises: tuple[Noise, ...]  # per channel, in `levels`
+    given: float | None  # the user's standard deviation
     spike_ratio: float | None  # None keeps hot pixels
-    shot: ShotNoise | None = None
-    textured: bool = False  # the spectrum took texture for noise, so the noise was measured in plain areas
+    keeps_spikes: bool
+    psf_doubt: float
 
     @classmethod
     def fit(
-        cls,
-        sample: Sequence[Exposure],
-        kernel: Array,
-        bottom: float,
-        ceilings: tuple[float, ...],
-        keep_hot_pixels: bool,
-    ) -> tuple[Camera, list[Observation]]:
-        """The camera, and its view of the sample. Faults spoil the noise estimate that finds them, so this repeats."""
-        given = [noise.mean() for _, noise in sample if noise is not None]
-        known = float(np.mean(given)) if given else None
-        present = [np.isfinite(values) for values, _ in sample]
-        crops = [fill_missing(values, there) for (values, _), there in zip(sample, present, strict=True)]
-        spectra = fit_spectra(crops, kernel, known, float(np.mean(present)))
-        camera = cls(
-            kernel, spectra, bottom, ceilings, None if keep_hot_pixels or kernel.max() > UNBLURRED else sharpest(kernel)
-        )
-        seen = [camera.observe(*exposure) for exposure in sample]
-        repaired = any(view.lights or view.flags["hot"].any() for view in seen)
-        if repaired:
-            crops = [view.values for view in seen]
-            spectra = fit_spectra(crops, kernel, known, float(np.mean(present)))
-            if spectra.misshapen and any(view.lights for view in seen):
-                spectra = replace(spectra, glare_error=GLARE_ERROR)
-            camera = replace(camera, spectra=spectra)
-        if known is None:
-            faults = ((view.weights < 0.5) | (crop >= ceilings[0]) for view, crop in zip(seen, crops, strict=True))
-            camera = camera._with_noise_of(crops, [_clear_of(fault) for fault in faults])
-        if repaired or camera.shot or camera.textured:
-            seen = [camera.observe(*exposure, view.lights) for exposure, view in zip(sample, seen, strict=True)]
-        return camera, seen
+        cls, sample: Sequence[Block], dtype: np.dtype, kernel: Array, psf_doubt: float, settings: Settings
+    ) -> Camera:
+        sensor = Sensor.of(sample, dtype, kernel)
+        kept = [np.isfinite(block.values) & ~sensor.overlaid(block.values) for block in sample]
+        channels = [
+            np.concatenate([block.values[channel][use[channel]] for block, use in zip(sample, kept, strict=True)])
+            for channel in range(len(sample[0].values))
+        ]
+        if not any(map(len, channels)):
+            channels = [np.nan_to_num(channel).ravel() for channel in sample[0].values]
+        levels = Units.of(channels, dtype, kernel.ndim, False)
+        units = Units.of(channels, dtype, kernel.ndim, True) if settings.linear_light else levels
+        noises = (n.rescaled(offset, levels.scale) for n, offset in zip(sensor.noises, levels.offset.flat, strict=True))
+        noises = tuple(noise if noise.typical > QUIETEST else Noise(QUIETEST) for noise in noises)
+        ratio = None if kernel.max() > UNBLURRED else sharpest(kernel)
+        return cls(sensor, levels, units, noises, settings.noise, ratio, settings.keep_hot_pixels, psf_doubt)
 
-    def _with_noise_of(self, crops: Sequence[Array], usable: Sequence[Array]) -> Camera:
-        """Check the spectrum's idea of the noise against how it varies from place to place."""
-        smoother, typical = Smoother(crops[0].shape, self.kernel, self.spectra), self.spectra.variance
-        shot = fit_shot_noise(crops, usable, smoother, typical)
-        # With shot noise, zeros are counts rather than bounds.
-        camera = replace(self, shot=shot, bottom=-np.inf) if shot else self
-        if not is_slight(self.kernel):
-            return camera
-        share = plain_share(crops, usable, [camera._variance(crop, None) for crop in crops])
-        if (
-            self.kernel.max() > UNBLURRED
-            and not shot
-            and (typical > 0.8 * np.var(crops) or len(np.unique(crops)) <= 16)
-        ):
-            share = 0  # static, dither or lettering: with no blur to tell it from noise, keep it
-        if share > 0.7 or typical < ROUNDING:
-            return camera
-        share = max(share, ROUNDING / typical)
-        spectra = fit_spectra(crops, self.kernel, share * typical)
-        return replace(camera, spectra=spectra, shot=shot and shot.times(share), textured=True)
+    def observe(self, block: Block, kernel_at: KernelAt) -> list[View]:
+        """Each channel. `kernel_at` gives the PSF around a position in the block."""
+        overlaid, levels = self.sensor.overlaid(block.values), self.levels.decode(block.values).astype(np.float32)
+        deviations = self.given if block.noise is None else block.noise
 
-    def observe(self, values: Array, noise: Array | None, lights: Lights | None = None) -> Observation:
-        """`lights` saves finding them again."""
-        missing, typical = ~np.isfinite(values), self.spectra.variance
-        values = fill_missing(values, ~missing)
-        variance = self._variance(values, noise)
-        hot = np.zeros_like(missing)
-        if self.spike_ratio:
-            hot = find_spikes(values, np.sqrt(variance), self.spike_ratio) & ~missing
-        present = ~(missing | hot)
+        def observe(channel: int) -> View:
+            given = None
+            if deviations is not None:
+                own = deviations[channel] if isinstance(deviations, np.ndarray) else deviations
+                given = (np.clip(own / self.levels.scale, *DEVIATIONS) ** 2).astype(np.float32)
+            view = self._without_faults(levels[channel], overlaid, self.noises[channel], given)
+            view = self._in_light(view, channel) if self.units.white else view
+            return self._unclipped(view, block.values[channel], kernel_at)
+
+        return thread_map(observe, range(len(levels)))
+
+    def _without_faults(self, values: Array, overlaid: Array, noise: Noise, given: Array | None) -> View:
+        missing = ~np.isfinite(values)
+        present, hot = ~(missing | overlaid), np.zeros_like(missing)
+        values = fill_missing(values, present)
+        variance = noise.variance(values) if given is None else given
+        if not self.keeps_spikes:
+            deviation = np.sqrt(variance) + np.float32(1.5 * noise.gain)  # a few photons have a long tail
+            hot = find_spikes(values, deviation, self.spike_ratio) if self.spike_ratio else abs(values) > WILD
+            hot &= present
         if hot.any():
-            values = fill_missing(values, present)
-            variance = self._variance(values, noise)
-        weights: Array = (present * np.float32(typical) / variance).astype(np.float32)
-        top = float(values.max(where=present, initial=-np.inf))
-        low, high = present & (values == self.bottom), present & (values == top) & (top in self.ceilings)
-        if lights is None and high.any():
-            lights = find_lights(values, weights, high, self.kernel, typical + self.spectra.glare_error / 10)
+            values = fill_missing(values, present & ~hot)
+            variance = noise.variance(values) if given is None else given
+        flags = {"missing": missing, "hot": hot, "unblurred": overlaid & ~missing}
+        return View(values, variance, (present & ~hot).astype(np.float32), flags)
+
+    def _in_light(self, view: View, channel: int) -> View:
+        """Undo the tone curve, which stretches the noise too."""
+        units = replace(self.units, offset=self.units.offset[channel])
+        stored = view.values * np.float32(self.levels.scale) + self.levels.offset[channel].astype(np.float32)
+        deviation = np.sqrt(view.variance) * np.float32(self.levels.scale)
+        variance = units.decode_deviation(ndimage.uniform_filter(stored, 3), deviation) ** 2
+        return replace(view, values=units.decode(stored).astype(np.float32), variance=variance.astype(np.float32))
+
+    def _unclipped(self, view: View, stored: Array, kernel_at: KernelAt) -> View:
+        """Pixels at the sensor's limits give bounds, not values."""
+        values, trust, present, lights = view.values, view.trust, view.trust > 0, None
+        top = float(stored.max(where=present, initial=0))
+        low, high = present & (stored == self.sensor.bottom), present & (stored == top) & (top in self.sensor.ceilings)
+        if high.any():
+            typical = float(np.median(thinned(view.variance)))
+            lights = find_lights(values, view.weights(typical), high, kernel_at, typical, self.psf_doubt)
         if lights:
-            weights = weights / (1 + weights * lights.doubt / typical)
-            weights[weights < 1e-6] = 0
-            values = fill_missing(values - lights.glare, weights > 0.01)
+            trust = trust * view.variance / (view.variance + lights.doubt)
+            trust[trust < 1e-6] = 0
+            values = fill_missing(values - lights.glare, trust > IGNORED)
         if low.any() or high.any():
-            values = past_limits(values, low, high & (weights > 0.01), np.sqrt(variance))
-        return Observation(values, weights, {"missing": missing, "hot": hot, "clipped": low | high}, lights)
-
-    def _variance(self, values: Array, noise: Array | None) -> Array:
-        if noise is not None:
-            return noise
-        if self.shot:
-            return self.shot.variance(Smoother(values.shape, self.kernel, self.spectra).expected(values))
-        return np.array(self.spectra.variance, np.float32)
-
-
-def _clear_of(faults: Array) -> Array:
-    return ~ndimage.maximum_filter(faults, 5) if faults.any() else ~faults
+            values = past_limits(values, low, high & (trust > IGNORED), np.sqrt(view.variance))
+        return View(values, view.variance, trust, view.flags | {"clipped": low | high}, lights)

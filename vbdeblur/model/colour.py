@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.model.camera import Camera, Observation
 
 # Orthogonal, and scaled so that the luma of a grey pixel is its value.
 LUMA_CHROMA = np.array([[1, 1, 1], [1.5**0.5, 0, -(1.5**0.5)], [0.5**0.5, -(2**0.5), 0.5**0.5]], np.float32) / 3
@@ -17,10 +16,10 @@ def mix(matrix: Array, channels: Array | Sequence[Array]) -> Array:
     return np.tensordot(matrix, np.asarray(channels), 1)
 
 
-def to_luma_chroma(views: Sequence[Observation], cameras: Sequence[Camera]) -> list[tuple[Array, Array]]:
-    """Values and weights. A pixel that lacks one colour is missing in all three."""
-    typical = np.array([camera.spectra.variance for camera in cameras], np.float32)
-    shares = LUMA_CHROMA**2 * typical
-    noisiness = mix(shares / shares.sum(1, keepdims=True), [1 / np.maximum(view.weights, 1e-9) for view in views])
-    weights = np.where(abs(noisiness - 1) < 1e-5, 1, 1 / noisiness) * np.all([view.weights > 0 for view in views], 0)
-    return list(zip(mix(LUMA_CHROMA, [view.values for view in views]), weights, strict=True))
+def to_luma_chroma(values: Array, weights: Array, typical: Array) -> tuple[Array, Array]:
+    """Values and weights, from those of each colour and its `typical` variance. A pixel that lacks one lacks all."""
+    if weights.min() == 1 == weights.max():
+        return mix(LUMA_CHROMA, values), weights
+    noisiness = mix(LUMA_CHROMA**2 * typical / (LUMA_CHROMA**2 @ typical)[:, None], 1 / np.maximum(weights, 1e-9))
+    mixed = np.where(abs(noisiness - 1) < 1e-5, 1, 1 / noisiness) * (weights > 0).all(0)
+    return mix(LUMA_CHROMA, values), mixed.astype(np.float32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ COUPLING, RELAXATION = 0.03, 1.6  # of ADMM
 LIGHT_COUPLING, PRICE, SMOOTHNESS = 3.0, 1.0, 0.3  # of the lights: the first and last in units of the noise's variance
 COVER = 0.6  # a light lies where this much of the PSF falls on clipped pixels
 GLARE_ERROR, EDGE_ERROR, LIGHT_ERROR = 0.05, 0.3, 0.1  # relative
+KernelAt = Callable[[Sequence[float]], Array]  # the PSF around a position
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,11 @@ class Lights:
     doubt: Array  # the variance of that
 
 
-def find_lights(values: Array, weights: Array, clipped: Array, kernel: Array, noise: float) -> Lights | None:
+def find_lights(
+    values: Array, weights: Array, clipped: Array, kernel_at: KernelAt, noise: float, psf_doubt: float
+) -> Lights | None:
     """Solve each group of clipped pixels that stands on a cliff, in a box of its own. `noise` is a variance."""
+    kernel = kernel_at([n / 2 for n in values.shape])
     seeds = _cliff_tops(values, clipped, kernel, CLIFF + 6 * noise**0.5)
     if not seeds.any():
         return None
@@ -40,12 +45,12 @@ def find_lights(values: Array, weights: Array, clipped: Array, kernel: Array, no
     groups = ndimage.label(ndimage.maximum_filter(np.isin(blown, blown[seeds]), reach))[0]
     boxes = [_widen(box, kernel) for box in ndimage.find_objects(groups)]
     if sum(values[box].size for box in boxes) > 0.7 * values.size:
-        groups, boxes = np.minimum(groups, 1), [(slice(None),) * values.ndim]
+        groups, boxes = np.minimum(groups, 1), [tuple(slice(0, n) for n in values.shape)]
 
     def solve(index: int) -> tuple[Array, Array]:
         box = boxes[index]
         grid = Grid(values[box].shape, kernel.shape, 8)
-        blur = grid.transfer(kernel)
+        blur = grid.transfer(kernel_at([(part.start + part.stop) / 2 for part in box]))
         light = _separate(grid, blur, values[box], weights[box], clipped[box], noise + 1e-5)
         light *= np.pad(groups[box] == index + 1, grid.margins, "edge")
         return light[grid.frame], grid.filter(light, blur)[grid.frame]
@@ -56,7 +61,9 @@ def find_lights(values: Array, weights: Array, clipped: Array, kernel: Array, no
         glare[box] += blurred
     edges = ndimage.morphological_gradient(np.minimum(scene, 1), 3)
     variance = (EDGE_ERROR * edges) ** 2 + (LIGHT_ERROR * scene) ** 2
-    return Lights(scene, variance, glare, np.where(clipped & (glare > 0.05), 1e9, (GLARE_ERROR * glare) ** 2))
+    return Lights(
+        scene, variance, glare, np.where(clipped & (glare > 0.05), 1e9, (GLARE_ERROR**2 + psf_doubt**2) * glare**2)
+    )
 
 
 def _cliff_tops(values: Array, clipped: Array, kernel: Array, height: float) -> Array:

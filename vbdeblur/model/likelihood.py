@@ -26,6 +26,7 @@ class Likelihood:
     spectra: Spectra  # fitted once to the whole image
     noise_known: bool  # the user gave the noise, so `spectra.white` must not be estimated again
     origin: Shape  # where the region starts in the image
+    guide: Array | None = None  # for a chroma: the restored luma, whose edges it shares
     field: Blur | None = None  # the region's operator, where the kernel varies across it
 
     @property

@@ -1,74 +1,81 @@
-"""The power spectra of the scene and the noise, fitted to the data by maximum evidence."""
+"""The power spectra of the scene, the noise and the PSF's error, fitted to the data's periodogram."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
-from scipy import optimize, special
 
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.least_squares import least_squares
+from vbdeblur.model.blocks import FEWEST, Bands, as_blocks, noise_in
+from vbdeblur.optics.measured import centre_and_spread
 
 QUIETEST = 1e-7  # noise variance, for an image that spans 1: float32 solves can't use cleaner data
 LEAST_PSF_ERROR = 1e-4  # no PSF is exact, and trusting one fully ruins a low-noise image
 GRAIN = 3e-5  # every scene has this much white texture
-LOWEST = 0.003  # of the Laplacian's spectrum; coarser structure follows no law
-COARSE = 0.07  # a PSF sums to 1, so its error stops growing below this
+# Values of L, the Laplacian's spectrum.
+LOWEST = 0.003  # coarser structure follows no law
+PIVOT, BANDS = 0.3, np.array([1.3, 6.0])  # where the scene's power is a parameter; the bands of `model.blocks`
+COARSENING, COARSEST = 0.84, 5.0  # the variance of JPEG's rounding grows as exp(COARSENING × L), up to L = COARSEST
+
+# How far logarithms of power stray from the model, however many frequencies are averaged.
+SCENE_SCATTER, NOISE_SCATTER, BAND_SCATTER = 0.3, 0.03, 0.04
+SECTORS, LOPSIDED = 12, 4.0  # of direction; a dearth of less than this factor is put down to chance or the PSF
+FEW_PIXELS = 0.05  # of an image
+COLOURED = 1.3  # noise with less than this in the middle band, over the fine one, is white
+SMEARED_COST, MISFIT_COST = 10.0, 16.0  # in χ²: what each of those two terms must explain, to be believed
+# The mean and the deviation, over scenes, of the slope, the rolloff and the logarithm of the plateau.
+USUAL, UNUSUAL = np.array([1.25, 0.1, -6.0]), np.array([0.3, 0.25, 2.5])
 
 
 @dataclass(frozen=True)
 class Spectra:
-    """The data's power is S (|H|² + psf_error) + smeared · exp(−smear · L) + white.
+    """The data's power is S |H|² + `noise`.
 
-    L is `Grid.laplacian`, and the scene's power is S = amplitude · L^−slope · exp(−rolloff · L).
-    Smeared noise is what demosaicing, resampling and compression leave.
+    The scene's is S = amplitude · (L + plateau)^−slope · exp(−rolloff · L), where L is `Grid.laplacian`.
     """
 
     amplitude: float
     slope: float
     rolloff: float
-    psf_error: float
+    psf_error: float  # the power of the error in H, which fades below L = `psf_knee` and decays as exp(−psf_decay · L)
     white: float
-    smeared: float = 0.0
-    smear: float = 0.0
-    glare_error: float = 0.0  # further error of the PSF, that lights make felt at coarse scales too
+    smeared: float = 0.0  # further noise where the data give out, from demosaicing, resampling or compression
+    quantisation: float = 0.0  # the variance of JPEG's rounding, at the lowest frequencies
+    plateau: float = 1e-6
+    psf_knee: float = 0.5
+    psf_decay: float = 0.0
 
     def scene(self, laplacian: Array) -> Array:
-        log = np.log(np.maximum(laplacian, 1e-6))
+        log = np.log(laplacian + self.plateau)
         return np.clip(self.amplitude * np.exp(-self.slope * log - self.rolloff * laplacian), GRAIN, 10)
 
     @property
     def variance(self) -> float:
-        """Of the noise proper, in one pixel of a plane."""
-        return self.white + self.smeared * float(special.i0e(2 * self.smear)) ** 2
-
-    @property
-    def strained(self) -> bool:
-        """Whether the fit is unlike a photograph's, as it is under a PSF of the wrong width."""
-        too_crisp, too_soft = self.slope < 1.15 and self.rolloff < 0.2, self.slope > 1.6 and self.rolloff > 0.9
-        return self.misshapen or too_crisp or too_soft or self.smeared > 3 * self.white
-
-    @property
-    def misshapen(self) -> bool:
-        """Whether the data have power where the PSF has none, as they do if its shape is wrong."""
-        return self.psf_error > 1e-3 or (self.slope > 1.7 and self.smeared > 3 * self.white)
+        """Of the noise proper, in a pixel of weight 1."""
+        return self.white + self.smeared
 
     def random(self, laplacian: Array) -> Array:
-        """The noise proper."""
-        return self.white + self.smeared * np.exp(-self.smear * laplacian)
+        """The noise proper. What smeared it smeared the finest detail too, so that is trusted no more than the rest."""
+        return self.variance + self.quantisation * np.exp(COARSENING * np.minimum(laplacian, COARSEST))
+
+    def misfit(self, laplacian: Array) -> Array:
+        """The power of the error in H."""
+        size = LEAST_PSF_ERROR + self.psf_error * np.exp(-self.psf_decay * laplacian)
+        return size * (laplacian / (laplacian + self.psf_knee)) ** 2
+
+    @property
+    def peak_error(self) -> float:
+        """The error in H that the data show, at the frequency where it is largest."""
+        return float(np.sqrt(self.misfit(np.geomspace(LOWEST, 8, 50)).max())) if self.psf_error else 0.0
 
     def noise(self, laplacian: Array) -> Array:
-        """All that is not signal, with the PSF's error, which acts as coloured noise."""
-        error = max(self.psf_error, LEAST_PSF_ERROR) * self.scene(np.maximum(laplacian, COARSE))
-        return error + self.random(laplacian)
-
-
-def is_slight(kernel: Array) -> bool:
-    """From about gauss:0.9 down, so much fine texture gets through that a spectrum can't tell it from noise."""
-    return bool((kernel**2).sum() > 0.09)
+        """All that is not signal. The PSF's error acts as noise that grows with the scene."""
+        return self.misfit(laplacian) * self.scene(laplacian) + self.random(laplacian)
 
 
 def taper(shape: Shape) -> Array:
@@ -83,72 +90,179 @@ class Periodogram:
 
     power: Array
     laplacian: Array
-    passed: Array  # |H|²
+    passed: Array  # |H|², smeared as the window smears the data
+    favour: Array  # the scene's power in those directions, over that in the others, if far less
     count: Array
 
     @classmethod
-    def of(cls, crops: Sequence[Array], kernel: Array) -> Periodogram:
+    def of(cls, crops: Sequence[Array], kernel: Array, white: float) -> Periodogram:
+        """It is taken of the gradients, whose spectrum is flat enough not to leak into the blur's zeros."""
         grid, window = Grid(crops[0].shape, (1,) * kernel.ndim), taper(crops[0].shape)
-        total = sum(power(grid.forward(grid.embed((crop - crop.mean()) * window))) for crop in crops)
+        slopes = (np.diff(crop, axis=axis, append=crop.take([-1], axis)) for crop in crops for axis in range(crop.ndim))
+        total = np.asarray(sum(power(grid.forward(grid.embed(slope * window))) for slope in slopes))
+        overlap = grid.inverse(power(grid.forward(grid.embed(window))))
+        passed = grid.forward(grid.inverse(power(grid.transfer(kernel))) * overlap).real / overlap.flat[0]
         use = grid.laplacian > LOWEST
-        data = np.asarray(total)[use] / (len(crops) * (window**2).sum())
-        laplacian, passed = grid.laplacian[use], power(grid.transfer(kernel))[use]
-        ring = (5 * np.log(laplacian / LOWEST)).astype(np.int32)
-        cell = 40 * ring + (-2 * np.log(passed.clip(1e-8, 1))).astype(np.int32)
+        laplacian, passed = grid.laplacian[use], passed[use].clip(1e-8, 1)
+        data = total[use] / laplacian / (len(crops) * overlap.flat[0])
+        favour = _favour(grid, use, data - 0.9 * white, passed)
+        ring, seen = 4 * np.log(laplacian / LOWEST), -1.5 * np.log((passed * favour).clip(1e-10))
+        cell = 40 * ring.astype(np.int32) + seen.astype(np.int32)
         count = np.bincount(cell)
-        full = count > 0
-        data, laplacian, passed = (np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed))
-        return cls(data, laplacian, passed, count[full])
+        full = count > 2
+        means = (np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed * favour, favour))
+        data, laplacian, passed, favour = means
+        return cls(data, laplacian, passed / favour, favour, len(crops) * count[full] / 2)  # the window ties neighbours
 
 
-def finest(grid: Grid) -> Array:
-    """A filter for each plane's finest detail, which a microscope can't pass."""
-    return (np.sin(np.pi * grid.frequencies[-1]) * np.sin(np.pi * grid.frequencies[-2])) ** 4 + 0 * grid.laplacian
+def _favour(grid: Grid, use: Array, data: Array, passed: Array) -> Array:
+    """A barcode or a fence has its detail in few directions, through no fault of the PSF. Coarse detail shows which."""
+    angles = np.broadcast_to(np.arctan2(*grid.frequencies[-2:]), use.shape)[use]
+    sector, laplacian = (angles * (SECTORS / np.pi) + SECTORS + 0.5).astype(np.int32) % SECTORS, grid.laplacian[use]
+    coarse = laplacian < PIVOT
+    found, expected = (np.bincount(sector[coarse], a, SECTORS) for a in ((data * laplacian)[coarse], passed[coarse]))
+    if len(grid.shape) > 2 or not (found > 0).any():
+        return np.ones_like(data)
+    ratios = found.clip(0) / (expected + 1e-9)
+    return (LOPSIDED * ratios / ratios.mean()).clip(1e-6, 1).astype(np.float32)[sector]
 
 
-def _finest_power(crops: Sequence[Array]) -> float:
-    """A volume's noise. Its haze leaks into the frequencies that the PSF misses, and spoils any fit to them all."""
-    grid = Grid(crops[0].shape, (1,) * crops[0].ndim, 16)
-    response = finest(grid)
-    details = [grid.filter(np.pad(crop, grid.margins, "symmetric"), response)[grid.frame] for crop in crops]
-    return float(np.mean(np.square(details))) / grid.mean(response**2)
-
-
-def fit_spectra(crops: Sequence[Array], kernel: Array, known: float | None, present: float = 1.0) -> Spectra:
-    """Maximise Whittle's likelihood.
-
-    `known` is the noise's variance, if the user gave it. Only the share `present` of the pixels holds any noise.
+def fit_spectra(
+    crops: Sequence[Array],
+    kernel: Array,
+    known: float | None,
+    weights: Sequence[Array] | None = None,
+    counted: float | None = None,
+    least: float = 0.0,
+    quantisation: float = 0.0,
+    luma: Spectra | None = None,
+) -> Spectra:
+    """`known` is the noise's variance, if the user gave it. Otherwise the plain areas say what it is, unless a law of
+    shot noise has `counted` it, and the periodogram adds only its colour. It is at `least` the file's rounding.
+    A chroma is given its `luma`, whose PSF it shares, and which it is at least as smooth as.
     """
-    if kernel.ndim > 2 and not known:
-        known = max(_finest_power(crops) / max(present, 0.05), QUIETEST)
-    cells = Periodogram.of(crops, kernel)
-    if cells.count.sum() < 12:
-        return Spectra(1e-3, 1.2, 0, 0, known or 1e-4)
-    share, laplacian, data = cells.count / cells.count.sum(), cells.laplacian, cells.power / max(present, 0.05)
-    log = np.log(laplacian)
+    least, spread = max(least, QUIETEST), float(np.mean(np.square(centre_and_spread(kernel)[1][-2:])))
+    if weights and np.mean(np.greater(weights, 0)) < FEW_PIXELS:  # as in a drawing of black and white
+        known = known or least
+    bands = None if known else _plain_noise(crops, weights)
+    if counted:
+        bands = (counted * bands[0] / max(bands[1], least) if bands else counted), counted
+    white = known or max(bands[1] if bands else 1e-4, least)
+    plain = Spectra(1e-3, 1.2, 0, 0, white, 0, quantisation, psf_knee=2 / max(spread, 1))
+    cells = Periodogram.of(crops, kernel, white)
+    if len(cells.count) < 6 or not cells.power.any():
+        return plain
+    noisiness = float(np.mean([(w > 0) / w.clip(1e-3) for w in weights])) if weights else 1.0
+    model = _Model(cells, max(noisiness, FEW_PIXELS), plain, bands, least)
+    # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
+    return replace(plain, **model.best(spread, bool(known or counted), bool(known) or kernel.ndim > 2, luma))
 
-    def cost(t: Array) -> tuple[float, Array]:
-        scene = np.exp(t[0] - t[1] * log - t[2] * laplacian)
-        error, white, smeared = scene * np.exp(t[3]), np.full_like(scene, np.exp(t[4])), np.exp(t[5] - t[6] * laplacian)
-        signal = scene * cells.passed + error
-        total = signal + white + smeared
-        pull = share * (1 - data / total) / total
-        slopes = np.array([signal, -signal * log, -signal * laplacian, error, white, smeared, -smeared * laplacian])
-        return share @ (np.log(total) + data / total), slopes @ pull
 
-    def best(start: list[float], inexact: bool, smeared: bool) -> optimize.OptimizeResult:
-        white = (np.log(known),) * 2 if known else (np.log(QUIETEST), 0)
-        bounds = [(-20, 5), (0.5, 2.5), (0, 1), (-20, 0) if inexact else (-30, -30), white]
-        bounds += [(-20, 0), (0.2, 1.5)] if smeared else [(-40, -40), (1, 1)]
-        return optimize.minimize(cost, start, jac=True, bounds=bounds)
+def _plain_noise(crops: Sequence[Array], weights: Sequence[Array] | None) -> tuple[float, float] | None:
+    """The noise of a pixel of weight 1, in the middle band and in the fine one."""
+    blocks = as_blocks(crops)
+    if weights:
+        local = as_blocks(weights)
+        trusted = (local > 0).mean(1) > 0.75
+        noisiness = ((local > 0) / local.clip(1e-9)).mean(1, keepdims=True)
+        blocks = blocks[trusted] / np.sqrt(noisiness[trusted])
+    bands = Bands.of(blocks)
+    if len(bands.level) < FEWEST:
+        return None
+    pairs = (bands.middle, bands.coarse), (bands.fine, bands.middle)
+    middle, fine = (float(noise_in(*pair, np.ones((1, len(bands.level))))[0][0]) for pair in pairs)
+    return max(middle, fine), fine
 
-    fit = best([-6, 1.2, 0, -6, -10, 0, 0], False, False)
-    if not known:
-        worth = 25 / min(cells.count.sum(), 20_000)
-        start = [*fit.x[:3], -7, fit.x[4] - 0.5, fit.x[4] + 1, 0.7]
-        for faults in () if is_slight(kernel) else ((False, True), (True, True)):
-            other = best(start, *faults)
-            if other.fun < fit.fun - worth:
-                fit = other
-    t, sizes = fit.x.tolist(), np.exp(fit.x).tolist()
-    return Spectra(sizes[0], t[1], t[2], sizes[3], known or sizes[4], sizes[5] if t[5] > -30 else 0, t[6])
+
+def _with(parameters: Array, part: slice, values: Sequence[float]) -> Array:
+    changed = parameters.copy()
+    changed[part] = values
+    return changed
+
+
+@dataclass(frozen=True)
+class _Model:
+    """Parameters, in columns: ln S at PIVOT, slope, rolloff, ln plateau; ln white; ln smeared and its decay; ln
+    psf_error and its decay."""
+
+    cells: Periodogram
+    noisiness: float  # the mean pixel's noise, over that of weight 1
+    plain: Spectra  # with what is known beforehand
+    bands: tuple[float, float] | None
+    least: float
+
+    def best(self, spread: float, white_known: bool, faultless: bool, luma: Spectra | None) -> dict[str, float]:
+        """`spread` is the PSF's variance."""
+        cells, log, quantisation = self.cells, np.log(self.plain.white), self.plain.quantisation
+        off, noise = -60.0, (log, log) if white_known else (np.log(self.least), 0)
+        low = np.array([-25, 0.5, 0, -9, noise[0], off, 0.5, off, 0])
+        # A scene that stayed flat far past the blur's main lobe would pass for noise.
+        high = np.array([5, 2.5, 1, np.log(min(5 * self.plain.psf_knee, 4)), noise[1], off, 0.5, off, 0])
+        if luma:
+            low[1:3], high[3] = (luma.slope, luma.rolloff), np.log(luma.plateau)
+            low[7:], high[7:] = [(np.log(luma.psf_error) if luma.psf_error else off, luma.psf_decay)] * 2
+        coarse = np.argsort(cells.laplacian)[:12]
+        level = np.median(
+            np.log(cells.power / cells.passed / cells.favour * (cells.laplacian / PIVOT) ** USUAL[0] + 1e-30)[coarse]
+        )
+        found, cost = self._fit(np.array([level, *USUAL, log, off, 0.5, off, 0]), low, high)
+        middle, fine = self.bands or (self.least, self.least)
+        # Each fault's parameters: their places, first values and bounds; then its cost.
+        level, widest = np.log(2 * middle + self.least), max(spread / 4, 6 if luma else 1.5)
+        starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
+        smeared = np.s_[5:7], starts, (-25, 0.15), (0, widest), SMEARED_COST
+        misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
+        coloured = luma or quantisation or middle > COLOURED * fine or fine < COLOURED * self.least
+        faults = [] if faultless else [smeared] * bool(coloured) + [misfit] * (luma is None)
+        for part, firsts, lowest, highest, price in faults:
+            bounds = _with(low, part, lowest), _with(high, part, highest)
+            other, other_cost = min(
+                (self._fit(_with(found, part, first), *bounds) for first in firsts), key=lambda f: f[1]
+            )
+            if other_cost < cost - price:
+                found, cost, (low, high) = other, other_cost, bounds
+        signal, _, random = (p[0] for p in self._powers(found[None], cells.laplacian, cells.passed * cells.favour))
+        contest = cells.count * signal * random / (signal + random) ** 2 + 1e-30
+        white, measured = float(np.exp(found[4])), float(contest @ random / contest.sum())
+        return {
+            "amplitude": float(np.exp(found[0] + found[2] * PIVOT) * (PIVOT + np.exp(found[3])) ** found[1]),
+            "slope": float(found[1]),
+            "rolloff": float(found[2]),
+            "plateau": float(np.exp(found[3])),
+            "white": white,
+            "smeared": max(max(measured - quantisation, measured / 4) - white, 0),
+            "psf_error": float(np.exp(found[7])) * (found[7] > off),
+            "psf_decay": float(found[8]),
+        }
+
+    def _powers(self, t: Array, laplacian: Array, passed: Array | float) -> tuple[Array, Array, Array]:
+        """The signal, what the PSF's error adds, and the noise."""
+        level, slope, rolloff, plateau, white, smeared, smear, error, decay = t.T[..., None]
+        plateau = np.exp(plateau)
+        log = level - slope * np.log((laplacian + plateau) / (PIVOT + plateau)) - rolloff * (laplacian - PIVOT)
+        misfit = np.exp(log + error - decay * laplacian) * (laplacian / (laplacian + self.plain.psf_knee)) ** 2
+        return np.exp(log) * passed, misfit, np.exp(white) + np.exp(smeared - smear * laplacian)
+
+    def _fit(self, start: Array, low: Array, high: Array) -> tuple[Array, float]:
+        cells = self.cells
+        # What lies under JPEG's rounding is beyond any model, and is drowned on both sides.
+        hidden, hidden_in_bands = (self.plain.random(at) - self.plain.variance for at in (cells.laplacian, BANDS))
+        observed = np.log(cells.power + hidden + 1e-30) + 1 / (2 * cells.count)  # a logarithm of a mean is biased
+        floor = np.min(cells.power[cells.count >= np.median(cells.count)])
+        scatter = NOISE_SCATTER + SCENE_SCATTER * (1 - floor / (cells.power + 1e-30)).clip(0)
+        trust = 1 / np.sqrt(1 / cells.count + scatter**2)
+
+        def residuals(t: Array) -> Array:
+            signal, misfit, random = self._powers(t, cells.laplacian, cells.passed)
+            errors = trust * (np.log((signal + misfit) * cells.favour + self.noisiness * random + hidden) - observed)
+            parts = [2 * np.arcsinh(errors / 2), (t[:, 1:4] - USUAL) / UNUSUAL]  # a grating is one wild cell
+            if self.bands:
+                model = self._powers(t, BANDS, 0)[2] + hidden_in_bands
+                excess = np.log(model / (np.maximum(self.bands, self.least) + hidden_in_bands)) / BAND_SCATTER
+                # Texture can raise a band's estimate, but nothing lowers it.
+                parts.append(
+                    np.where(excess > 0, excess * [0.3, 1], excess * [0.3 * bool(self.plain.quantisation), 0.3])
+                )
+            return np.hstack(parts)
+
+        return least_squares(residuals, start, low, high, 0.1)

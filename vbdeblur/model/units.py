@@ -1,4 +1,4 @@
-"""Between a file's values and the solvers': light, less its mean, over its range."""
+"""Between a file's values and the solvers': light, less its median, over its range."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from vbdeblur.core.arrays import Array
 
 TOE, TOE_SLOPE = 0.04045, 12.92  # the straight start of the sRGB curve
+WILDEST = 1e12  # times the range: the square of a wild value must not overflow float32
+THINNED = 20_000  # values are enough for a quantile
 
 
 @dataclass(frozen=True)
@@ -22,32 +24,36 @@ class Units:
     @classmethod
     def of(cls, channels: Sequence[Array], dtype: np.dtype, axes: int, linear_light: bool) -> Units:
         """From a sample of each channel's finite values."""
-        white = _white(np.concatenate(channels), dtype) if linear_light else None
-        lights = [cls(np.zeros(()), 1.0, white).decode(values if len(values) else [0]) for values in channels]
-        offset = np.array([light.mean() for light in lights]).reshape(-1, *(1,) * axes)
-        return cls(offset, max(map(_range, lights)) or float(abs(offset).max()) or 1.0, white)
+        some = [thinned(values).astype(float) if len(values) else np.zeros(1) for values in channels]
+        white = _white(np.concatenate(some), dtype) if linear_light else None
+        lights = [_linear(values, white) for values in some]
+        offset = np.array([np.median(light) for light in lights]).reshape(-1, *(1,) * axes)
+        scale = max(map(span, lights)) or max(
+            float(np.ptp(_linear(v.astype(float), white))) for v in channels if len(v)
+        )
+        return cls(offset, scale or float(abs(offset).max()) or 1.0, white)
 
     def decode(self, stored: ArrayLike) -> Array:
-        light = np.asarray(stored, float)
-        if self.white:
-            light = light / self.white
-            light = np.where(light < TOE, light / TOE_SLOPE, ((np.maximum(light, TOE) + 0.055) / 1.055) ** 2.4)
-        return (light - self.offset) / self.scale
+        stored = np.asarray(stored)
+        if stored.dtype.kind in "iu" and stored.itemsize <= 2:
+            return (_linear(stored.astype(np.float32), self.white) - self.offset.astype(np.float32)) / self.scale
+        decoded = (_linear(stored.astype(float), self.white) - self.offset) / self.scale
+        return np.where(np.isinf(stored), stored, decoded.clip(-WILDEST, WILDEST))
 
     def encode(self, values: Array) -> Array:
         light = values * np.float64(self.scale) + self.offset
         if not self.white:
             return light
-        light = np.maximum(light, 0)
-        return self.white * np.where(light < TOE / TOE_SLOPE, light * TOE_SLOPE, 1.055 * light ** (1 / 2.4) - 0.055)
+        light = np.maximum(light, 0).astype(np.float32)
+        curved = np.where(light < TOE / TOE_SLOPE, light * TOE_SLOPE, 1.055 * light ** (1 / 2.4) - 0.055)
+        return self.white * curved.astype(float)
 
     def decode_deviation(self, stored: Array, deviation: Array | float) -> Array:
         if not self.white:
             return np.asarray(deviation) / self.scale
-        return (
-            self.decode(np.add(stored, deviation, dtype=float))
-            - self.decode(np.subtract(stored, deviation, dtype=float))
-        ) / 2
+        # The curve is so flat near black that its slope is taken a little higher up.
+        level = np.maximum((stored + deviation) / self.white, TOE).astype(np.float32)
+        return deviation * (2.4 / 1.055 / self.white / self.scale) * ((level + 0.055) / 1.055) ** 1.4
 
     def encode_variance(self, mean: Array, variance: Array) -> Array:
         if not self.white:
@@ -57,15 +63,26 @@ class Units:
         return ((self.encode(mean + deviation) - self.encode(mean - deviation)) / 2) ** 2
 
 
-def _range(light: Array) -> float:
-    """A few stars must not shrink all else below the solvers' floors, nor overflow float32."""
-    low, high = np.quantile(light[:: len(light) // 20_000 | 1], [0.001, 0.999])
-    return float(max(high - low, 1e-3 * np.ptp(light)))
+def thinned(values: Array) -> Array:
+    return values.ravel()[:: values.size // THINNED | 1]
+
+
+def span(values: Array) -> float:
+    """The range of nearly all the values. A bright star must not shrink all else below the solvers' floors."""
+    lowest, low, high, highest = np.quantile(values, [0.001, 0.02, 0.98, 0.999])
+    return float(min(highest - lowest, 10 * (high - low) or np.inf))
+
+
+def _linear(stored: Array, white: float | None) -> Array:
+    if not white:
+        return stored
+    level = stored / white
+    return np.where(level < TOE, level / TOE_SLOPE, ((np.maximum(level, TOE) + 0.055) / 1.055) ** 2.4)
 
 
 def _white(values: Array, dtype: np.dtype) -> float:
     """The curve is nearly a pure power, so for floats the nearest usual range will do."""
     if dtype.kind in "iu" and dtype.itemsize <= 2:
         return float(np.iinfo(dtype).max)
-    top = float(values.max())
+    top = float(np.quantile(values, 0.999))
     return next((white for white in (1.0, 255.0, 65535.0) if top <= 2 * white), top)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -12,20 +12,20 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
-from vbdeblur.model.camera import Camera, Exposure, Observation
-from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
+from vbdeblur.core.threads import thread_map
+from vbdeblur.model.camera import View
+from vbdeblur.model.colour import LUMA_CHROMA, mix
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.observer import Observer
 from vbdeblur.model.source import Block
 from vbdeblur.model.spectrum import Spectra
-from vbdeblur.model.units import Units
+from vbdeblur.optics.measured import mean_reach
+from vbdeblur.pipeline.check import check
 from vbdeblur.pipeline.draws import StandardErrors
-from vbdeblur.solvers.base import Findings, Fit
-
-if TYPE_CHECKING:
-    from vbdeblur.optics.blur import Blur
+from vbdeblur.solvers import abilities
+from vbdeblur.solvers.base import Findings, Fit, Posterior
 
 ALIGNMENT = 16  # regions that start on multiples of this give the same pixels as the whole image
-DEVIATIONS = 1e-10, 1e4  # of given noise, over the image's range: beyond them nothing changes, and float32 overflows
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Report:
     findings: tuple[Findings, ...]  # the solver's own, per channel solved
     gain: float = 0.0  # noise variance = gain × value + floor, where it depends on the signal
     floor: float = 0.0
-    psf_error: float = 0.0  # RMS error of the PSF's transfer function
+    psf_error: float = 0.0  # the error of the PSF's transfer function, at the frequency where it is largest
     notices: tuple[Notice, ...] = ()
 
 
@@ -48,76 +48,84 @@ class Restored:
     mean: Array
     variance: Array | None
     converged: bool
-    flags: dict[str, Array] = field(default_factory=dict)  # boolean maps, like `mean`: "missing", "hot", "clipped"
+    flags: dict[str, Array] = field(default_factory=dict)  # boolean maps, like `mean`: `View.flags`, and "unexplained"
     diagnostics: dict[str, float] = field(default_factory=dict)
     errors: StandardErrors | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Small, picklable and safe to share between threads."""
+    """Picklable, and safe to share between threads."""
 
-    units: Units
-    cameras: tuple[Camera, ...]  # per stored channel
-    as_luma_chroma: bool
+    observer: Observer
     spectra: tuple[Spectra, ...]  # per solved channel
+    method: str  # that the fits are of
     fits: tuple[Fit, ...]
     settings: Settings
     psf_doubt: float  # the error to expect from the PSF, over the change that restoring makes
     report: Report
-    field: Blur | None = None  # the whole image's operator, where the kernel varies
 
-    @property
+    @cached_property
     def halo(self) -> Shape:
         """How far, on each axis, a block must reach past the pixels that are kept from it."""
-        return tuple(ALIGNMENT * (2 + k // 8) for k in self.cameras[0].kernel.shape)
+        kernel = self.observer.kernel
+        # A microscope's PSF spans its stack, but nearly all of its light falls much nearer.
+        widths = kernel.shape if kernel.ndim == 2 else np.minimum(kernel.shape, 4 / 3 * np.array(mean_reach(kernel)))
+        return tuple(ALIGNMENT * (2 + int(width) // 8) for width in widths)
 
     def restore(self, block: Block) -> Restored:
-        exposures = exposures_of(block, self.units, self.settings)
-        views = [camera.observe(*exposure) for camera, exposure in zip(self.cameras, exposures, strict=True)]
-        kernel, known = self.cameras[0].kernel, exposures[0][1] is not None
-        channels = solved_channels(views, self.cameras, self.as_luma_chroma)
-        blur = self.field and self.field.crop(block.region)
-        data = [
-            Likelihood(*channel, kernel, spectra, known, block.origin).under(blur)
-            for channel, spectra in zip(channels, self.spectra, strict=True)
-        ]
-        solved = [fit.solve(channel) for fit, channel in zip(self.fits, data, strict=True)]
-        mean = np.stack([part.mean for part in solved])
-        variance = None
-        if self.settings.variance:
-            variance = np.stack([np.asarray(part.variance) for part in solved])
-            if self.psf_doubt:
-                change = (mean - [values for values, _ in channels]) ** 2
-                variance += self.psf_doubt**2 * ndimage.uniform_filter(change, 5, axes=range(1, mean.ndim)).clip(0)
-        if self.as_luma_chroma:
-            back = np.linalg.inv(LUMA_CHROMA)
+        views = self.observer.views(block)
+        first, *others = self.observer.likelihoods(block, views, self.spectra)
+        solved = [self._solve(self.fits[0], first)]
+        if self.observer.as_luma_chroma:
+            others = [replace(data, guide=solved[0][0].mean) for data in others]
+        solved += thread_map(lambda pair: self._solve(*pair), zip(self.fits[1:], others, strict=True))
+        posteriors, failures = zip(*solved, strict=True)
+        data, back = [first, *others], np.linalg.inv(LUMA_CHROMA) if self.observer.as_luma_chroma else None
+        mean, variance = np.stack([part.mean for part in posteriors]), self._variance(data, posteriors)
+        if back is not None:
             mean, variance = mix(back, mean), None if variance is None else mix(back**2, variance)
+        flags = {name: np.stack([view.flags[name] for view in views]) for name in views[0].flags}
+        flags["unexplained"] = np.stack(failures) if back is None else np.stack([np.any(failures, 0)] * 3)
+        return Restored(
+            *self._as_stored(mean, variance, block, views),
+            all(part.converged for part in posteriors),
+            flags,
+            posteriors[0].diagnostics,
+            StandardErrors.of(data, posteriors, back),
+        )
+
+    def _solve(self, fit: Fit, data: Likelihood) -> tuple[Posterior, Array]:
+        """With where it failed its check. A method that was asked for by name stays exact."""
+        posterior = fit.solve(data)
+        failure = check(data, posterior, self.settings.strength, abilities(self.method).on_light)
+        if failure is None:
+            return posterior, np.zeros(data.values.shape, bool)
+        return failure.fallback if abilities(self.settings.method).chooses else posterior, failure.pixels
+
+    def _variance(self, data: Sequence[Likelihood], posteriors: Sequence[Posterior]) -> Array | None:
+        if not self.settings.variance:
+            return None
+        variance = np.stack([np.asarray(part.variance) for part in posteriors])
+        if self.psf_doubt:
+            change = np.stack([(part.mean - seen.values) ** 2 for part, seen in zip(posteriors, data, strict=True)])
+            variance += self.psf_doubt**2 * ndimage.uniform_filter(change, 5, axes=range(1, change.ndim)).clip(0)
+        return variance
+
+    def _as_stored(
+        self, mean: Array, variance: Array | None, block: Block, views: Sequence[View]
+    ) -> tuple[Array, Array | None]:
+        """With what the camera took out put back: lights, and pixels that were never blurred."""
+        units = self.observer.camera.units
         for channel, view in enumerate(views):
             if view.lights:
                 mean[channel] += view.lights.scene
                 if variance is not None:
                     variance[channel] += view.lights.variance
-        return Restored(
-            self.units.encode(mean),
-            None if variance is None else self.units.encode_variance(mean, variance),
-            all(part.converged for part in solved),
-            {name: np.stack([view.flags[name] for view in views]) for name in views[0].flags},
-            solved[0].diagnostics,
-            StandardErrors.of(data, solved, np.linalg.inv(LUMA_CHROMA) if self.as_luma_chroma else None),
-        )
-
-
-def exposures_of(block: Block, units: Units, settings: Settings) -> list[Exposure]:
-    values = units.decode(block.values).astype(np.float32)
-    deviation = settings.noise if block.noise is None else block.noise
-    if deviation is None:
-        return [(channel, None) for channel in values]
-    noise = (units.decode_deviation(np.nan_to_num(block.values), deviation).clip(*DEVIATIONS) ** 2).astype(np.float32)
-    return list(zip(values, noise if noise.ndim else [np.asarray(noise)] * len(values), strict=True))
-
-
-def solved_channels(
-    views: Sequence[Observation], cameras: Sequence[Camera], as_luma_chroma: bool
-) -> list[tuple[Array, Array]]:
-    return to_luma_chroma(views, cameras) if as_luma_chroma else [(view.values, view.weights) for view in views]
+        mean, variance = units.encode(mean), None if variance is None else units.encode_variance(mean, variance)
+        for channel, view in enumerate(views):
+            kept = view.flags["unblurred"]
+            mean[channel][kept] = block.values[channel][kept]
+            if variance is not None:
+                variance[channel][kept] = self.report.noise**2
+        return mean, variance

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
@@ -17,15 +17,15 @@ from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
 from vbdeblur.errors import DeblurError
-from vbdeblur.model.source import ArraySource, Block, Source
+from vbdeblur.model.source import Block
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.estimating import with_light_decided
 from vbdeblur.pipeline.parts import Image, Part, relative, shape_of, split, whole
 from vbdeblur.pipeline.plan import Plan, Report, Restored
-from vbdeblur.pipeline.planning import make_plan
 from vbdeblur.pipeline.progress import Meter, Progress
-from vbdeblur.pipeline.tiles import BLOCK_PIXELS, Tile, cut, memory_needed
+from vbdeblur.pipeline.series import Planner
+from vbdeblur.pipeline.tiles import Tile, cut, memory_needed
 from vbdeblur.pipeline.workers import Threads, Workers, free_memory
 from vbdeblur.solvers import abilities
 
@@ -109,7 +109,8 @@ def restore_image(
     if settings.weight not in ("auto", "evidence") and not abilities(settings.method).takes_weight:
         unused = f"The weight was not used: it is for tikhonov and smooth, and {settings.method} infers its own."
         summary.warn(Notice("weight-unused", unused))
-    meter = Meter(progress, len(parts) * math.prod(shape_of(spatial)))
+    pixels = len(parts) * math.prod(shape_of(spatial))
+    meter = Meter(progress, pixels)
 
     def deliver(part: Part, tile: Tile, result: Restored) -> None:
         if subject:
@@ -124,10 +125,11 @@ def restore_image(
         summary.count(result)
         meter.finished(math.prod(shape_of(tile.core)))
 
+    planner = Planner(parts, psfs, settings, local, cluster)
     for start in range(0, len(parts), PARTS_AT_ONCE):
         group = parts[start : start + PARTS_AT_ONCE]
         work = []
-        for part, plan in zip(group, _plans(group, psfs, settings, local, cluster), strict=True):
+        for part, plan in zip(group, planner.plans(group), strict=True):
             if plan is None:
                 summary.warn(EMPTY_PLANE)
                 for tile in cut(spatial, part.shape, (0,) * len(spatial)):
@@ -151,33 +153,17 @@ def restore_image(
                 deliver(part, tile, result)
     if not summary.reports:
         raise DeblurError("every pixel is missing: masked, transparent or not a number")
+    if count := summary.counts["unexplained"]:
+        summary.warn(_unexplained(count / (pixels * parts[0].channels), abilities(settings.method).chooses))
     if not summary.converged:
         summary.warn(NOT_CONVERGED)
     return summary
 
 
-def _plans(
-    parts: Sequence[Part], psfs: Sequence[PSF], settings: Settings, local: Threads, cluster: Workers | None
-) -> Iterator[Plan | None]:
-    """A large part is planned here, from a sample, since the cluster may not see its file."""
-    shape = parts[0].shape
-    largest = BLOCK_PIXELS[len(shape)]
-    workers = cluster if cluster and math.prod(shape) <= largest else local
-
-    def task(part: Part) -> Callable[[], Plan | None]:
-        source = part if workers is local else ArraySource.of(part, whole(shape))
-        return partial(_plan, source, psfs[part.psf], settings)
-
-    need = memory_needed((min(math.prod(shape), largest),), parts[0].channels)
-    return workers.run(map(task, parts), len(parts), need)
-
-
-def _plan(source: Source, psf: PSF, settings: Settings) -> Plan | None:
-    """None if there are no pixels to plan from."""
-    tiles = cut(whole(source.shape), source.shape, (0,) * len(source.shape))
-    if any(np.isfinite(source.read(tile.core).values).any() for tile in tiles):
-        return make_plan(source, psf, settings)
-    return None
+def _unexplained(share: float, replaced: bool) -> Notice:
+    where = f"In {max(share, 0.001):.1%} of the image, the result did not agree with the data"
+    outcome = "so it is gentler and less certain there" if replaced else "and may be wrong there"
+    return Notice("unexplained", f"{where}, {outcome}: check the PSF{'' if replaced else ' and the method'}.")
 
 
 def _solve(plan: Plan, block: Block, core: Region, with_errors: bool) -> Restored:

@@ -19,7 +19,7 @@ FILE = Path(__file__).with_name("patch.npz")
 class PatchPrior:
     """Of patches less their means, for a photograph that spans 0 to 1."""
 
-    roots: Array  # (shapes, 64, 64), with Cₖ = roots[k] @ roots[k].T
+    roots: Array  # (shapes, 64, 63), with Cₖ = roots[k] @ roots[k].T
     weights: Array  # (shapes, scales), summing to 1
 
 

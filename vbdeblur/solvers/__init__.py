@@ -36,7 +36,7 @@ _LASSO = _INFERRED._replace(on_light=True)
 _MATRIX_FREE = Abilities("windows", takes_weight=False, sparse=False, draws=True)
 BUILT_IN = {
     "vb": ("automatic:estimate", Abilities("windows", chooses=True, takes_weight=False, draws=True)),
-    "vb:patch": ("patch.fit:estimate", _MATRIX_FREE._replace(fields="replan", volumes=False)),
+    "vb:patch": ("patch.fit:estimate", _MATRIX_FREE._replace(volumes=False)),
     "vb:emission": ("emission.fit:estimate", _MATRIX_FREE._replace(on_light=True)),
     "vb:gaussian": ("variational:gaussian", _INFERRED),
     "vb:tv": ("variational:tv", _INFERRED),

@@ -1,4 +1,4 @@
-"""`vb`: choose the prior that suits the image."""
+"""`vb`: choose the prior that predicts the image best."""
 
 from __future__ import annotations
 
@@ -10,15 +10,19 @@ from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
+from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.solvers import load_solver
 from vbdeblur.solvers.base import Fit
+from vbdeblur.solvers.emission.pointedness import pointedness
 
-# Light on a dark ground is skewed, in its values and in its detail. Between these two levels, the priors compete.
-MAYBE_SPARSE, SURELY_SPARSE = 0.7, 4.0
-CONTEST_SIDE = 160
-TIE = 0.02  # of the noise's variance: a smaller lead is chance, and only the emission prior rules out dark rings
+RIVALS = "vb:patch", "vb:emission"
+SKEWS = 0.5, 4.0  # light on a dark ground is more skewed than the first, and photographs seldom reach the second
+CONTEST_SIDE = 112
+# The lead that the patch prior needs, in the noise's variance: at those two skews, and what a scene of points adds.
+# Erasing faint stars predicts a little better, and loses their flux.
+HANDICAPS, FOR_POINTS = (-0.03, 0.01), 0.1
 SPLIT = 0.5  # the noise that the contest adds, over the image's own
 
 
@@ -29,49 +33,56 @@ def estimate(sample: Sequence[Likelihood], settings: Settings) -> Fit:
 def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
     if settings.engine == "sparse":
         return "vb:tv"
-    details = [_detail(data.values) for data in sample]
-    skew = min(_skewness([data.values for data in sample]), _skewness(details))
-    if sample[0].values.ndim > 2:
-        return "vb:emission" if skew > 0 else "vb:tv"
-    if skew < MAYBE_SPARSE:
-        return "vb:patch"
-    if skew > SURELY_SPARSE:
+    flat = sample[0].values.ndim == 2
+    values = np.array([_binned(data.values) for data in sample])
+    noise = sample[0].spectra.variance / 4
+    skew = min(_skewness(values, noise), _skewness(_detail(values), noise))
+    if skew < SKEWS[0] * flat:
+        return "vb:patch" if flat else "vb:tv"
+    if not flat:
         return "vb:emission"
-    spectra = sample[0].spectra
-    if spectra.misshapen or spectra.smeared > spectra.white:  # the contest would reward fitting those faults
-        return "vb:patch"
-    crop = _busiest(sample[0], details[0])
-    lead = _prediction_error("vb:emission", crop) - _prediction_error("vb:patch", crop)
-    return "vb:patch" if lead > TIE * spectra.variance * crop.values.size else "vb:emission"
+    crop = _busy_crop(sample[0])
+    patch, emission = thread_map(lambda method: _prediction_error(method, crop), RIVALS)
+    lead = (emission - patch) / (crop.spectra.variance * crop.values.size)
+    return "vb:patch" if lead > np.interp(skew, SKEWS, HANDICAPS) + FOR_POINTS * pointedness(sample) else "vb:emission"
+
+
+def _binned(values: Array) -> Array:
+    return ndimage.uniform_filter(values, 2, axes=(-2, -1))[..., ::2, ::2]
 
 
 def _detail(values: Array) -> Array:
-    return ndimage.uniform_filter(values, 4) - ndimage.uniform_filter(values, 16)
+    return values - ndimage.uniform_filter(values, 8, axes=(-2, -1))
 
 
-def _skewness(crops: Sequence[Array]) -> float:
-    values = np.ravel(crops)[::3].astype(float)
-    values -= values.mean()
-    return float(np.mean(values * values**2) / (np.mean(values**2) ** 1.5 + 1e-30))
+def _skewness(values: Array, noise: float) -> float:
+    """Of the scene, whose faint stars the noise would hide; less what chance could give."""
+    values = values.ravel() - values.mean(dtype=float)
+    variance = np.mean(values**2)
+    third = np.mean(values * values**2) - 3 * np.sqrt(6 * min(noise, variance) ** 3 / values.size)
+    return float(third / (max(variance - noise, 0.05 * noise) ** 1.5 + 1e-30))
 
 
-def _busiest(data: Likelihood, detail: Array) -> Likelihood:
-    activity = ndimage.uniform_filter(abs(detail) * (data.weights > 0), CONTEST_SIDE, mode="constant")
-    centre = np.unravel_index(activity.argmax(), activity.shape)
-    starts = (max(0, min(c - CONTEST_SIDE // 2, n - CONTEST_SIDE)) for c, n in zip(centre, detail.shape, strict=True))
-    window = tuple(slice(start, start + CONTEST_SIDE) for start in starts)
-    return replace(data, values=data.values[window], weights=data.weights[window])
+def _busy_crop(data: Likelihood) -> Likelihood:
+    """Where most pixels stand out from the noise: one bright thing must not speak for the whole image."""
+    detail = abs(_detail(_binned(data.values))) * np.sqrt(4 * data.weights[::2, ::2] / data.spectra.variance)
+    activity = ndimage.uniform_filter(np.log1p(detail**2), CONTEST_SIDE // 2, mode="constant")
+    centre = 2 * np.array(np.unravel_index(activity.argmax(), activity.shape))
+    starts = np.minimum(centre - CONTEST_SIDE // 2, np.subtract(data.values.shape, CONTEST_SIDE)).clip(0).tolist()
+    crop = data.crop(tuple(slice(s, min(s + CONTEST_SIDE, n)) for s, n in zip(starts, data.values.shape, strict=True)))
+    return replace(crop, field=None)
 
 
 def _prediction_error(method: str, data: Likelihood) -> float:
     """y + a·z and y − z / a have independent noise, if z is like y's own. Restore the one, and predict the other."""
-    spectra, inflation = data.spectra, 1 + SPLIT**2
+    spectra = data.spectra
     deviation = np.sqrt(spectra.variance / data.weights.clip(1e-3))
     noise = deviation * np.random.default_rng(0).standard_normal(deviation.shape, np.float32)
-    noisier = replace(spectra, white=spectra.white + (inflation - 1) * spectra.variance)
+    noisier = replace(spectra, white=spectra.white + SPLIT**2 * spectra.variance)
     given = replace(data, values=data.values + SPLIT * noise, spectra=noisier)
     mean = load_solver(method)([given], Settings()).solve(given).mean
     grid = Grid(mean.shape, data.kernel.shape)
     predicted = grid.filter(np.pad(mean, grid.margins, "edge"), grid.transfer(data.kernel))[grid.frame]
-    inside = tuple(slice(k // 3, -(k // 3) or None) for k in data.kernel.shape)
+    margins = (min(k // 3, n // 4) for k, n in zip(data.kernel.shape, mean.shape, strict=True))
+    inside = tuple(slice(margin, -margin or None) for margin in margins)
     return float((data.weights * (predicted - data.values + noise / SPLIT) ** 2)[inside].sum(dtype=float))

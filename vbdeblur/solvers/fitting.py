@@ -25,6 +25,10 @@ def fit_method(method: str, sample: Sequence[Likelihood], settings: Settings) ->
     return fit_in_windows(method, sample, settings)
 
 
-def method_used(method: str, fit: Fit) -> str:
-    """The method itself, or the one that it chose."""
-    return fit.findings.method if abilities(method).chooses else method
+def choose_method(sample: Sequence[Likelihood], settings: Settings) -> str:
+    """The method that was asked for, or the one that it chooses for this sample."""
+    if not abilities(settings.method).chooses:
+        return settings.method
+    from vbdeblur.solvers.automatic import choose
+
+    return choose(sample, settings)

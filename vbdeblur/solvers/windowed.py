@@ -26,7 +26,6 @@ from vbdeblur.optics.gridded import GriddedBlur
 from vbdeblur.optics.windows import Window, blend, counts, windows
 from vbdeblur.solvers import abilities, load_solver
 from vbdeblur.solvers.base import Errors, Findings, Fit, Posterior, Solver
-from vbdeblur.solvers.fitting import method_used
 from vbdeblur.solvers.split_spectrum import errors_of
 
 SMALLEST = 160  # pixels a side: smaller windows would be mostly overlap
@@ -44,9 +43,6 @@ def fit_in_windows(method: str, sample: Sequence[Likelihood], settings: Settings
     regions = list(product(*([slice(i * n // c, i * n // c + n // c) for i in range(c)] for n, c in sides)))
     crops = [linear.stationary(r, trimmed(linear.data.blur.crop(r).kernel)) for linear in estimates for r in regions]
     fit = load_solver(method)([crop for crop in crops if crop.weights.any()], settings)
-    method = method_used(method, fit)
-    if abilities(method).fields == "operator":
-        return fit
     replan = load_solver(method) if abilities(method).fields == "replan" else None
     return WindowedFit(fit, settings, replan, estimates[0] if len(sample) == 1 else None)
 

@@ -1,39 +1,50 @@
-"""Refit the two files that ship in the package. It takes about an hour and a half of one core, and 8 GB."""
+"""Refit the two files that ship in the package, from a folder of sharp photographs. It needs 10 GB of memory."""
 
 from __future__ import annotations
+
+from pathlib import Path
 
 import click
 import numpy as np
 
 from vbdeblur.core.threads import thread_map, using_cores
 from vbdeblur.priors import patch
-from vbdeblur.solvers.patch import network as patch_network
-from vbdeblur.training.cameras import photograph_of
-from vbdeblur.training.examples import Example
+from vbdeblur.solvers.patch import network
+from vbdeblur.training.examples import examples_from
 from vbdeblur.training.mixture import fit_mixture
-from vbdeblur.training.network import train
-from vbdeblur.training.scenes import scene
-
-
-def _example(seed: int) -> Example:
-    rng = np.random.default_rng(seed)
-    return Example.of(*photograph_of(scene(rng, 288), rng))
+from vbdeblur.training.scenes import Scenes
 
 
 @click.command(help=__doc__)
-@click.option("--examples", default=4000, show_default=True, help="Simulated photographs for the network.")
-@click.option("--steps", default=26_000, type=click.IntRange(20), show_default=True, help="Of the network's training.")
-def main(examples: int, steps: int) -> None:
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--photographs", default=5500, show_default=True, help="Simulated ones, for the network.")
+@click.option("--steps", default=30_000, type=click.IntRange(1), show_default=True, help="Of the network's training.")
+@click.option("--checkpoint", type=click.Path(path_type=Path), help="Keep PyTorch's weights in this file as it goes.")
+def main(folder: Path, photographs: int, steps: int, checkpoint: Path | None) -> None:
     rng = np.random.default_rng(0)
     click.echo("Fitting the mixture", err=True)
-    prior = fit_mixture(np.stack([scene(rng, 256) for _ in range(200)]), rng)
+    scenes = Scenes(folder, rng)
+    prior = fit_mixture(np.stack([scenes.natural(rng, 256, 0.5) for _ in range(400)]), rng)
     np.savez_compressed(patch.FILE, roots=prior.roots.astype(np.float32), weights=prior.weights)
     click.echo("Restoring simulated photographs with it", err=True)
     with using_cores():
-        drafts = thread_map(_example, range(examples))
-    for gain, weights in train(drafts, rng, steps):
-        click.echo(f"The network gains {gain:.2f} dB on its examples", err=True)
-        np.savez(patch_network.FILE, allow_pickle=False, **weights)
+        groups = thread_map(lambda seed: examples_from(scenes, seed), range(photographs))
+    examples = [example for group in groups for example in group]
+
+    import torch
+
+    from vbdeblur.training.export import export
+    from vbdeblur.training.fitting import train
+    from vbdeblur.training.network import Round
+
+    torch.set_num_threads(1)  # batches this small gain little from more
+    torch.manual_seed(0)
+    trained = Round()
+    for gain in train(trained, examples, rng, steps):
+        click.echo(f"The network gains {gain:.3f} dB on its examples", err=True)
+        if checkpoint:
+            torch.save(trained.state_dict(), checkpoint)
+    export(trained, examples, network.FILE)
 
 
 if __name__ == "__main__":

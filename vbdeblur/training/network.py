@@ -1,85 +1,61 @@
-"""Train the correction network of `solvers.patch_network`, with PyTorch."""
+"""The network that `solvers.patch.network` runs: one round of it is a small U-Net on cells, with a state."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
 import torch
-from pytorch_optimizer import SOAP
-from torch.nn import functional
+from torch import Tensor, nn
 
-from vbdeblur.core.arrays import Array
-from vbdeblur.solvers.patch.network import CHECK, DILATIONS, NEIGHBOURHOOD, WIDENING, WIDTH
-from vbdeblur.training.examples import DEVIATION, ERROR, FRAME, HINTS, RESIDUALS, SIGNED, Example
+from vbdeblur.solvers.patch.cells import FIXED, MOVING
+from vbdeblur.solvers.patch.network import WIDTH
 
-BATCH = 4
-LEARNING_RATE = 0.0025
-VARIANCE_LOSS = 0.1  # the weight of the error bars' loss against the mean's
-Weights = dict[str, torch.Tensor]
+WIDTHS = (WIDTH, 64, 96)  # at each halving of the grid
+LARGEST = 8.0  # inputs and the state are clamped, so that 8 bits hold them finely
+WIDENING = (-5.0, 7.0)  # limits on the logarithm of the variance, in the draft's units
 
 
-def forward(weights: Weights, maps: torch.Tensor, responses: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """`patch_network.correct`, in a form that PyTorch can differentiate."""
+class Gated(nn.Module):
+    """A product of two filters, so that what one sees can steer the other."""
 
-    def convolve(features: torch.Tensor, name: str, dilation: int = 1, side: int = 3) -> torch.Tensor:
-        kernel = weights[name].reshape(len(weights[name]), side, side, -1).permute(0, 3, 1, 2)
-        features = features.contiguous(memory_format=torch.channels_last)
-        return functional.conv2d(features, kernel, padding=dilation * (side // 2), dilation=dilation)
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.signal, self.gate = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        self.mix = nn.Conv2d(width, width, 1)
 
-    def read(name: str) -> torch.Tensor:
-        return functional.pixel_shuffle(convolve(state, name, side=1), 2)
-
-    sizes = maps[:, [DEVIATION, *HINTS], ::2, ::2]
-    unit = functional.avg_pool2d(sizes[:, :1], NEIGHBOURHOOD, 1, NEIGHBOURHOOD // 2, count_include_pad=False)
-    units = functional.interpolate(unit, scale_factor=2)
-    inputs = functional.pixel_unshuffle(maps[:, SIGNED] / units, 2), (sizes / unit + 0.1).log(), torch.ones_like(unit)
-    state = convolve(torch.cat(inputs, 1), "head")
-    for block, dilation in enumerate(DILATIONS):
-        if block == CHECK:
-            early, period = read("early") * units, (responses.shape[-2], 2 * responses.shape[-1] - 2)
-            seen = torch.fft.irfft2(torch.fft.rfft2(early, period) * responses)
-            left = maps[:, RESIDUALS] - seen[..., : maps.shape[2], : maps.shape[3]]
-            state = state + convolve(functional.pixel_unshuffle(left / units, 2), "check")
-        signal, gate = convolve(state, f"gate{block}", dilation).chunk(2, 1)
-        state = state + convolve(signal * functional.hardtanh(gate), f"mix{block}", side=1)
-    widening = read("widening")[:, 0].clamp(*WIDENING)
-    return (early + read("late") * units)[:, 0], maps[:, DEVIATION] ** 2 * widening.exp()
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.mix(self.signal(features) * nn.functional.hardtanh(self.gate(features)))
 
 
-def _initial_weights() -> Weights:
-    """The untrained network changes nothing."""
-    layers = {"head": (WIDTH, 9 * 21, 0.6), "check": (WIDTH, 9 * 8, 0.3)}
-    layers |= dict.fromkeys(("early", "late", "widening"), (4, WIDTH, 0.0))
-    for block in range(len(DILATIONS)):
-        layers |= {f"gate{block}": (2 * WIDTH, 9 * WIDTH, 0.6), f"mix{block}": (WIDTH, WIDTH, 0.6)}
-    return {name: (gain / n**0.5 * torch.randn(m, n)).requires_grad_() for name, (m, n, gain) in layers.items()}
+class Coarser(nn.Module):
+    """Adds what `inner` makes of the features on a grid of half the size."""
+
+    def __init__(self, width: int, inner_width: int, inner: nn.Module) -> None:
+        super().__init__()
+        self.down, self.inner = nn.Conv2d(width, inner_width, 2, 2), inner
+        self.up = nn.Conv2d(inner_width, 4 * width, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        count, width, rows, columns = features.shape
+        # A pixel shuffle, spelt so that it moves whole runs of channels.
+        cells = self.up(self.inner(self.down(features))).permute(0, 2, 3, 1)
+        pairs = cells.reshape(count, rows // 2, columns // 2, 2, 2 * width).transpose(2, 3)
+        return features + pairs.reshape(count, rows, columns, width).permute(0, 3, 1, 2)
 
 
-def train(
-    examples: Sequence[Example], rng: np.random.Generator, steps: int
-) -> Iterator[tuple[float, dict[str, Array]]]:
-    """Yields the recent gain in dB over the mixture, and the weights, twenty times in all."""
-    torch.manual_seed(0)
-    torch.set_flush_denormal(True)
-    weights, gains = _initial_weights(), []
-    optimiser = SOAP(weights.values(), lr=LEARNING_RATE, weight_decay=0.03, precondition_frequency=40)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min((s + 1) / 100, 1 - s / steps))
-    for step in range(1, steps + 1):
-        crops = [examples[i].crop(rng) for i in rng.integers(len(examples), size=BATCH)]
-        maps, responses = (torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True))
-        change, variance = forward(weights, maps, responses)
-        error, frame = maps[:, ERROR], maps[:, FRAME]
-        squared = frame * (change - error) ** 2
-        surprise = torch.log1p(squared.detach() / (60 * variance)) * 61 + frame * variance.log()
-        # The logarithm stops a few hard crops from drowning the rest.
-        loss = (squared.mean((1, 2)) + 0.5).log().mean() * 1.5 + VARIANCE_LOSS * surprise.mean()
-        optimiser.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(weights.values(), 1.0, error_if_nonfinite=True)
-        optimiser.step()
-        schedule.step()
-        gains.append(10 * float(((error**2).mean() / squared.detach().mean()).log10()))
-        if step % (steps // 20) == 0:
-            yield float(np.mean(gains)), {name: w.detach().numpy().T.copy() for name, w in weights.items()}
-            gains = []
+class Round(nn.Module):
+    """Channels are last, in and out. Untrained, it changes nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        fine, middle, coarse = WIDTHS
+        self.head = nn.Conv2d(MOVING + FIXED, fine, 3, padding=1)
+        inner = nn.Sequential(Coarser(middle, coarse, Gated(coarse)), Gated(middle))
+        self.body = nn.Sequential(Gated(fine), Coarser(fine, middle, inner), Gated(fine))
+        self.change, self.widening = (nn.Linear(fine, 4, bias=biased) for biased in (False, True))
+        for layer in (self.change, self.widening):
+            nn.init.zeros_(layer.weight)
+
+    def forward(self, state: Tensor, moving: Tensor, fixed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        inputs = torch.cat([moving, fixed], 3).clamp(-LARGEST, LARGEST).permute(0, 3, 1, 2)
+        state = self.body(state.permute(0, 3, 1, 2) + self.head(inputs))
+        state = state.clamp(-LARGEST, LARGEST).permute(0, 2, 3, 1)
+        return state, self.change(state), self.widening(state).clamp(*WIDENING)

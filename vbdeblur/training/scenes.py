@@ -1,61 +1,45 @@
-"""Sharp training scenes, made from scikit-image's CC0 and public-domain pictures.
+"""Sharp training scenes: views of photographs, collages textured with them, pages, and fluorescence.
 
-`camera`, `coffee`, `cell` and `hubble_deep_field` are kept out, for the samples and `bench`.
+scikit-image's `camera`, `coffee`, `cell` and `hubble_deep_field` are kept out, for the samples and `bench`.
 """
 
 from __future__ import annotations
 
 import string
-from functools import cache
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
+from scipy import ndimage, special
 from skimage import data
 
 from vbdeblur.core.arrays import Array
 
-# How often each is drawn: ordinary photographs count for more than textures.
-PICTURES = {
-    "astronaut": 8,
-    "chelsea": 4,
-    "rocket": 3,
-    "coins": 2,
-    "brick": 1.5,
-    "grass": 2,
-    "gravel": 2,
-    "immunohistochemistry": 1.5,
-    "text": 0.5,
-    "retina": 0.5,
-}
-
-
-@cache
-def _picture(name: str) -> Array:
-    return np.atleast_3d(getattr(data, name)()).astype(np.float32) / 255
+BUNDLED = ("astronaut", "chelsea", "rocket", "coins", "brick", "grass", "gravel", "immunohistochemistry")
+COLLAGES, COLLAGE_SIDE = 300, 320
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def photograph(rng: np.random.Generator, side: int, zoom: float) -> Array:
-    """A random view of a picture: turned, scaled, with its channels mixed and its tones bent."""
-    odds = np.array(list(PICTURES.values()))
-    picture = _picture(rng.choice(list(PICTURES), p=odds / odds.sum()))
-    span = int(np.ceil(side / zoom))
-    reach = int(span * 1.42) + 4
+def _view(picture: Array, rng: np.random.Generator, side: int, zoom: float, turn: bool = True) -> Array:
+    """A random square of a picture, turned and scaled, channels last. Past its edges, the picture is mirrored."""
+    span, angle = int(np.ceil(side / zoom)), rng.uniform(0, 90) * (turn and rng.random() < 0.3)
+    reach = int(span * (1.42 if angle else 1)) + 8
 
     def mirrored(length: int) -> Array:
-        line = (rng.integers(length) - reach // 2 + np.arange(reach)) % (2 * length)
+        line = (rng.integers(max(length - reach, 0) + 1) + np.arange(reach)) % (2 * length)
         return np.minimum(line, 2 * length - 1 - line)
 
-    grey = picture[np.ix_(*map(mirrored, picture.shape[:2]))] @ rng.dirichlet([2] * picture.shape[2]).astype("f4")
-    angle = rng.uniform(0, 360) if rng.random() < 0.5 else 90 * int(rng.integers(4))
-    start = (reach - span) // 2
-    view = Image.fromarray(grey ** np.float32(log_uniform(rng, 0.6, 1.6))).rotate(angle, Image.Resampling.BICUBIC)
-    view = view.resize((side, side), Image.Resampling.LANCZOS, (start, start, start + span, start + span))
-    return np.array(view)[:, :: rng.choice([-1, 1])]
+    start, planes = (reach - span) // 2, np.moveaxis(picture[np.ix_(*map(mirrored, picture.shape[:2]))], -1, 0)
+    views = (
+        Image.fromarray(np.ascontiguousarray(plane))
+        .rotate(angle, Image.Resampling.BICUBIC)
+        .resize((side, side), Image.Resampling.LANCZOS, (start, start, start + span, start + span))
+        for plane in planes
+    )
+    return np.rot90(np.dstack(list(map(np.asarray, views))), int(rng.integers(4)))
 
 
 def _grating(rng: np.random.Generator, side: int) -> Array:
@@ -91,10 +75,9 @@ def _leaf(rng: np.random.Generator, size: int, tilt: float) -> Array:
     return np.asarray(image.rotate(tilt + 90 * rng.integers(2), Image.Resampling.BILINEAR)) / np.float32(255)
 
 
-def collage(rng: np.random.Generator, side: int) -> Array:
-    """Textured shapes of all sizes that hide one another, as objects do (the dead-leaves model)."""
+def _collage(rng: np.random.Generator, side: int, textures: list[Array]) -> Array:
+    """Shapes of all sizes that hide one another, as objects do (dead leaves). `textures` are twice `side` wide."""
     fine = 2 * side
-    textures = [photograph(rng, fine, log_uniform(rng, 0.8, 2.5)) for _ in range(3)]
     canvas = np.pad(textures[0] * log_uniform(rng, 0.1, 1), side)
     textures = [texture - texture.mean() for texture in textures] * 3 + [_grating(rng, fine)]
     tilt, contrast = rng.normal(0, 10) * rng.integers(2), log_uniform(rng, 0.08, 0.3)
@@ -110,7 +93,87 @@ def collage(rng: np.random.Generator, side: int) -> Array:
     return np.array(Image.fromarray(canvas[side:-side, side:-side].copy()).resize((side, side), lens))
 
 
-def scene(rng: np.random.Generator, side: int) -> Array:
-    image = photograph(rng, side, log_uniform(rng, 0.35, 1.1)) if rng.random() < 0.5 else collage(rng, side)
-    image = image + rng.normal(0, log_uniform(rng, 0.001, 0.012), image.shape).astype(np.float32)
-    return ndimage.gaussian_filter(image.clip(0, 1), rng.uniform(0.3, 0.9) * (rng.random() < 0.15))
+def _page(rng: np.random.Generator, side: int) -> Array:
+    """Lettering or a barcode, in either polarity."""
+    sheet, size = Image.new("L", (2 * side, 2 * side)), int(log_uniform(rng, 16, 120))
+    pen, letters = ImageDraw.Draw(sheet), list(string.ascii_letters + string.digits + " " * 12)
+    font, leading = ImageFont.load_default(size), int(size * rng.uniform(1.1, 2.2))
+    for top in range(0, 2 * side, leading):
+        words = "".join(rng.choice(letters, 4 * side // size + 1))
+        pen.text((0, top), words, 255, font, stroke_width=int(size > 40 and top % 3 == 0))
+    for _ in range(rng.integers(4)):
+        pen.line(rng.integers(2 * side, size=4).tolist(), 255, int(rng.integers(1, 8)))
+    if rng.random() < 0.2:
+        bars = rng.integers(2, size=(rng.choice([1, 8 * side // size]), 8 * side // size), dtype=np.uint8)
+        sheet = Image.fromarray(255 * bars).resize(sheet.size, Image.Resampling.NEAREST)
+    ink = np.asarray(sheet.rotate(rng.normal(0, 4) * rng.integers(2), Image.Resampling.BILINEAR).reduce(2))
+    ends = rng.permutation([rng.uniform(0, 0.3), rng.uniform(0.6, 1)])
+    return (ends[0] + (ends[1] - ends[0]) * ink / 255).astype(np.float32)
+
+
+def _fluorescence(rng: np.random.Generator, side: int) -> Array:
+    """Mottled bodies, membranes and spots on a dark ground."""
+
+    def waves(low: float, high: float) -> Array:
+        field = ndimage.gaussian_filter(rng.standard_normal((side, side), np.float32), log_uniform(rng, low, high))
+        return field / field.std()
+
+    level = (waves(3, 16) - rng.uniform(0, 1.2)) / log_uniform(rng, 0.02, 0.3)
+    spots = (rng.random((side, side)) < log_uniform(rng, 1e-4, 1e-2)) * rng.lognormal(0, 0.8, (side, side))
+    light = special.expit(level) * np.exp(rng.uniform(0, 0.5) * waves(0.8, 4)) + rng.uniform(0, 2) / (1 + level**2) ** 2
+    light += log_uniform(rng, 1, 20) * ndimage.gaussian_filter(spots, rng.uniform(0.4, 1.2))
+    return (light / light.max()).astype(np.float32)
+
+
+class Scenes:
+    """Each is between 0 and 1."""
+
+    def __init__(self, folder: Path, rng: np.random.Generator) -> None:
+        paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in Image.registered_extensions())
+        pictures = [np.asarray(Image.open(path).convert("RGB")) for path in paths]
+        pictures += [np.atleast_3d(getattr(data, name)()) for name in BUNDLED]
+        self.pictures = [picture.astype(np.float32) / 255 for picture in pictures]
+        self.detail = np.array([float(abs(np.diff(picture, axis=0)).mean()) for picture in self.pictures])
+        textures = [self.photograph(rng, 2 * COLLAGE_SIDE, log_uniform(rng, 0.8, 2.5)) for _ in range(40)]
+        self.collages = [
+            _collage(rng, COLLAGE_SIDE, [textures[i] for i in rng.integers(len(textures), size=3)])[..., None]
+            for _ in range(COLLAGES)
+        ]
+
+    def _picture(self, rng: np.random.Generator, channels: int) -> Array:
+        """One with at least that many channels. Plain ones teach little, and come up less often."""
+        odds = self.detail.clip(0, 0.03) * [picture.shape[2] >= channels for picture in self.pictures]
+        return self.pictures[rng.choice(len(odds), p=odds / odds.sum())]
+
+    def photograph(self, rng: np.random.Generator, side: int, zoom: float) -> Array:
+        """With its channels mixed and its tones bent."""
+        picture = self._picture(rng, 1)
+        grey = picture @ rng.dirichlet([3] * picture.shape[2]).astype(np.float32)
+        views = [_view(grey[..., None], rng, side, zoom)[..., 0] for _ in range(2)]
+        busier = max(views, key=lambda view: float(abs(np.diff(view[::4])).mean()))  # half of a photograph is plain
+        return busier.clip(0) ** np.float32(log_uniform(rng, 0.7, 1.4))
+
+    def grey(self, rng: np.random.Generator, side: int) -> Array:
+        if (kind := rng.random()) < 0.88:
+            return self.natural(rng, side, 0.28)
+        return _page(rng, side) if kind < 0.96 else _fluorescence(rng, side)
+
+    def natural(self, rng: np.random.Generator, side: int, collage_share: float) -> Array:
+        if rng.random() > collage_share:
+            return _finished(self.photograph(rng, side, min(log_uniform(rng, 0.45, 1.3), 1)), rng)
+        zoom = max(1, side / COLLAGE_SIDE / 1.5)
+        return _finished(_view(self.collages[rng.integers(COLLAGES)], rng, side, zoom, turn=False)[..., 0], rng)
+
+    def colour(self, rng: np.random.Generator, side: int) -> Array:
+        view = _view(self._picture(rng, 3), rng, side, min(log_uniform(rng, 0.45, 1.3), 1))
+        grey = view.mean(2, keepdims=True)
+        return _finished(grey + log_uniform(rng, 0.7, 1.5) * (view - grey)[..., rng.permutation(3)], rng)
+
+
+def _finished(image: Array, rng: np.random.Generator) -> Array:
+    """With grain, and now and then soft or sharpened."""
+    image = image + log_uniform(rng, 0.001, 0.012) * rng.standard_normal(image.shape, np.float32)
+    if (kind := rng.random()) < 0.3:
+        soft = ndimage.gaussian_filter(image, rng.uniform(0.4, 1), axes=(0, 1))
+        image = soft if kind < 0.15 else image + rng.uniform(0.2, 0.8) * (image - soft)
+    return image.clip(0, 1)

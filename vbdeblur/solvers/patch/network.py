@@ -1,92 +1,65 @@
-"""A small network that corrects the patch mixture's mean and variance, checking itself against the data halfway.
+"""Refine the mixture's mean and variance with a small recurrent network, which consults the data between rounds.
 
-It works on 2 × 2 cells, in units of the mixture's local deviation, so the image's own units don't matter.
+The network is defined in `training.network`, and runs here in 8-bit integers.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.linalg.convolution import FeatureMap, aligned
-from vbdeblur.linalg.grid import Grid
+from vbdeblur.core.threads import cores
+from vbdeblur.solvers.patch.cells import SIZES, Cells, to_cells, to_image
+from vbdeblur.solvers.patch.draft import Draft
 
-FILE = Path(__file__).with_name("patch_network.npz")
+FILE = Path(__file__).with_name("network.onnx")
+ROUNDS = 3
 WIDTH = 32  # channels of the state
-DILATIONS = (1, 2, 1, 3, 1, 2, 1)  # of each gated block
-CHECK = 4  # the block before which the data are consulted again
-NEIGHBOURHOOD = 5  # cells over which the unit is averaged
-FAMILIAR = 5.0  # detail of more units than this, as in a noise-free drawing, is beyond its training
-WIDENING = (-4, 6)  # limits on the logarithm of the variance's correction
+INPUTS = ("state", "moving", "fixed")
 
 
-@dataclass(frozen=True)
-class Draft:
-    """What the network sees, on the whole grid."""
+def unroll(step: Callable[..., Any], effect: Callable[[Any], Any], state: Any, moving: Any, fixed: Any) -> Any:
+    """The change to the mean, and the logarithm of the variance, in cells. Training runs this on tensors.
 
-    detail: Array  # the mixture's mean, less its local average
-    trend: Array  # how the mixture's last pass moved it
-    residuals: Array  # (2, ...): what the data say should be added to it, through a bold filter and a cautious one
-    responses: Array  # (2, ...): spectra of how much of a correction those filters would see
-    deviation: Array  # the mixture's own
-    hints: Array  # (3, ...): the sizes of the residuals' noise, of the error from missing data, of model error
+    `effect` is what a change does to the moving inputs.
+    """
+    state, change, widening = step(state, moving, fixed)
+    for _ in range(ROUNDS - 1):
+        state, more, widening = step(state, moving + effect(change), fixed)
+        change = change + more
+    return change, widening
+
+
+def refine(draft: Draft, ratio: float) -> tuple[Array, Array]:
+    """The mean and the variance, on the draft's grid."""
+    grid, cells, session = draft.grid, Cells.of(draft, ratio), _session(cores())
+    responses = [-np.float32(size) * response for size, response in zip(SIZES[2:], draft.responses, strict=True)]
+
+    def step(*inputs: Array) -> list[Array]:
+        return [a[0] for a in session.run(None, {name: a[None] for name, a in zip(INPUTS, inputs, strict=True)})]
+
+    def effect(change: Array) -> Array:
+        image = to_image(change * cells.unit)
+        spectrum = grid.forward(image)
+        moved = to_cells([*(size * image for size in SIZES[:2]), *(grid.inverse(spectrum, r) for r in responses)])
+        moved /= cells.unit
+        return moved
+
+    state = np.zeros((*cells.unit.shape[:2], WIDTH), np.float32)
+    change, widening = unroll(step, effect, state, cells.moving, cells.fixed)
+    return draft.mean + to_image(change * cells.unit), to_image(np.exp(widening) * cells.unit**2)
 
 
 @cache
-def trained_weights() -> dict[str, Array]:
-    with np.load(FILE) as stored:
-        return {name: aligned(stored[name]) for name in stored}
+def _session(threads: int) -> Any:
+    import onnxruntime
 
-
-def _gate(mixing: Array, product: Array) -> Array:
-    signal, gate = product
-    signal *= gate.clip(-1, 1, out=gate)
-    return signal @ mixing
-
-
-def correct(grid: Grid, draft: Draft, weights: dict[str, Array]) -> tuple[Array, Array]:
-    """What to add to the mixture's mean, and the variance of the result. The grid's sides are even."""
-    sizes = np.stack([draft.deviation[::2, ::2], *draft.hints[:, ::2, ::2]])
-    unit = ndimage.uniform_filter(sizes[0], NEIGHBOURHOOD, mode="wrap").clip(sizes[0].min())
-    units = unit.repeat(2, 0).repeat(2, 1)
-
-    def blank(channels: int) -> FeatureMap:
-        return FeatureMap(unit.shape[0], unit.shape[1], channels, max(DILATIONS))
-
-    def features(images: list[Array], spare: int = 0) -> FeatureMap:
-        result = blank(4 * len(images) + spare)
-        for index, image in enumerate(images):
-            pairs = result.values[..., 4 * index : 4 * index + 4].view(np.complex64)  # two pixels move as one
-            scaled = (image / units).view(np.complex64)
-            pairs[..., 0], pairs[..., 1] = scaled[::2], scaled[1::2]
-        return result
-
-    def read(name: str) -> Array:
-        cells = state.values @ weights[name]
-        return cells.reshape(*unit.shape, 2, 2).transpose(0, 2, 1, 3).reshape(grid.shape)
-
-    inputs, state, other = features([draft.detail, *draft.residuals, draft.trend], 5), blank(WIDTH), blank(WIDTH)
-    inputs.values[..., -5:-1] = np.log(sizes / unit + 0.1).transpose(1, 2, 0)
-    inputs.values[..., -1] = 1
-    contrast = ndimage.uniform_filter(inputs.values[..., 0] ** 2 + inputs.values[..., 3] ** 2, NEIGHBOURHOOD) / 2
-    trust = (1 / (1 + (contrast / FAMILIAR**2) ** 2)).repeat(2, 0).repeat(2, 1)
-    inputs.convolve(weights["head"], state, state)
-    del inputs
-    for block, dilation in enumerate(DILATIONS):
-        if block == CHECK:
-            early = read("early") * units
-            spectrum = grid.forward(early)
-            left = [a - grid.inverse(spectrum, seen) for a, seen in zip(draft.residuals, draft.responses, strict=True)]
-            features(left).convolve(weights["check"], state, state)
-        halves = aligned(np.stack(np.hsplit(weights[f"gate{block}"], 2))[:, None])
-        state.convolve(halves, state, other, dilation, partial(_gate, weights[f"mix{block}"]))
-        state, other = other, state
-    change, widening = early + read("late") * units, read("widening").clip(*WIDENING)
-    for axis in (0, 1):  # or the cells would show in the map
-        widening = (np.roll(widening, 1, axis) + 2 * widening + np.roll(widening, -1, axis)) / 4
-    return trust * change, draft.deviation**2 * np.exp(trust * widening)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = threads, False
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle threads would hold the FFTs' cores
+    return onnxruntime.InferenceSession(FILE, options, providers=["CPUExecutionProvider"])

@@ -10,32 +10,20 @@ from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 
+CELL = 8  # pixels: the network's coarsest cells must tile the grid
 SETTLED = 3e-4  # squared error of the solve, in posterior variances, per pixel that the camera did not record
-PSF_ERROR = 1.5e-3  # at least: this costs little where the PSF is exact, and a measured one never is
-COARSE = 0.6  # of the Laplacian's spectrum: below this, doubting the data loses more than the PSF's error does
-GLARE = 0.03  # likewise, where there are lights
-HIDDEN = 1.5  # likewise: coarser noise is hidden under the scene, so it is taken to be flat
-
-
-def noise_spectrum(data: Likelihood, grid: Grid) -> Array:
-    """`Spectra.noise`, but kinder to coarse detail, since the mixture can tell that from noise."""
-    spectra, laplacian = data.spectra, grid.laplacian
-    error = max(spectra.psf_error, PSF_ERROR) * spectra.scene(np.maximum(laplacian, COARSE))
-    if spectra.glare_error:
-        error += spectra.glare_error * spectra.scene(np.maximum(laplacian, GLARE))
-    return error + spectra.random(np.maximum(laplacian, HIDDEN))
 
 
 class StandIn:
     """It also guesses what the camera did not record. `strength` multiplies the data's precision."""
 
     def __init__(self, data: Likelihood, strength: float) -> None:
-        self.grid = grid = Grid(data.values.shape, data.kernel.shape, spare=16, even=True)
+        self.grid = grid = Grid(data.values.shape, data.kernel.shape, spare=16, multiple=CELL)
         self.transfer = grid.transfer(data.kernel)
         self.passed = power(self.transfer)
         self.scene, self.noise = (
             data.spectra.scene(grid.laplacian),
-            noise_spectrum(data, grid) / strength,
+            data.spectra.noise(grid.laplacian) / strength,
         )
         self.values = grid.extend(data.values)
         # Slow changes in the noise are left to the mixture; the solve weighs only what stands out from them.
@@ -94,7 +82,7 @@ def hole_variance(data: Likelihood) -> Array | float:
 
     A patch can't see that far, so this comes on top of its own variance.
     """
-    if data.weights.all():
+    if data.weights.all() or not ndimage.minimum_filter(data.weights == 0, 3).any():
         return 0.0
     grid, depths = Grid((128, 128), (1, 1)), np.array([2, 4, 8, 16, 32, 64])
     scene = data.spectra.scene(grid.laplacian) * (grid.laplacian > 0)

@@ -13,13 +13,11 @@ from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import SCALES, SIDE, PatchPrior
-from vbdeblur.solvers.patch.stand_in import noise_spectrum
 
 STRIDE = SIDE // 2
 CHUNK = 512  # patches at a time, so that the work stays in cache
 INFORMED = 0.45  # a direction with less signal than this, over its noise, is left to the prior
 TYPICAL = (0.3, 0.03)  # at this value of the Laplacian, a photograph that spans 1 has this much power
-TELLING = SCALES / (SCALES + 0.02)  # faint patches are mostly noise, and say little of a shape
 RISE = np.sin(np.pi * (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE) ** 2  # overlapping halves sum to 1
 WINDOW = np.outer(RISE, RISE).reshape(-1, 1)
 
@@ -41,7 +39,7 @@ class Stationary:
     @classmethod
     def of(cls, data: Likelihood, strength: float) -> Stationary:
         grid, spectra = Grid((64, 64), data.kernel.shape), data.spectra
-        seen = strength * power(grid.transfer(data.kernel)) / noise_spectrum(data, grid)
+        seen = strength * power(grid.transfer(data.kernel)) / spectra.noise(grid.laplacian)
         return cls(grid, spectra.scene(grid.laplacian), seen, float(spectra.scene(np.array(TYPICAL[0]))) / TYPICAL[1])
 
     @property
@@ -58,19 +56,17 @@ class PatchStep:
     own covariance are diagonal, so every component's posterior is a product of scalars.
     """
 
-    evidence: Array  # (65, 128): a patch of the mean, and of its change, to h and to the patch's level
+    evidence: Array  # (65, 64): a patch of the mean to h and to the patch's level
     into: Array  # (shapes × rank, 64)
     back: Array  # (64, shapes × rank)
     signal: Array  # (shapes, rank): D's eigenvalues
     unseen: Array  # (shapes, 64): prior variance in the directions left out
     level_variance: float
     weights: Array  # (shapes, scales)
-    roots: Array  # the prior's, turned so that their last columns are the informed directions
 
     @classmethod
-    def prepare(cls, model: Stationary, cap: float, prior: PatchPrior) -> PatchStep:
-        """For a stand-in whose spectrum is the scene's, up to `cap`."""
-        grid, stand_in = model.grid, np.minimum(model.scene, cap)
+    def prepare(cls, model: Stationary, prior: PatchPrior, informed: float = INFORMED) -> PatchStep:
+        grid, stand_in = model.grid, model.scene
         posterior = 1 / (model.seen + 1 / stand_in)
         removed = np.linalg.inv(_patch_covariance(grid, stand_in))
         values, vectors = np.linalg.eigh(np.linalg.inv(_patch_covariance(grid, posterior)) - removed)
@@ -78,10 +74,10 @@ class PatchStep:
         # A patch's level has a flat prior, and is integrated out.
         along = data.sum(1) / data.sum()
         centred = np.eye(SIDE**2) - along[:, None]
-        evidence = np.block([[centred @ data, centred @ removed], [along, removed.sum(0) / data.sum()]])
+        evidence = np.vstack([centred @ (data + removed), along + removed.sum(0) / data.sum()])
         roots = prior.roots * model.unit**0.5
         signal, vectors = np.linalg.eigh(roots.mT @ centred @ data @ roots)
-        rank = max(4, round(prior.weights.sum(1) @ (signal > INFORMED).sum(1)))
+        rank = max(4, round(prior.weights.sum(1) @ (signal > informed).sum(1)))
         basis = (roots @ vectors).mT
         back = basis @ centred
         arrays = (
@@ -92,18 +88,18 @@ class PatchStep:
             (back[:, :-rank] ** 2).sum(1),
         )
         evidence, into, back, signal, unseen = (np.ascontiguousarray(a, np.float32) for a in arrays)
-        return cls(evidence, into, back, signal, unseen, float(1 / data.sum()), prior.weights, prior.roots @ vectors)
+        return cls(evidence, into, back, signal, unseen, float(1 / data.sum()), prior.weights)
 
-    def apply(self, mean: Array, centre: Array, precision: Array | None, anchor: Shape, maps: int) -> Array:
-        """The mixture's mean (and variance, if `maps` is 2), from the `mean` under a stand-in centred on `centre`.
+    def apply(self, mean: Array, centre: float, precision: Array | None, anchor: Shape) -> Array:
+        """The mixture's mean and variance, from the `mean` under a stand-in centred on `centre`.
 
         `precision` is the data's local precision, if it varies. A patch starts at index `anchor`.
         """
         before = [STRIDE + -a % STRIDE for a in anchor]
         padding = [(b, STRIDE + -(n + b) % STRIDE) for b, n in zip(before, mean.shape, strict=True)]
-        pair = np.pad([mean, mean - centre], [(0, 0), *padding], "wrap")
-        patches = sliding_window_view(pair, (SIDE, SIDE), (1, 2))[:, ::STRIDE, ::STRIDE].transpose(0, 3, 4, 1, 2)
-        rows, cols = patches.shape[3:]
+        padded = np.pad(mean - centre, padding, "wrap")
+        patches = sliding_window_view(padded, (SIDE, SIDE))[::STRIDE, ::STRIDE].transpose(2, 3, 0, 1)
+        rows, cols = patches.shape[2:]
         octaves = np.zeros((rows, cols), int)
         if precision is not None:
             middles = np.pad(precision, padding, "wrap")[STRIDE::STRIDE, STRIDE::STRIDE]
@@ -112,19 +108,20 @@ class PatchStep:
 
         def band(top: int) -> Array:
             part = np.s_[top : top + height]
-            columns, levels = patches[..., part, :].reshape(2 * SIDE**2, -1), octaves[part].ravel()
-            out = np.empty((maps, SIDE**2, len(levels)), np.float32)
+            columns, levels = patches[..., part, :].reshape(SIDE**2, -1), octaves[part].ravel()
+            out = np.empty((2, SIDE**2, len(levels)), np.float32)
             for octave, table in tables.items():
                 mine = np.flatnonzero(levels == octave) if len(tables) > 1 else slice(None)
-                for plane, values in zip(out, self._posterior(columns[:, mine], *table), strict=False):
+                for plane, values in zip(out, self._posterior(columns[:, mine], *table), strict=True):
                     plane[:, mine] = values
             out *= WINDOW
-            return _overlap_add(out.reshape(maps, SIDE, SIDE, -1, cols))
+            return _overlap_add(out.reshape(2, SIDE, SIDE, -1, cols))
 
         height = -(-CHUNK // cols)
-        tops, sums = range(0, rows, height), np.zeros((maps, *pair.shape[1:]), np.float32)
+        tops, sums = range(0, rows, height), np.zeros((2, *padded.shape), np.float32)
         for top, part in zip(tops, thread_map(band, tops), strict=True):
             sums[:, top * STRIDE : top * STRIDE + part.shape[1]] += part
+        sums[0] += centre
         return sums[:, *(slice(b, b + n) for b, n in zip(before, mean.shape, strict=True))]
 
     def _tables(self, precision: float) -> tuple[Array, ...]:
@@ -138,20 +135,11 @@ class PatchStep:
         tables = gain, precision / 2 * gain.mT, constant[..., None], variance.transpose(1, 0, 2).reshape(SIDE**2, -1)
         return tuple(np.ascontiguousarray(table, np.float32) for table in tables)
 
-    def moments(self, patches: Array) -> tuple[Array, Array]:
-        """What EM needs, from patches in columns: each component's count, and each shape's second moments.
-
-        Those are of the informed coefficients, whose prior covariance is I, and are not yet divided by a count.
-        """
-        gain, odds, constant, _ = self._tables(1.0)
-        _, seen, shares = self._responsibilities(patches, odds, constant)
-        weighed = shares * TELLING.astype(np.float32)[:, None]
-        means = seen * (gain / np.sqrt(SCALES, dtype=np.float32) @ weighed) / np.sqrt(weighed.sum(1, keepdims=True))
-        spreads = gain / SCALES @ weighed.sum(2)[..., None]
-        return shares.sum(2), means @ means.mT + spreads * np.eye(seen.shape[1])
-
-    def _responsibilities(self, patches: Array, odds: Array, constant: Array) -> tuple[Array, Array, Array]:
-        """Last, after each patch's level and its evidence in each shape's basis."""
+    def _posterior(
+        self, patches: Array, gain: Array, odds: Array, constant: Array, variances: Array
+    ) -> Iterator[Array]:
+        """For patches in columns: each pixel's mean, and then its variance."""
+        count = patches.shape[1]
         evidence = self.evidence @ patches
         seen = (self.into @ evidence[:-1]).reshape(*self.signal.shape, -1)
         shares = odds @ seen**2
@@ -159,16 +147,8 @@ class PatchStep:
         shares -= shares.max((0, 1))
         np.exp(np.maximum(shares, -25, out=shares), out=shares)
         shares *= 1 / shares.sum((0, 1))
-        return evidence[-1], seen, shares
-
-    def _posterior(
-        self, patches: Array, gain: Array, odds: Array, constant: Array, variances: Array
-    ) -> Iterator[Array]:
-        """For patches in columns: each pixel's mean and then, if it is asked for, its variance."""
-        count = patches.shape[1]
-        level, seen, shares = self._responsibilities(patches, odds, constant)
         seen *= gain @ shares
-        yield self.back @ seen.reshape(len(self.into), count) + level
+        yield self.back @ seen.reshape(len(self.into), count) + evidence[-1]
         yield variances @ shares.reshape(variances.shape[1], count)
 
 

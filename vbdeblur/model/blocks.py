@@ -1,0 +1,92 @@
+"""An image's planes as 8 × 8 blocks of cosines. Each block is a local measurement, so no odd pixel spoils the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import fft
+
+from vbdeblur.core.arrays import Array
+
+SIDE = 8
+MOST, FEWEST = 3000, 6  # blocks
+OUTLIER = 3.5  # times its expected power: a block counts for no more
+MOST_LEAK = 0.5
+_DOWN, _RIGHT = np.divmod(np.arange(SIDE**2), SIDE)
+_COSINES = np.kron(*[fft.dct(np.eye(SIDE), norm="ortho")] * 2)
+# The finer two bands vary along both axes, so neither a slope nor an upright edge shows in them.
+COARSE = (_DOWN + _RIGHT > 0) & (_DOWN + _RIGHT <= 2)
+MIDDLE = (np.minimum(_DOWN, _RIGHT) >= 1) & (np.maximum(_DOWN, _RIGHT) <= 3) & ~COARSE
+FINE = np.minimum(_DOWN, _RIGHT) >= 4
+
+
+def as_blocks(crops: Sequence[Array], origins: Sequence[Sequence[int]] | None = None) -> Array:
+    """In rows, evenly thinned. They lie on the image's own grid of blocks, if the crops' `origins` are given."""
+    parts = []
+    for crop, origin in zip(crops, origins or [(0, 0)] * len(crops), strict=True):
+        crop = crop[..., -origin[-2] % SIDE :, -origin[-1] % SIDE :]
+        rows, columns = (n // SIDE for n in crop.shape[-2:])
+        planes = crop[..., : rows * SIDE, : columns * SIDE]
+        cut = planes.reshape(int(np.prod(crop.shape[:-2])), rows, SIDE, columns, SIDE).swapaxes(2, 3)
+        count = int(np.prod(cut.shape[:3]))
+        chosen = np.linspace(0, count - 1, min(count, MOST // len(crops))).round().astype(int)
+        parts.append(cut[np.unravel_index(chosen, cut.shape[:3])].reshape(-1, SIDE**2) if count else cut.reshape(0, 64))
+    return np.concatenate(parts)
+
+
+def cosines(blocks: Array) -> Array:
+    """JPEG's own transform, which is orthonormal."""
+    return blocks.astype(float) @ _COSINES
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Per block: the mean value, and the power in three bands of frequency."""
+
+    level: Array
+    coarse: Array
+    middle: Array
+    fine: Array
+
+    @classmethod
+    def of(cls, blocks: Array) -> Bands:
+        """Leaving out those with a missing pixel, and the constant ones, which show no noise."""
+        blocks = blocks[np.isfinite(blocks).all(1)]
+        waves = cosines(blocks[np.ptp(blocks, axis=1) > 0])
+        return cls(waves[:, 0] / SIDE, *(np.square(waves[:, band]).mean(1) for band in (COARSE, MIDDLE, FINE)))
+
+
+def noise_in(band: Array, coarser: Array, terms: Array) -> tuple[Array, float]:
+    """The noise's power in a band, as positive multiples of the rows of `terms`, with the fit's cost per block.
+
+    The scene leaks into a band in proportion to its excess in the `coarser` one, and that is regressed out:
+    band = noise + leak × (coarser − noise). Powers are Gamma distributed, so plain blocks count for most.
+    """
+    design = np.vstack([terms, coarser])
+    least = 1e-4 * float(np.median(band)) + 1e-30
+    expected = np.full_like(band, np.median(band) + least)
+    for _ in range(8):
+        weighted = design / expected**2
+        sizes = _positive_solution(weighted @ design.T, weighted @ np.minimum(band, OUTLIER * expected))
+        expected = np.maximum(sizes @ design, least)
+    ratio = band / expected
+    cost = np.log(expected) + np.where(ratio < OUTLIER, ratio, OUTLIER * (1 + np.log(ratio.clip(1) / OUTLIER)))
+    return sizes[:-1] / (1 - min(sizes[-1], MOST_LEAK)), float(cost.mean())
+
+
+def _positive_solution(gram: Array, right: Array) -> Array:
+    """Non-negative least squares for two or three unknowns, by trying each set of them."""
+    scale, best = np.sqrt(gram.diagonal()) + 1e-150, np.zeros(len(right))
+    gram, right = gram / np.outer(scale, scale) + 1e-9 * np.eye(len(right)), right / scale
+    for count in range(len(right), 0, -1):
+        for kept in map(list, combinations(range(len(right)), count)):
+            trial = np.zeros(len(right))
+            trial[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], right[kept])
+            if trial.min() >= 0 and trial @ right > best @ right:
+                best = trial
+        if best.all():
+            break
+    return best / scale

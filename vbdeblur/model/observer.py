@@ -1,0 +1,109 @@
+"""From a block of an image to what the solvers read: a likelihood for each channel, or for luma and each chroma."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
+from vbdeblur.model import jpeg
+from vbdeblur.model.camera import Camera, View
+from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.source import Block
+from vbdeblur.model.spectrum import Spectra, fit_spectra
+from vbdeblur.model.units import thinned
+
+if TYPE_CHECKING:
+    from vbdeblur.optics.blur import Blur
+
+
+@dataclass(frozen=True)
+class Observer:
+    camera: Camera
+    kernel: Array  # of a field, one that passes what it passes on average
+    field: Blur | None  # the whole image's operator, where the kernel varies
+    as_luma_chroma: bool = False
+    typical: tuple[float, ...] = ()  # per stored channel: the noise's variance in a pixel of weight 1
+    known: bool = False  # the user gave the noise
+    seen: tuple[Block, list[View]] | None = None  # a small image is its own sample, and need not be observed twice
+
+    def calibrated(self, sample: Sequence[Block]) -> tuple[Observer, list[list[View]]]:
+        """With its views of the sample."""
+        views = thread_map(self.views, sample)
+        variances = (
+            np.concatenate([thinned(view.variance) for view in channel]) for channel in zip(*views, strict=True)
+        )
+        known = self.camera.given is not None or sample[0].noise is not None
+        seen = (replace(sample[0], values=sample[0].values.copy()), views[0]) if len(sample) == 1 else None
+        return replace(self, typical=tuple(float(np.median(v)) for v in variances), known=known, seen=seen), views
+
+    def views(self, block: Block) -> list[View]:
+        if (
+            self.seen
+            and self.seen[0].origin == block.origin
+            and np.array_equal(self.seen[0].values, block.values, True)
+        ):
+            return self.seen[1]
+        blur = self._blur(block)
+        return self.camera.observe(block, blur.kernel_at if blur else lambda position: self.kernel)
+
+    def likelihoods(self, block: Block, views: Sequence[View], spectra: Sequence[Spectra]) -> list[Likelihood]:
+        blur = self._blur(block)
+        values, weights = self._channels(views)
+        if blur:  # the offset was taken from the data, and a field doesn't keep an even scene quite even
+            offset = (self.camera.units.offset / self.camera.units.scale).astype(np.float32)
+            values = values - (mix(LUMA_CHROMA, offset) if self.as_luma_chroma else offset) * np.float32(
+                blur.flat_field - 1
+            )
+        return [
+            Likelihood(seen, weight, self.kernel, own, self.known, block.origin).under(blur)
+            for seen, weight, own in zip(values, weights, spectra, strict=True)
+        ]
+
+    def spectra(self, views: Sequence[Sequence[View]]) -> list[Spectra]:
+        """Of each solved channel. Chroma's noise is measured anew, since a camera ties the colours' noise together."""
+        camera, typical = self.camera, np.array(self.typical)
+        # Rounding happened in stored units, and has been stretched as the noise has.
+        stretch = float(np.mean(typical / [noise.typical for noise in camera.noises])) if camera.units.white else 1
+        rounding, quantisation = (
+            stretch * v / camera.levels.scale**2 for v in (camera.sensor.rounding, camera.sensor.quantisation)
+        )
+        coarseness: Sequence[float] = [sum(jpeg.IN_LUMA_CHROMA) if len(typical) == 3 else 1] * len(typical)
+        if self.as_luma_chroma:
+            typical, rounding, coarseness = LUMA_CHROMA**2 @ typical, rounding / 3, jpeg.IN_LUMA_CHROMA
+        unclipped = [[replace(view, trust=view.trust * ~view.flags["clipped"]) for view in crop] for crop in views]
+        values, weights = (np.stack(part, 1) for part in zip(*map(self._channels, unclipped), strict=True))
+
+        def fit(channel: int, luma: Spectra | None = None) -> Spectra:
+            counted = bool(camera.noises[channel].gain) and not self.as_luma_chroma
+            return fit_spectra(
+                list(values[channel]),
+                self.kernel,
+                float(typical[channel]) if self.known else None,
+                list(weights[channel]),
+                float(typical[channel]) if counted else None,
+                rounding,
+                coarseness[channel] * quantisation,
+                luma,
+            )
+
+        first = fit(0)
+        others = thread_map(
+            lambda channel: fit(channel, first if self.as_luma_chroma else None), range(1, len(typical))
+        )
+        return [first, *others]
+
+    def _channels(self, views: Sequence[View]) -> tuple[Array, Array]:
+        values = np.stack([view.values for view in views])
+        weights = np.stack([view.weights(typical) for view, typical in zip(views, self.typical, strict=True)])
+        if self.as_luma_chroma:
+            return to_luma_chroma(values, weights, np.array(self.typical, np.float32))
+        return values, weights
+
+    def _blur(self, block: Block) -> Blur | None:
+        return self.field and self.field.crop(block.region)

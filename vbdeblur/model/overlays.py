@@ -1,0 +1,103 @@
+"""Pixels that never went through the blur: padding, bars, burnt-in labels and no-data values.
+
+They are areas of one exact value, with edges that are sharper than the PSF could have made them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.core.arrays import Array
+
+SIGNIFICANT = 6.0  # deviations of the noise
+HARMLESS = 0.04  # of the range: a lower step does no harm
+STEEPER = 3.0  # than the next step outwards: a blurred edge goes on
+FEWEST_STEPS, MOST_VALUES = 8, 8
+SHARP_SHARE = 0.3  # of an area's outline
+STROKE = 3  # pixels: half the widest stroke of lettering
+RINGING = 8  # pixels: how far JPEG's ripples reach into a bar
+
+
+@dataclass(frozen=True)
+class Overlays:
+    steps: tuple[float, float]  # down and across: the highest first step of a blurred edge, with the noise
+    ridges: tuple[float, float]  # the least that a blurred line keeps of its height, STROKE pixels away
+    has_rim: bool  # as a disk or a trail does, so that the picture of a point is itself flat and sharp-edged
+    ripple: float  # how far JPEG strays from a flat value
+
+    @classmethod
+    def under(cls, kernel: Array, span: float, deviation: float, ripple: float) -> Overlays:
+        """For an image whose values cover `span`."""
+        plane = kernel.reshape(-1, *kernel.shape[-2:]).sum(0)
+        leading = [max(side[side.cumsum() > 0.02][0] for side in (p, p[::-1])) for p in (plane.sum(1), plane.sum(0))]
+        down, across = (float((share + HARMLESS) * span + SIGNIFICANT * deviation) for share in leading)
+        padded = np.pad(plane, STROKE)
+        bright = padded > 0.5 * plane.max()
+        kept = [
+            np.maximum(np.roll(padded, STROKE, a), np.roll(padded, -STROKE, a))[bright] / padded[bright] for a in (0, 1)
+        ]
+        has_rim = np.mean(plane[plane > 0.01 * plane.max()]) > 0.33 * plane.max()
+        return cls((down, across), (float(kept[0].min()), float(kept[1].min())), bool(has_rim), ripple)
+
+    def find(self, values: Array, ceilings: tuple[float, ...]) -> Array:
+        """In the planes of one channel, in its stored units."""
+        found = np.zeros(values.shape, bool)
+        if min(values.shape[-2:]) <= 2 * STROKE:
+            return found
+        values = values.astype(np.float32 if values.itemsize <= 2 else float)
+        for plane, mask in zip(
+            values.reshape(-1, *values.shape[-2:]), found.reshape(-1, *values.shape[-2:]), strict=True
+        ):
+            sharp = self._sharp_edges(plane)
+            levels, counts = np.unique(plane[sharp], return_counts=True)
+            for index in np.argsort(-counts)[:MOST_VALUES]:
+                if counts[index] >= FEWEST_STEPS:
+                    mask |= self._areas(plane, levels[index], sharp, float(levels[index]) in ceilings)
+        return found
+
+    def _sharp_edges(self, plane: Array) -> Array:
+        """The last pixel of a flat run, where a step follows that stops short. It may be shared with one more pixel."""
+        sharp = np.zeros(plane.shape, bool)
+        for axis, least in enumerate(self.steps):
+            for lines, marks in _both_ways(axis, plane, sharp):
+                flat = abs(lines[1:-4] - lines[:-5]) <= self.ripple
+                at, along = np.nonzero(flat & (abs(lines[2:-3] - lines[1:-4]) > least))
+                inside, first, second, third, fourth = (lines[at + k, along] for k in range(1, 6))
+                whole = abs(first - inside) > least + STEEPER * abs(second - first)
+                shared = abs(second - inside) > 3 * least + STEEPER * abs(fourth - second)
+                kept = (whole | shared) & ((first != second) | (second != third) | (not self.has_rim))
+                marks[at[kept] + 1, along[kept]] = True
+        return sharp
+
+    def _areas(self, plane: Array, level: float, sharp: Array, clipped: bool) -> Array:
+        same = plane == level
+        if self.ripple:
+            cores = ndimage.maximum_filter(ndimage.minimum_filter(same, 5), 5 + 2 * RINGING)
+            same = cores & (abs(plane - level) <= self.ripple)
+        labels, count = ndimage.label(same, np.ones((3, 3)))
+
+        def tally(marked: Array) -> Array:
+            return np.bincount(labels[marked], minlength=count + 1)
+
+        outline, edges = tally(~ndimage.binary_erosion(same, border_value=1)), tally(sharp)
+        foreign = (edges >= FEWEST_STEPS / 2) & (edges > SHARP_SHARE * outline)
+        if clipped:  # so are the edges of a bright light, but that is never thinner than the PSF
+            rim = np.pad(np.zeros(np.subtract(plane.shape, 2), bool), 1, constant_values=True)
+            foreign &= (tally(rim) > 4 * STROKE) | (tally(self._thin(plane)) > SHARP_SHARE * outline)
+        foreign[0] = False
+        # Beside a smoothed edge lies a pixel that is partly of it.
+        return ndimage.binary_dilation(foreign[labels]) if foreign.any() else foreign[labels]
+
+    def _thin(self, plane: Array) -> Array:
+        height = plane - ndimage.minimum_filter(plane, 4 * STROKE + 1)
+        sides = (np.maximum(np.roll(height, STROKE, axis), np.roll(height, -STROKE, axis)) for axis in (0, 1))
+        return np.any([side < 0.7 * kept * height for side, kept in zip(sides, self.ridges, strict=True)], 0)
+
+
+def _both_ways(axis: int, *planes: Array) -> Iterator[list[Array]]:
+    for step in (1, -1):
+        yield [np.moveaxis(plane, axis, 0)[::step] for plane in planes]

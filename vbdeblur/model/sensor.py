@@ -1,0 +1,66 @@
+"""What a sample shows of how an image's values were recorded, in its stored units."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vbdeblur.core.arrays import Array
+from vbdeblur.model import jpeg
+from vbdeblur.model.blocks import as_blocks
+from vbdeblur.model.clipping import find_limits, higher_ceilings
+from vbdeblur.model.noise import Noise
+from vbdeblur.model.overlays import Overlays
+from vbdeblur.model.source import Block
+from vbdeblur.model.units import span, thinned
+
+MOSTLY_CLIPPED = 0.25  # of a block: with more, it hides its noise
+RIPPLE = 8.0  # deviations of JPEG's rounding: the height of its ripples beside a sharp edge
+
+
+@dataclass(frozen=True)
+class Sensor:
+    noises: tuple[Noise, ...]  # per channel
+    rounding: float  # the variance of rounding to the stored type
+    quantisation: float  # likewise of JPEG's, at the lowest frequencies
+    bottom: float  # values at the bottom, or at a ceiling that nothing exceeds, are clipped
+    ceilings: tuple[float, ...]
+    overlays: Overlays
+
+    @classmethod
+    def of(cls, sample: Sequence[Block], dtype: np.dtype, kernel: Array) -> Sensor:
+        values = np.concatenate([block.values[np.isfinite(block.values)] for block in sample])
+        bottom, top = find_limits(values, dtype)
+        ceilings = (top, *higher_ceilings(float(values.max()), dtype))
+        channels, origins = zip(*(block.values for block in sample), strict=True), [block.origin for block in sample]
+        blocks = np.stack([as_blocks(crops, origins) for crops in channels])
+        step = _step(thinned(values)) if dtype.kind in "iu" else 0.0
+        rounding, quantisation = step**2 / 12, jpeg.rounding_variance(blocks) if dtype == np.uint8 else 0.0
+
+        def noises(*limits: float) -> tuple[Noise, ...]:
+            unclipped = (part[np.isin(part, limits).mean(1) <= MOSTLY_CLIPPED] for part in blocks)
+            return tuple(Noise.in_blocks(part, rounding) for part in unclipped)
+
+        found = noises(top)
+        if bottom == 0 and any(noise.counts(step) for noise in found):
+            bottom = -math.inf
+        elif bottom == 0:
+            found = noises(top, bottom)
+        if quantisation:  # JPEG erased the detail in which the noise's growth with the signal shows
+            found = tuple(Noise(noise.typical) for noise in found)
+        deviation = math.sqrt(max(noise.typical for noise in found) + quantisation)
+        overlays = Overlays.under(kernel, span(thinned(values).astype(float)), deviation, RIPPLE * quantisation**0.5)
+        return cls(found, rounding, quantisation, bottom, ceilings, overlays)
+
+    def overlaid(self, values: Array) -> Array:
+        """The pixels of a block that never went through the blur, in any channel."""
+        return np.any([self.overlays.find(channel, self.ceilings) for channel in values], 0)
+
+
+def _step(integers: Array) -> float:
+    """Between the values in use: 8 bits are often stored in 16. A drawing's few values say nothing."""
+    gaps = np.diff(np.unique(integers).astype(np.int64))
+    return float(np.gcd.reduce(gaps)) if len(gaps) > 8 else 1.0

@@ -1,0 +1,120 @@
+"""Check a result against its data, cell by cell.
+
+Blurred again, it must match the data; and it must lie within the range that the plain Gaussian posterior allows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.solvers.base import Posterior
+
+CELL = 16  # pixels
+NOISE_MARGIN, SIGNAL_MARGIN = 4.0, 0.04  # a residual's power may be these multiples of the noise's and the signal's
+HOPELESS = 5.0  # times those margins
+ORDINARY_RANGE = 3.0  # times the data's: a result within it is not compared with the Gaussian posterior
+FURTHEST = 4.0  # from the Gaussian posterior's mean, in its deviation and its local contrast together
+SEEN = 0.99  # of a pixel's light must come from within the frame, for its residual to be known
+
+
+@dataclass(frozen=True)
+class Failure:
+    pixels: Array  # where the check failed
+    fallback: Posterior  # with those parts replaced, and their variance widened
+
+
+def check(data: Likelihood, result: Posterior, strength: float, peaked: bool) -> Failure | None:
+    """A `peaked` prior gathers light into points, which lie far outside the Gaussian posterior's range."""
+    judge = _Judge(data, strength)
+    failed = judge.unexplained(result.mean)
+    wild = not peaked and not np.ptp(result.mean) <= ORDINARY_RANGE * np.ptp(data.values) + data.spectra.variance**0.5
+    if not (failed.any() or wild):
+        return None
+    plain, error = _gaussian_posterior(data)
+    if peaked:  # it widens its own variance where the PSF fits badly, and the Gaussian posterior would ring there
+        failed &= ~judge.unexplained(plain) & judge.unexplained(result.mean, HOPELESS)
+    else:
+        failed |= ~(_cells((result.mean - plain) ** 2) <= FURTHEST**2 * (error + _contrast(plain)))
+    if not failed.any():
+        return None
+    # Where no blurred scene explains the data, they are best left as they are.
+    hopeless, share = (_spread(cells, data) for cells in (failed & judge.unexplained(plain), failed))
+    safe, mean = plain + hopeless * (data.values - plain), np.nan_to_num(result.mean)
+    variance = result.variance
+    if variance is not None:
+        doubt = np.maximum(error, _enlarged(_contrast(safe), data) / 4)
+        variance = np.nan_to_num(variance) * (1 - share) + share * doubt
+    fallback = replace(result, mean=np.where(share < 1, mean + share * (safe - mean), safe), variance=variance)
+    return Failure(_enlarged(failed, data), fallback)
+
+
+class _Judge:
+    def __init__(self, data: Likelihood, strength: float) -> None:
+        self.data, self.weights = data, data.weights * _seen(data)
+        grid = Grid((32,) * data.values.ndim, (1,) * data.values.ndim)
+        self.noise = NOISE_MARGIN * grid.mean(data.spectra.noise(grid.laplacian)) / min(strength, 1)
+
+    def unexplained(self, mean: Array, margin: float = 1.0) -> Array:
+        """The cells whose residuals are too large."""
+        if not self.weights.any():
+            return _cells(self.weights) > 0
+        misfit = _cells(self.weights * (self.data.values - self._blurred(mean)) ** 2) / margin
+        if (misfit <= self.noise).all():
+            return misfit > self.noise
+        return ~(misfit <= self.noise + SIGNAL_MARGIN * _cells(self.weights) * _contrast(self.data.values))
+
+    def _blurred(self, mean: Array) -> Array:
+        if blur := self.data.field:
+            return blur.apply(np.pad(mean, blur.reach, "edge"))
+        grid = Grid(mean.shape, self.data.kernel.shape)
+        return grid.filter(np.pad(mean, grid.margins, "edge"), grid.transfer(self.data.kernel))[grid.frame]
+
+
+def _seen(data: Likelihood) -> Array:
+    kernel = abs(data.field.rms_kernel() if data.field else data.kernel)
+    lines = []
+    for axis, size in enumerate(data.values.shape):
+        profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
+        inside = np.convolve(np.ones(size), profile / profile.sum())[len(profile) // 2 :][:size]
+        lines.append(inside > SEEN)
+    return reduce(np.multiply.outer, lines)
+
+
+def _gaussian_posterior(data: Likelihood) -> tuple[Array, float]:
+    """Its mean and its variance, far from the rim."""
+    grid = Grid(data.values.shape, data.kernel.shape, 16)
+    transfer, noise = grid.transfer(data.kernel), data.spectra.noise(grid.laplacian)
+    spread = 1 / (power(transfer) / noise + 1 / data.spectra.scene(grid.laplacian))
+    return grid.filter(grid.extend(data.values), spread * transfer.conj() / noise)[grid.frame], grid.mean(spread)
+
+
+def _cells(values: Array) -> Array:
+    """The mean over each."""
+    for axis in (-2, -1):
+        starts = np.arange(0, values.shape[axis], CELL)
+        sizes = np.diff(starts, append=values.shape[axis]).astype(np.float32)
+        values = np.add.reduceat(values, starts, axis) / (sizes if axis == -1 else sizes[:, None])
+    return values
+
+
+def _contrast(values: Array) -> Array:
+    """The greatest variance in each cell and its neighbours."""
+    values = values.astype(float)
+    return ndimage.maximum_filter((_cells(values**2) - _cells(values) ** 2).clip(0), 3)
+
+
+def _enlarged(cells: Array, data: Likelihood) -> Array:
+    return cells.repeat(CELL, -2).repeat(CELL, -1)[*map(slice, data.values.shape)]
+
+
+def _spread(cells: Array, data: Likelihood) -> Array:
+    """1 in those cells, fading to 0 a cell away."""
+    wider = ndimage.maximum_filter(_enlarged(cells, data).astype(np.float32), CELL + 1, axes=(-2, -1))
+    return ndimage.uniform_filter(wider, CELL + 1, axes=(-2, -1)).round(4)
