@@ -121,8 +121,8 @@ def _filled(values: Array, present: Array) -> Array:
 
 
 def _noise(crops: Array) -> float:
-    fine = np.diff(np.diff(crops, 2, -1), 2, -2) ** 2 / 36
+    fine = np.diff(np.diff(np.where(np.isfinite(crops), crops, np.nan), 2, -1), 2, -2) ** 2 / 36
     h, w = (n // 8 for n in fine.shape[1:])
-    blocks = fine[:, : 8 * h, : 8 * w].reshape(-1, h, 8, w, 8).mean((2, 4))
+    blocks = fine[:, : 8 * h, : 8 * w].reshape(len(fine), h, 8, w, 8).mean((2, 4))
     blocks = blocks[blocks > 0]
     return 1.04 * float(np.median(blocks)) if blocks.size else 0.0
