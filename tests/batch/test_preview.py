@@ -41,3 +41,9 @@ def test_a_few_stars_on_an_empty_sky_keep_their_brightnesses():
     sky[5, 5], sky[9, 9] = 1e-3, 4e-3
     shown = Levels.of_image(sky).fractions(sky)
     assert 0.2 < shown[5, 5] < shown[9, 9] == 1
+
+
+def test_a_field_and_the_runners_up_are_drawn():
+    image, field = np.random.default_rng(0).random((48, 48)), np.ones((3, 3, 5, 5))
+    plain, more = (render_preview(image, image, None, field, rivals) for rivals in ([], ["disk:2", "motion:5,30"]))
+    assert np.array_equal(more[: len(plain) - MARGIN], plain[:-MARGIN]) and more[len(plain) :].std() > 10

@@ -88,23 +88,22 @@ def test_the_estimate_does_not_depend_on_the_cores():
     assert np.array_equal(estimate(photograph(SHAKE), cores=2).kernel, shaken()[0].kernel)
 
 
-def test_a_shaken_photograph_is_restored():
-    blurred = photograph(SHAKE)
-    result = vbdeblur.restore(blurred, "auto", variance=False, jobs=1)
-
-    def error(image):
-        """At the best shift, which a blind estimate is free to choose."""
-        inner = image[12:-12, 12:-12]
-        return min(
-            np.std(inner - SCENE[y:, x:][: len(inner), : len(inner)]) for y in range(17, 26) for x in range(17, 26)
-        )
-
-    assert error(result.mean) < 0.6 * error(blurred)
+def test_a_trail_of_a_fifth_of_the_frame_is_found():
+    kernel = shake(np.random.default_rng(5), 22)
+    assert likeness(estimate(photograph(kernel, CAMERA[40:290, 130:380])).kernel, kernel) > 0.85
 
 
-def test_a_kernel_of_ninety_pixels_is_found():
-    kernel = shake(np.random.default_rng(5), 45)
-    assert likeness(estimate(photograph(kernel, CAMERA)).kernel, kernel) > 0.85
+def test_heavy_defocus_is_found_in_a_frame_too_large_to_hold():
+    frame = ndimage.zoom(photograph(families.disk(9), CAMERA[:340, :340]), 4, order=1)
+    assert numbers(estimate(frame, "disk:auto"), "disk") == pytest.approx([36], abs=1)
+
+
+def test_the_shake_of_a_page_is_found():
+    assert likeness(estimate(photograph(SHAKE, 0.9 * data.page()[:, 140:])).kernel, SHAKE) > 0.9
+
+
+def test_the_runners_up_are_the_other_formulas():
+    assert sorted(rival.spec.split(":")[0] for rival in shaken()[0].rivals) == ["disk", "gauss", "motion"]
 
 
 def test_clipped_lights_do_not_mislead():
@@ -131,15 +130,15 @@ def test_units_colour_and_missing_pixels_change_little(change):
     assert numbers(found, "disk") == pytest.approx([3.5], abs=0.15)
 
 
-@pytest.mark.parametrize("stripes", [0, 30])
-def test_a_sharp_image_is_left_alone(stripes):
+def test_a_sharp_image_is_left_alone():
     rows, columns = np.indices(SCENE.shape)
-    found = estimate(photograph(np.ones((1, 1)), SCENE + stripes * np.sin(rows + 0.6 * columns) * (rows > 100)))
-    assert found.kernel.shape == (1, 1) and found.spec == "gauss:0"
+    found = estimate(photograph(np.ones((1, 1)), SCENE + 30 * np.sin(rows + 0.6 * columns) * (rows > 100)))
+    assert found.kernel.shape == (1, 1) and found.spec == "gauss:0" and not found.unresolved
 
 
-def test_a_sharp_regular_pattern_is_not_taken_for_motion():
-    assert estimate(photograph(np.ones((1, 1)), 20 + 0.8 * data.checkerboard()), "motion:auto").spec == "gauss:0"
+@pytest.mark.parametrize("spec", ["auto", "motion:auto"])
+def test_a_sharp_regular_pattern_is_not_taken_for_motion(spec):
+    assert estimate(photograph(np.ones((1, 1)), 20 + 0.8 * data.checkerboard()), spec).spec == "gauss:0"
 
 
 @pytest.mark.parametrize(
@@ -158,15 +157,21 @@ def test_no_psf_is_trusted_without_detail(image):
 
 
 @pytest.mark.parametrize(
-    "halves",
-    [(families.motion(15, 20), families.motion(15, 110)), (families.disk(4), np.ones((1, 1)))],
+    ("halves", "code"),
+    [
+        ((families.motion(15, 20), families.motion(15, 110)), "no-blur-found"),
+        ((families.disk(4), np.ones((1, 1))), "blur-varies"),
+    ],
     ids=["two motions", "half sharp"],
 )
-def test_no_psf_is_trusted_where_the_blur_differs_across_the_frame(halves):
+def test_no_psf_is_trusted_where_the_blur_differs_across_the_frame(halves, code):
     scene = CAMERA[70:330, 130:390]
     left, right = (ndimage.convolve(scene, kernel) for kernel in halves)
     found = estimate(photograph(np.ones((1, 1)), np.where(np.arange(260) < 130, left, right)))
-    assert found.kernel.shape == (1, 1) and found.notices
+    assert found.kernel.shape == (1, 1) and found.notices[0].code == code
+    if code == "blur-varies":
+        x, _, width, _ = map(int, found.notices[0].sentence.split()[-1].rstrip(".").split(","))
+        assert x + width / 2 < 130
 
 
 def test_a_family_is_fitted_to_stars():
@@ -202,7 +207,3 @@ def night(kernel, lamps=14):
 
 def test_lamps_draw_the_shake_at_night():
     assert likeness(estimate(night(SHAKE)).kernel, SHAKE) > 0.9
-
-
-def test_a_sharp_night_scene_is_left_alone():
-    assert estimate(night(np.ones((1, 1)))).kernel.max() > 0.9

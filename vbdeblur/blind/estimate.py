@@ -9,11 +9,11 @@ import numpy as np
 
 from vbdeblur.blind import kernels
 from vbdeblur.blind.evidence import NO_BLUR
-from vbdeblur.blind.fields import find_field
+from vbdeblur.blind.fields import find_field, moves_otherwise
 from vbdeblur.blind.formulas import closest_formula
 from vbdeblur.blind.frame import Frame
 from vbdeblur.blind.given import refine_psf
-from vbdeblur.blind.search import search
+from vbdeblur.blind.search import Standings, search
 from vbdeblur.blind.sharpness import Sharpness
 from vbdeblur.blind.stars import psf_of_stars
 from vbdeblur.core.arrays import Array, Region
@@ -113,7 +113,7 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
         )
     box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None
     # With nothing sharp in it, the picture may be as blurred as the likeliest kernel says.
-    width = max(centre_and_spread(_middle(found.kernel))[1]) if sharpness.share < MUCH or is_blur else 0
+    width = max(centre_and_spread(uniform.best.form.kernel)[1]) / uniform.scale * (is_blur or sharpness.share < MUCH)
     return replace(
         UNCHANGED,
         notices=(_partly_blurred(box) if box else NONE_FOUND,),
@@ -130,6 +130,8 @@ def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]
         return UNCHANGED, 0
     if fields and (field := find_field(frame, uniform)):
         return PSF(field[0], "estimate"), max(best.gain, field[1])
+    if fields and CONVINCING < best.gain < 2 * SURE and moves_otherwise(frame, uniform) > 2 * MUCH:
+        return UNCHANGED, 0
     return uniform.psf(best), best.gain
 
 

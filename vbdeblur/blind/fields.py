@@ -10,8 +10,8 @@ import numpy as np
 from vbdeblur.blind import kernels
 from vbdeblur.blind.evidence import Evidence
 from vbdeblur.blind.forms import Candidate, Form, Pull, Trail, ascend, by_differences, judge
-from vbdeblur.blind.formulas import Formula
-from vbdeblur.blind.frame import Frame
+from vbdeblur.blind.formulas import Formula, likely_motions
+from vbdeblur.blind.frame import Crop, Frame
 from vbdeblur.blind.search import RATIO, Standings, climb_trails
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
@@ -19,7 +19,7 @@ from vbdeblur.core.threads import thread_map
 TILE, TILES = 129, 16  # a side in pixels, and about how many there are
 ACROSS = 4 * TILE  # pixels of the shorter side that are worth having, whatever scale one kernel did best at
 NEW_TRAILS = 6
-GOOD_FIT, CLOSE = 8, 1  # gains, in units of chance
+GOOD_FIT, CLOSE, OTHERWISE = 8, 1, 2  # gains, in units of chance
 WIDEST = 32  # pixels of blur that a tile has room for
 FIELD_COST, FIELD_SHARE = 0.2, 0.08  # in units of chance, and as a share of the gain
 NODES = 7  # along the frame's longer side
@@ -65,7 +65,7 @@ class Lens(Form):
 
 def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None:
     """A field and its gain, if one explains tiles from all over the frame clearly better than one kernel does."""
-    scale = min(1, WIDEST / max(standings.extent, 1), max(standings.scale, ACROSS / min(frame.shape)))
+    scale = _tile_scale(frame, standings)
     evidence = _tiles(frame, scale, TILE, standings)
     if len(evidence.crops) < 9:
         return None
@@ -97,6 +97,25 @@ def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None
     fields = [close[0], *(kernels.aligned(field, close[0]) for field in close[1:])]
     shape = tuple(np.max([field.shape[2:] for field in fields], 0))
     return np.mean([kernels.resized(field, shape) for field in fields], 0), found[0].gain
+
+
+def moves_otherwise(frame: Frame, standings: Standings) -> float:
+    """The share of the frame's detail that its own straight motion explains clearly better than the best kernel."""
+    scale = _tile_scale(frame, standings)
+    kernel = standings.best.form.enlarged(scale / standings.scale).kernel
+
+    def disagrees(crop: Crop) -> bool:
+        evidence = Evidence([crop], standings.evidence.page)
+        motions = (Formula(np.array(ends), "motion").kernel for ends in likely_motions(evidence, 3, WIDEST, 2))
+        own, *rivals = (evidence.fit(each, steps=6).nats.sum() for each in (kernel, *motions))
+        return bool(max(rivals) > own + OTHERWISE * evidence.chance)
+
+    crops = _tiles(frame, scale, TILE, standings).crops
+    return float(np.average(thread_map(disagrees, crops), weights=[crop.information + 1e-20 for crop in crops]))
+
+
+def _tile_scale(frame: Frame, standings: Standings) -> float:
+    return min(1, WIDEST / max(standings.extent, 1), max(standings.scale, ACROSS / min(frame.shape)))
 
 
 def _tiles(frame: Frame, scale: float, side: int, standings: Standings) -> Evidence:
