@@ -57,7 +57,7 @@ def test_a_field_is_found(form):
     line = np.linspace(-143.5, 143.5, 7)
     truth = form.render(np.stack(np.meshgrid(line, line, indexing="ij"), -1).reshape(-1, 2))[0]
     blur = vbdeblur.Blur(truth.reshape(7, 7, *truth.shape[1:]).astype(float), (288, 288))
-    scene = data.gravel()[*map(slice, blur.scene_shape)].astype(float)
+    scene = data.astronaut().mean(2)[::-1, 100:][*map(slice, blur.scene_shape)]
     found = estimate_psf(ArraySource((blur.apply(scene) + RNG.normal(0, 1, (288, 288)))[None]), "auto")
     assert found.kernel.shape[:2] == (7, 7)
     corners = [(0, 0), (0, 6), (6, 0), (6, 6)]

@@ -28,7 +28,7 @@ from vbdeblur.optics.specs import BLIND
 SMALLEST_SIDE = 32
 WIDEST_STAR = 101
 SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
-CONVINCING, SURE = 0.7, 3  # gains over no blur, in units of chance
+CONVINCING, WEAK, SURE = 0.7, 2, 3  # gains over no blur, in units of chance
 RINGS = 0.05  # the right kernel stays below this
 NATURAL_SOFTNESS = 0.7  # the standard deviation, in pixels, that sharp pictures have
 # More doubt is due to a kernel with little gain, and to a long one, which is seldom the same all over the frame.
@@ -101,8 +101,8 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
     formulas = tuple(uniform.psf(each) for each in uniform.candidates if each.form.spec)
     found, gain = _winner(frame, uniform, fields=whole and not family)
     is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
-    sharpness = Sharpness.under(_middle(found.kernel) if is_blur else PLAINLY_BLURRED, frame)
-    allowed = MUCH * np.clip(gain / SURE, 1, 4)  # lamps and print can pass for sharp detail
+    sharpness = Sharpness.under(_middle(found.kernel) if is_blur else PLAINLY_BLURRED, frame, is_sure=gain > SURE)
+    allowed = MUCH * np.clip(gain / SURE, 1, 3)  # lamps can pass for sharp detail
     if is_blur and (not whole or sharpness.share < allowed):
         return replace(
             found,
@@ -125,9 +125,9 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
 def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]:
     """The best PSF and its gain."""
     best = uniform.best
-    # A free form can fit the spectrum of a regular pattern, but undoing it then gives every edge echoes.
-    if not best.form.spec and best.gain < 2 * SURE and uniform.evidence.ringing(best.form.kernel, best.spectra) > RINGS:
-        return UNCHANGED, 0
+    # A free form can fit the spectrum of a regular pattern, but gains little by it, or gives every edge echoes.
+    if best.gain < WEAK or (best.gain < 2 * SURE and uniform.evidence.ringing(best.form.kernel, best.spectra) > RINGS):
+        best = next(each for each in uniform.candidates if each.form.spec)
     if fields and (field := find_field(frame, uniform)):
         return PSF(field[0], "estimate"), max(best.gain, field[1])
     if fields and CONVINCING < best.gain < 2 * SURE and moves_otherwise(frame, uniform) > 2 * MUCH:

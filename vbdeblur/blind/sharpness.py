@@ -16,6 +16,7 @@ EXTENT = 12  # pixels that the kernel spans at the scale where this is judged
 MOST_PIXELS = 1_000_000
 ERASED = 0.01  # of |H|²
 PLAINLY, FAINTLY = 0.2, 0.03
+STANDS_OUT = 5
 NOISE_MARGIN = 4  # compression is noisier at edges than in the plain areas that give the noise
 
 
@@ -27,8 +28,12 @@ class Sharpness:
     sharp: Array
 
     @classmethod
-    def under(cls, kernel: Array, frame: Frame, least: float = PLAINLY) -> Sharpness:
-        """A place is sharp if it has `least` of the erased detail that a sharp scene would have."""
+    def under(cls, kernel: Array, frame: Frame, least: float = PLAINLY, is_sure: bool = False) -> Sharpness:
+        """A place is sharp if it has `least` of the erased detail that a sharp scene would have.
+
+        If the kernel `is_sure` to hold for much of the frame, a place must also stand out from that part. Print has
+        more fine detail than other scenes, and keeps some of it.
+        """
         scale = min(1, EXTENT / kernels.extent(kernel), (MOST_PIXELS / np.prod(frame.shape)) ** 0.5)
         scale = max(scale, 24 / min(frame.shape))
         crop, kernel = frame.crop(scale, max(frame.shape), False), kernels.enlarge(kernel, scale)
@@ -47,7 +52,10 @@ class Sharpness:
         kept, erased = energy(passed), energy(stop)
         noise = float(np.quantile(erased[usable], 0.25)) if usable.any() else 0.0
         expected = kept * (grid.mean(stop**2 * natural) / grid.mean(passed**3 * natural))
-        sharp = (erased - NOISE_MARGIN * noise > least * expected) & usable & (grid.mean(stop**2) > 0.003)
+        ratio = (erased - NOISE_MARGIN * noise) / (expected + 1e-20)
+        if is_sure:
+            least = max(least, STANDS_OUT * float(np.quantile(ratio[kept >= np.quantile(kept, 0.7)], 0.3)))
+        sharp = (ratio > least) & usable & (grid.mean(stop**2) > 0.003)
         return cls(np.sqrt(kept.clip(max=np.quantile(kept, 0.98))) * usable, sharp)
 
     @property
