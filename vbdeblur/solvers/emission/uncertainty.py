@@ -56,16 +56,16 @@ def variances(descent: Descent) -> list[Array]:
     def parts(roots: Array, seen: Array, misfit: Array, weights: Array, limit: Array, *precision: Array) -> list[Array]:
         squares, seen, faint = roots * roots, np.maximum(seen, 0), imaging.sharpness * limit
         light = roots * squares
+        excess = np.maximum(neighbour_mean(neighbour_mean(misfit)) - FAIR_MISFIT, 0)  # over the noise's variance
         # Noise moves light in proportion to its share of what the data see there.
-        flux = faint**2 * ((of_points * light / (seen + faint)) ** 2 + of_sky**2)
+        flux = (1 + np.sqrt(excess)) * faint**2 * ((of_points * light / (seen + faint)) ** 2 + of_sky**2)
         prior = Precision(*(part / (3 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
         laplace = sum(share / (passed * weights + prior.response(laplacian)) for share, laplacian, passed in bands)
         # That takes every pixel to be as free as this one. A point's neighbours are dark, which pins its shape.
         compact = np.maximum(neighbour_mean(light) - seen, 0)
         unresolved = laplace + descent.prior.pointedness * limit * compact
         unresolved /= 1 + (compact / (PINNED * limit)) ** 1.5
-        unexplained = np.maximum(neighbour_mean(neighbour_mean(misfit)) - FAIR_MISFIT, 0) / weights
-        unexplained *= 1 + compact / (seen + faint)
+        unexplained = excess / weights * (1 + compact / (seen + faint))
         unfinished = (UNFINISHED * compact * compact / (compact + seen + faint)) ** 2
         return [flux, unresolved + HIDDEN * limit * seen + unfinished + unexplained]
 
