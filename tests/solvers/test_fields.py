@@ -84,6 +84,16 @@ def test_holes_and_colours(method):
     assert rms(result.mean[:, :85, 0], truth[:, :85]) < rms(frame[:, :85], truth[:, :85])
 
 
+@pytest.mark.parametrize("method", ["vb:patch", "smooth"])
+def test_a_level_sky_goes_through_the_field_too(method):
+    shifts = np.array([[np.roll(np.pad(vbdeblur.psf("box:3"), 2), shift, 1) for shift in (-2, 1, 2)]])
+    dark, bright = (
+        vbdeblur.restore(expose(CAMERA[:40, :70] + sky, shifts)[0], shifts, method=method, noise=1.5).mean
+        for sky in (0, 1000)
+    )
+    assert rms(bright - 1000, dark) < 1
+
+
 def test_the_windows_shares_sum_to_one():
     parts = windows(Blur(TURNING, (301, 457)), 96)
     assert len(parts) > 4 and blend((301, 457), parts, [1] * len(parts)) == pytest.approx(1, abs=1e-5)

@@ -19,7 +19,7 @@ from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import Spectra
 from vbdeblur.solvers.base import Errors, Posterior, draw_each
 
-COARSE = 8.0  # the coarse part's amplitude falls as exp(−COARSE · L), for the Laplacian's spectrum L
+COARSE = 3.0  # the coarse part's amplitude falls as exp(−COARSE · L), for the Laplacian's spectrum L
 MOST_COARSE = 0.8  # of a pixel's variance
 NEARBY = 9  # pixels a side, over which the noise is averaged
 
