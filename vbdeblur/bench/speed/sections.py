@@ -18,17 +18,15 @@ from skimage import restoration
 from vbdeblur.api import restore
 from vbdeblur.bench.speed import inputs
 from vbdeblur.bench.speed.clock import Job, Timing, python, race, seconds, vbdeblur, watch_memory
+from vbdeblur.bench.speed.estimating import blind
 from vbdeblur.bench.speed.shots import combine
 from vbdeblur.bench.speed.stack import widefield
 from vbdeblur.core.arrays import Array
-from vbdeblur.core.threads import available_cores
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.psf import load_psfs, psf
 from vbdeblur.files.psf_setting import Setting
 from vbdeblur.files.reading import read_picture
 from vbdeblur.files.writing import write_picture
-from vbdeblur.pipeline.estimating import estimate_blur
-from vbdeblur.pipeline.parts import Image
 from vbdeblur.solvers import solver_names
 
 GAUSS = psf("gauss:2")
@@ -127,14 +125,6 @@ def draws(sizes: Sizes) -> Iterator[Timing]:
         restoring = "restoring", partial(restore, image, GAUSS)
         yield race(f"32 draws, {size}", partial(result.draws, 32), image.size, restoring)
         yield race(f"measuring 16 objects, {size}", partial(result.measure, 1 + image // 16), image.size, restoring)
-
-
-def blind(sizes: Sizes) -> Iterator[Timing]:
-    """estimating the PSF, without restoring"""
-    thumbnail, photograph = (inputs.grey(side, "motion:11,30") for side in (sizes.thumbnail, sizes.photograph))
-    for spec, image in (("motion:auto", thumbnail), ("auto", thumbnail), ("auto", photograph)):
-        job = partial(estimate_blur, Image(image, "YX"), spec, available_cores())
-        yield race(f"{spec}, {len(image)}x{len(image)}", job)
 
 
 def files(sizes: Sizes) -> Iterator[Timing]:
