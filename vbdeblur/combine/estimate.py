@@ -138,7 +138,7 @@ class _Burst:
 
     def _crops(self, layers: Sequence[Placed]) -> Crops:
         """Grey, from the middle plane."""
-        plane = len(self.reference.shot.sensors) // 2
+        plane = len(self.reference.shot.planes) // 2
         frames = [layer.read(plane, self.crop) for layer in layers]
         present = np.all([frame.present.all(0) for frame in frames], 0)
         unclipped = present & ~np.any([frame.clipped.any(0) for frame in frames], 0)

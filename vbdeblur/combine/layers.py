@@ -36,8 +36,8 @@ class Placed:
         self.kernel = trim(map_kernel(kernel, self.jacobian, self.fraction))
         # Where a coarser shot is enlarged, several pixels share the noise of one.
         self._noisiness = max(1, 1 / abs(np.linalg.det(self.jacobian))) / np.array([tone.gain for tone in tones]) ** 2
-        self.variances = self._noisiness * np.concatenate([sensor.variances for sensor in shot.sensors])
-        tops = np.concatenate([sensor.units.decode(sensor.ceiling).ravel() for sensor in shot.sensors])
+        self.variances = self._noisiness * shot.variances
+        tops = np.concatenate([plane.units.decode(plane.ceiling).ravel() for plane in shot.planes])
         centre = tuple(slice(n // 2, n // 2 + 1) for n in view)
         self.ceilings = np.array([tone.undo(top, centre).item() for tone, top in zip(tones, tops, strict=True)])
 
@@ -46,7 +46,7 @@ class Placed:
             frame = self._resampled(plane, region)
         else:
             moved = tuple(slice(span.start + by, span.stop + by) for span, by in zip(region, self._shift, strict=True))
-            frame = padded(self.shot.read(plane, inside(moved, self.shot.shape)), moved, self.shot.shape)
+            frame = padded(self.shot.planes[plane].read(inside(moved, self.shot.shape)), moved, self.shot.shape)
         channels = slice(plane * len(frame.values), (plane + 1) * len(frame.values))
         values = np.stack([tone.undo(v, region) for tone, v in zip(self.tones[channels], frame.values, strict=True)])
         variance = frame.variance * self._noisiness[channels, None, None].astype(np.float32)
@@ -55,7 +55,7 @@ class Placed:
     def _resampled(self, plane: int, region: Region) -> Frame:
         points = self.warp.over(region)
         under = footprint(points, self.shot.shape)
-        frame, sampler = self.shot.read(plane, under), Sampler(points, under)
+        frame, sampler = self.shot.planes[plane].read(under), Sampler(points, under)
         picked = (np.stack(list(map(sampler.pick, maps))) for maps in (frame.variance, frame.present, frame.clipped))
         return Frame(np.stack(list(map(sampler.smooth, frame.values))), *picked)
 

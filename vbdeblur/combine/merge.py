@@ -48,7 +48,7 @@ class Merger:
         grid, margins = self.grid, [(0, 0), *self.grid.margins]
         values, variances, present, clipped = (np.pad(each, margins) for each in vars(shots).values())
         variances = np.where(present, variances, typical[:, None, None].astype(np.float32))
-        blown = clipped[ceilings >= 0.8 * ceilings.max()].any(0) & (clipped == present).all(0)
+        blown = clipped[ceilings >= ceilings.max() - 0.1].any(0) & (clipped == present).all(0)
         present &= ~clipped | blown
         trust = _trust(variances / typical[:, None, None].astype(np.float32), present)
 

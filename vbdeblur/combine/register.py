@@ -47,15 +47,15 @@ class Reference:
         return Placed(self.shot, Warp(), [Tone()] * len(self.thumbnail.values), self.shot.shape, self.thumbnail.values)
 
     def place(self, shot: Exposure) -> Placed:
-        if len({(len(each.sensors), each.sensors[0].part.channels) for each in (self.shot, shot)}) > 1:
+        if len({(len(each.planes), each.planes[0].part.channels) for each in (self.shot, shot)}) > 1:
             own, wanted = (describe_shape(each.image.shape) for each in (shot, self.shot))
             raise DeblurError(f"its channels or planes ({own}) are not those of the first shot ({wanted})")
         thumbnail = Sketch.of(shot, self.thumbnail.factor)
         for guess, certain in self._guesses(shot, thumbnail.grey()):
             if warp := self._settle(shot, thumbnail.grey(), guess, certain):
                 pair = Pair(self.thumbnail, thumbnail.seen_from(warp, self.thumbnail.region))
-                sensors = zip(self.shot.sensors, shot.sensors, strict=True)
-                equal = [a.units.scale / b.units.scale for a, b in sensors for _ in range(a.part.channels)]
+                planes = zip(self.shot.planes, shot.planes, strict=True)
+                equal = [a.units.scale / b.units.scale for a, b in planes for _ in range(a.part.channels)]
                 tones = [fit_tone(pair, *channel) for channel in enumerate(equal)]
                 return Placed(shot, warp, tones, self.shot.shape, thumbnail.values)
         raise DeblurError("it could not be matched to the first shot")

@@ -124,8 +124,8 @@ class Merged:
         self.kernel, self.variances = equivalent.kernel, equivalent.shares**2 @ typical
         ceilings = np.array([layer.ceilings for layer in layers])
         self.ceilings = ceilings.max(0)
-        self.shape, channels = first.shape, first.sensors[0].part.channels
-        size = (len(first.sensors), channels, *self.shape)
+        self.shape, channels = first.shape, first.planes[0].part.channels
+        size = (len(first.planes), channels, *self.shape)
         # A pixel that no shot saw has a variance of zero, and one that is clipped in all of them a negative one.
         self._values, self._variance = scratch(size, np.float32), scratch(size, np.float32)
         halo = 8 + max(equivalent.kernels.shape[1:]) // 2 * 3 // 2
@@ -146,7 +146,7 @@ class Merged:
                 signed = frame.variance * frame.present * np.where(frame.clipped, -1, 1)
                 self._variance[plane, channel, *core] = signed[kept]
 
-        thread_map(merge, product(range(len(first.sensors)), cores))
+        thread_map(merge, product(range(len(first.planes)), cores))
 
     def read(self, plane: int, region: Region) -> Frame:
         place = (plane, slice(None), *inside(region, self.shape))
@@ -165,14 +165,18 @@ def _is_dark_sky(plane: Array) -> bool:
 
 
 def _as_image(merged: Merged, first: Exposure) -> Image:
-    """Back in the first shot's units. What was clipped in every shot is at the ceiling, as in a single one."""
+    """Back in the first shot's units, with what was clipped in every shot at the ceiling.
+
+    Where no shot saw the scene, the first's own pixel stands: a bar or a caption is then treated as in a single shot.
+    """
     dtype = np.result_type(first.image.pixels.dtype, np.float32)
     pixels, noise = scratch(first.image.shape, dtype), scratch(first.image.shape, dtype)
-    for (plane, sensor), region in product(enumerate(first.sensors), tiles(first.shape, 2 * TILE)):
-        frame, part = merged.read(plane, region), sensor.part
-        ceiling = merged.ceilings[plane * part.channels : (plane + 1) * part.channels, None, None]
+    for (number, plane), region in product(enumerate(first.planes), tiles(first.shape, 2 * TILE)):
+        frame, part, units = merged.read(number, region), plane.part, plane.units
+        ceiling = merged.ceilings[number * part.channels : (number + 1) * part.channels, None, None]
         values = np.where(frame.clipped, ceiling, np.minimum(frame.values, ceiling))
-        deviation = np.sqrt(sensor.units.encode_variance(values, frame.variance))
-        pixels[part.locate(region)] = part.to_image(np.where(frame.present, sensor.units.encode(values), np.nan))
-        noise[part.locate(region)] = part.to_image(np.where(deviation > 0, deviation, np.nan))
+        variance = np.where(frame.present, frame.variance, plane.variances[:, None, None])
+        stored = np.where(frame.present, units.encode(values), part.read(region).values)
+        deviation = np.sqrt(units.encode_variance(values, variance)).clip(1e-6 * units.scale)
+        pixels[part.locate(region)], noise[part.locate(region)] = part.to_image(stored), part.to_image(deviation)
     return Image(pixels, first.image.axes, noise=noise)

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.settings import Settings
-from vbdeblur.model.clipping import find_limits
-from vbdeblur.model.hot_pixels import find_spikes, sharpest
-from vbdeblur.model.missing import fill_missing
+from vbdeblur.model.camera import Camera
+from vbdeblur.model.noise import Noise
 from vbdeblur.model.sample import choose_sample
-from vbdeblur.model.units import Units
+from vbdeblur.model.source import Block
 from vbdeblur.pipeline.parts import Image, Part, split
 
 SHARPEST_UNKNOWN = np.outer([1, 4, 1], [1, 4, 1]) / 36  # stands for a PSF that is still to be estimated
-QUIETEST = 1e-7  # noise variance, for an image that spans 1
 
 
 class World(Protocol):
@@ -50,79 +47,46 @@ class Frame:
     clipped: Array
 
 
-@dataclass(frozen=True)
-class Sensor:
-    """How one plane, grey or colour, was recorded."""
+class Plane:
+    """One plane of a shot, grey or colour, and how it was recorded."""
 
-    part: Part
-    units: Units
-    ceiling: float  # the stored value that light is clipped to
-    variances: Array  # of a typical pixel, per channel
-    settings: Settings
+    def __init__(self, part: Part, kernel: Array, settings: Settings) -> None:
+        self.part, blocks = part, choose_sample(part, (1, 1))
+        camera = Camera.fit(blocks, part.dtype, kernel, 0.0, settings)
+        self.units, self.ceiling = camera.units, camera.sensor.ceilings[0]
+        # What is clipped may be known from another shot, so no glare is taken out here.
+        self._camera = replace(camera, sensor=replace(camera.sensor, ceilings=()))
+        self._quick = replace(self._camera, noises=tuple(Noise(noise.typical) for noise in camera.noises))
+        some = tuple(slice(max(0, n // 2 - 64), n // 2 + 64) for n in blocks[0].values.shape[1:])
+        middles = [
+            replace(b, values=b.values[:, *some], noise=b.noise if b.noise is None else b.noise[:, *some])
+            for b in blocks
+        ]
+        self.variances = np.median(
+            [self._observe(block, self._quick).variance[:, ::4, ::4] for block in middles], (0, 2, 3)
+        )
 
-    @classmethod
-    def of(cls, part: Part, settings: Settings) -> Sensor:
-        blocks = choose_sample(part, (1, 1))
-        stored = np.stack([block.values for block in blocks], 1)
-        finite = [channel[np.isfinite(channel)] for channel in stored]
-        units = Units.of(finite, part.dtype, 2, bool(settings.linear_light))
-        given = [_given_variance(b.values, b.noise, units, settings) for b in blocks]
-        if given[0] is None:
-            variances = np.array([_noise(c) for c in np.stack([units.decode(b.values) for b in blocks], 1)])
-        else:
-            variances = np.median(np.array(given), (0, 2, 3))
-        ceiling = find_limits(np.concatenate(finite), part.dtype)[1]
-        return cls(part, units, ceiling, variances.clip(QUIETEST).astype(np.float32), settings)
+    def read(self, region: Region, quick: bool = False) -> Frame:
+        """If `quick`, the variance does not follow the light."""
+        return self._observe(self.part.read(region), self._quick if quick else self._camera)
 
-    def read(self, region: Region, spike_ratio: float | None) -> Frame:
-        block = self.part.read(region)
-        values = self.units.decode(block.values).astype(np.float32)
-        present = np.isfinite(values)
-        values = _filled(values, present)
-        variance = _given_variance(block.values, block.noise, self.units, self.settings)
-        if variance is None:
-            variance = np.broadcast_to(self.variances[:, None, None], values.shape)
-        if spike_ratio and (hot := find_spikes(values, np.sqrt(variance), spike_ratio)).any():
-            present &= ~hot
-            values = _filled(values, present)
-        return Frame(values, variance, present, present & (block.values >= self.ceiling))
+    def _observe(self, block: Block, camera: Camera) -> Frame:
+        views = camera.observe(block, lambda position: np.ones((1, 1)))
+        present = np.stack([view.trust > 0 for view in views])
+        return Frame(
+            np.stack([view.values for view in views]),
+            np.stack([np.broadcast_to(view.variance, view.values.shape) for view in views]),
+            present,
+            present & (block.values >= self.ceiling),
+        )
 
 
 class Exposure:
-    """A shot that has been opened."""
+    """A shot that has been opened. Its `kernel` is None while it is still to be estimated."""
 
     def __init__(self, shot: Shot, kernel: Array | None, settings: Settings) -> None:
-        self.image, self.world, self.kernel, self.settings = shot.open(), shot.world(), kernel, settings
-        self.sensors = [Sensor.of(part, settings) for part in split(self.image, [2])]
-
-    @property
-    def shape(self) -> Shape:
-        return self.sensors[0].part.shape
-
-    @cached_property
-    def spike_ratio(self) -> float | None:
-        kernel = SHARPEST_UNKNOWN if self.kernel is None else self.kernel
-        return None if self.settings.keep_hot_pixels or kernel.max() > 0.9 else sharpest(kernel)
-
-    def read(self, plane: int, region: Region) -> Frame:
-        return self.sensors[plane].read(region, self.spike_ratio)
-
-
-def _given_variance(stored: Array, deviations: Array | None, units: Units, settings: Settings) -> Array | None:
-    deviation = settings.noise if deviations is None else deviations
-    if deviation is None:
-        return None
-    variance = (units.decode_deviation(np.nan_to_num(stored), deviation) ** 2).astype(np.float32).clip(1e-20)
-    return np.broadcast_to(variance, stored.shape)
-
-
-def _filled(values: Array, present: Array) -> Array:
-    return values if present.all() else np.stack(list(map(fill_missing, values, present)))
-
-
-def _noise(crops: Array) -> float:
-    fine = np.diff(np.diff(np.where(np.isfinite(crops), crops, np.nan), 2, -1), 2, -2) ** 2 / 36
-    h, w = (n // 8 for n in fine.shape[1:])
-    blocks = fine[:, : 8 * h, : 8 * w].reshape(len(fine), h, 8, w, 8).mean((2, 4))
-    blocks = blocks[blocks > 0]
-    return 1.04 * float(np.median(blocks)) if blocks.size else 0.0
+        self.image, self.world, self.kernel = shot.open(), shot.world(), kernel
+        sharpest = SHARPEST_UNKNOWN if kernel is None else kernel
+        self.planes = [Plane(part, sharpest, settings) for part in split(self.image, [2])]
+        self.shape = self.planes[0].part.shape
+        self.variances = np.concatenate([plane.variances for plane in self.planes])  # of a typical pixel, per channel

@@ -38,7 +38,7 @@ class Sketch:
         values, present, clipped = (
             np.concatenate(parts, -2) for parts in zip(*(_shrink(shot, s, factor) for s in strips), strict=True)
         )
-        noise = np.concatenate([sensor.variances for sensor in shot.sensors]) / factor**2
+        noise = shot.variances / factor**2
         return cls(values, noise, present, clipped, (rows, columns), factor, shot.kernel)
 
     @property
@@ -91,7 +91,7 @@ def _shrink(shot: Exposure, region: Region, factor: int) -> tuple[Array, Array, 
         down = planes.reshape(len(planes), height, -1, planes.shape[-1]).mean(2, np.float32)
         return down.reshape(len(planes), height, width, -1).mean(3)
 
-    frames = (shot.read(plane, full) for plane in range(len(shot.sensors)))
+    frames = (plane.read(full, quick=True) for plane in shot.planes)
     values, present, clipped = (
         np.concatenate(parts)
         for parts in zip(*((mean(f.values), mean(f.present), mean(f.clipped)) for f in frames), strict=True)
