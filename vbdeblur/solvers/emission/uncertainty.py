@@ -25,8 +25,8 @@ from vbdeblur.solvers.emission.imaging import Imaging
 BANDS = 10  # of frequencies, over which the Laplace approximation is summed
 SCALE_DOUBT = 2.0  # the prior's variance over that at its fitted precisions, which are themselves uncertain
 HIDDEN = 0.015  # the share of the light that is in points too faint to be told from their neighbours
-PINNED = 10.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
-UNFINISHED = 0.1  # of a point's light: the descent leaves about this much in the wrong pixel
+PINNED = 6.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
+UNFINISHED = 0.06  # of a point's light: the descent leaves about this much in the wrong pixel
 FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, that noise seldom reaches
 # How much noisier a point's flux and an empty sky are than under a matched filter, which knows the point's shape and
 # the background. A microscope can hardly tell a faint point from the haze.
