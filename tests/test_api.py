@@ -183,3 +183,10 @@ def test_an_argument_of_the_wrong_kind_is_named(name, values):
     for value in values:
         with pytest.raises(vbdeblur.UsageError, match=name):
             vbdeblur.restore(scene(24, 24), "gauss:1", **{name: value})
+
+
+def test_a_cube_of_psfs_serves_a_bare_cube_of_bands():
+    psfs = np.array([np.pad(vbdeblur.psf(f"gauss:{sigma}"), 6 - 4 * sigma) for sigma in (1, 1)])
+    bands = np.random.default_rng(0).normal([[[10]], [[500]]], 1, (2, 24, 24))
+    result = vbdeblur.restore(bands, psfs, method="smooth")
+    assert len(result.psfs) == 2 and result.mean.mean((1, 2)) == pytest.approx([10, 500], abs=0.3)

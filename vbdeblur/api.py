@@ -153,7 +153,8 @@ def restore(
         if subject is not None:
             observed = with_subject(observed, _array("subject", subject))
         specs = _specs(psf, observed)
-        psfs = () if is_estimated(specs) else load_psfs(specs, Setting(observed.axes, observed.shape))
+        named = observed.axes if axes else observed.axes.replace("Z", "H")  # a bare stack may be of bands
+        psfs = () if is_estimated(specs) else load_psfs(specs, Setting(named, observed.shape))
         if refine_psf or not psfs:
             psfs = (estimate_blur(observed, psfs or str(specs[0]), local.cores, linear_light=linear_light),)
         reported = psfs

@@ -182,7 +182,7 @@ def split(image: Image, dimensions: list[int]) -> list[Part]:
         raise DeblurError("the PSFs must be all 2-D or all 3-D")
     spatial = "YX" if dimensions[0] == 2 else _depth_axis(image) + "YX"
     named = [name for name in "CS" if image.size(name) > 1]
-    bands = [name for name in LIST_AXES if name not in spatial and image.size(name) == len(dimensions)]
+    bands = [name for name in LIST_AXES + "Z" if name not in spatial and image.size(name) == len(dimensions)]
     channel = (*named, *bands, "S")[0]
     if len(dimensions) not in (1, image.size(channel)):
         raise DeblurError(
