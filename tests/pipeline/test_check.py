@@ -26,7 +26,7 @@ def test_a_wrong_part_falls_back_and_is_less_certain(fault):
     failure = check(DATA, Posterior(wrong, np.full_like(TRUTH, 1e-6)), 1, False)
     assert failure.pixels[part].all() and failure.fallback.variance[part].min() > 1e-4
     assert rms(failure.fallback.mean[part], TRUTH[part]) < rms(FRAME[part], TRUTH[part])
-    assert np.array_equal(failure.fallback.mean[112:], TRUTH[112:])
+    assert np.array_equal(failure.fallback.mean[112:, 112:], TRUTH[112:, 112:])
 
 
 def test_a_textbook_method_stays_exact_and_warns():

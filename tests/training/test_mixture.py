@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from vbdeblur.priors.patch import SCALES
 from vbdeblur.training.mixture import GRAIN, Beliefs, infer
@@ -34,7 +34,7 @@ def test_full_batch_steps_never_lower_the_elbo_and_minibatches_reach_its_optimum
 
 
 def test_the_elbos_divergence_matches_a_sampler():
-    _, prior, beliefs = problem()
+    points, prior, beliefs = problem()
     rng, count = np.random.default_rng(2), 1500
     weights = rng.dirichlet(beliefs.counts.ravel(), count).T
     gap = np.subtract(*(stats.dirichlet.logpdf(weights, b.counts.ravel()) for b in (prior, beliefs)))
@@ -42,4 +42,4 @@ def test_the_elbos_divergence_matches_a_sampler():
         old, new = (stats.wishart(b.freedom[shape], np.linalg.inv(b.scatter[shape])) for b in (prior, beliefs))
         draws = new.rvs(count, rng).T
         gap += old.logpdf(draws) - new.logpdf(draws)
-    assert beliefs.elbo(np.empty((0, 2)), prior) == pytest.approx(gap.mean(), abs=0.3)
+    assert beliefs.elbo(points[:1], prior) - special.logsumexp(beliefs.log_joint(points[:1])) == pytest.approx(gap.mean(), abs=0.3)

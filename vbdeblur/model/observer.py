@@ -65,7 +65,7 @@ class Observer:
             for seen, weight, own in zip(values, weights, spectra, strict=True)
         ]
 
-    def spectra(self, views: Sequence[Sequence[View]]) -> list[Spectra]:
+    def spectra(self, views: Sequence[Sequence[View]], exact_psf: bool = False) -> list[Spectra]:
         """Of each solved channel. Chroma's noise is measured anew, since a camera ties the colours' noise together."""
         camera, typical = self.camera, np.array(self.typical)
         # Rounding happened in stored units, and has been stretched as the noise has.
@@ -90,6 +90,7 @@ class Observer:
                 rounding,
                 coarseness[channel] * quantisation,
                 luma,
+                exact_psf,
             )
 
         first = fit(0)

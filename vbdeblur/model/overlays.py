@@ -69,7 +69,7 @@ class Overlays:
                 inside, first, second, third, fourth = (lines[at + k, along] for k in range(1, 6))
                 whole = abs(first - inside) > least + STEEPER * abs(second - first)
                 shared = abs(second - inside) > 3 * least + STEEPER * abs(fourth - second)
-                kept = (whole | shared) & ((first != second) | (second != third) | (not self.has_rim))
+                kept = (whole | shared) & ((second != third) | (third != fourth) | (not self.has_rim))
                 marks[at[kept] + 1, along[kept]] = True
         return sharp
 
@@ -85,10 +85,12 @@ class Overlays:
 
         outline, edges = tally(~ndimage.binary_erosion(same, border_value=1)), tally(sharp)
         foreign = (edges >= FEWEST_STEPS / 2) & (edges > SHARP_SHARE * outline)
+        foreign[0] = False
         if clipped:  # so are the edges of a bright light, but that is never thinner than the PSF
             rim = np.pad(np.zeros(np.subtract(plane.shape, 2), bool), 1, constant_values=True)
-            foreign &= (tally(rim) > 4 * STROKE) | (tally(self._thin(plane)) > SHARP_SHARE * outline)
-        foreign[0] = False
+            foreign &= (tally(rim) > 4 * STROKE) | (
+                tally(self._thin(plane)) @ foreign > SHARP_SHARE * outline @ foreign
+            )
         # Beside a smoothed edge lies a pixel that is partly of it.
         return ndimage.binary_dilation(foreign[labels]) if foreign.any() else foreign[labels]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
@@ -25,11 +26,13 @@ COARSENING, COARSEST = 0.84, 5.0  # the variance of JPEG's rounding grows as exp
 # How far logarithms of power stray from the model, however many frequencies are averaged.
 SCENE_SCATTER, NOISE_SCATTER, BAND_SCATTER = 0.3, 0.03, 0.04
 SECTORS, LOPSIDED = 12, 4.0  # of direction; a dearth of less than this factor is put down to chance or the PSF
+FADE = 13  # pixels over which the window falls beside a hole
 FEW_PIXELS = 0.05  # of an image
 COLOURED = 1.3  # noise with less than this in the middle band, over the fine one, is white
-SMEARED_COST, MISFIT_COST = 10.0, 16.0  # in χ²: what each of those two terms must explain, to be believed
+SMEARED_COST, MISFIT_COST = 10.0, 9.0  # in χ²: what each of those two terms must explain, to be believed
 # The mean and the deviation, over scenes, of the slope, the rolloff and the logarithm of the plateau.
 USUAL, UNUSUAL = np.array([1.25, 0.1, -6.0]), np.array([0.3, 0.25, 2.5])
+SOFTEST = 2.4  # of the slope and the rolloff together
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,11 @@ class Spectra:
         """The error in H that the data show, at the frequency where it is largest."""
         return float(np.sqrt(self.misfit(np.geomspace(LOWEST, 8, 50)).max())) if self.psf_error else 0.0
 
+    @property
+    def soft(self) -> bool:
+        """Whether the scene has much less fine detail than a sharp one, as it does under too narrow a PSF."""
+        return self.slope + self.rolloff > SOFTEST
+
     def noise(self, laplacian: Array) -> Array:
         """All that is not signal. The PSF's error acts as noise that grows with the scene."""
         return self.misfit(laplacian) * self.scene(laplacian) + self.random(laplacian)
@@ -93,26 +101,51 @@ class Periodogram:
     passed: Array  # |H|², smeared as the window smears the data
     favour: Array  # the scene's power in those directions, over that in the others, if far less
     count: Array
+    noisiness: float  # the mean pixel's noise, over that of weight 1
 
     @classmethod
-    def of(cls, crops: Sequence[Array], kernel: Array, white: float) -> Periodogram:
+    def of(cls, crops: Sequence[Array], weights: Sequence[Array] | None, kernel: Array, white: float) -> Periodogram:
         """It is taken of the gradients, whose spectrum is flat enough not to leak into the blur's zeros."""
-        grid, window = Grid(crops[0].shape, (1,) * kernel.ndim), taper(crops[0].shape)
-        slopes = (np.diff(crop, axis=axis, append=crop.take([-1], axis)) for crop in crops for axis in range(crop.ndim))
-        total = np.asarray(sum(power(grid.forward(grid.embed(slope * window))) for slope in slopes))
-        overlap = grid.inverse(power(grid.forward(grid.embed(window))))
+        grid, frame = Grid(crops[0].shape, (1,) * kernel.ndim), taper(crops[0].shape)
+        windows = [_clear_of_holes(frame, own) for own in weights] if weights else [frame] * len(crops)
+        slopes = (
+            np.diff(crop, axis=axis, append=crop.take([-1], axis)) * window
+            for crop, window in zip(crops, windows, strict=True)
+            for axis in range(crop.ndim)
+        )
+        total = np.asarray(sum(power(grid.forward(grid.embed(slope))) for slope in slopes))
+        distinct = [frame] if all(window is frame for window in windows) else windows
+        overlap = grid.inverse(np.mean([power(grid.forward(grid.embed(window))) for window in distinct], 0))
+        noisiness = 1.0
+        if weights:
+            noisiness = max(
+                float(np.average(np.greater(weights, 0) / np.clip(weights, 1e-3, None), None, np.square(windows))),
+                FEW_PIXELS,
+            )
         passed = grid.forward(grid.inverse(power(grid.transfer(kernel))) * overlap).real / overlap.flat[0]
         use = grid.laplacian > LOWEST
         laplacian, passed = grid.laplacian[use], passed[use].clip(1e-8, 1)
         data = total[use] / laplacian / (len(crops) * overlap.flat[0])
-        favour = _favour(grid, use, data - 0.9 * white, passed)
+        favour = _favour(grid, use, data - 0.9 * noisiness * white, passed)
         ring, seen = 4 * np.log(laplacian / LOWEST), -1.5 * np.log((passed * favour).clip(1e-10))
         cell = 40 * ring.astype(np.int32) + seen.astype(np.int32)
         count = np.bincount(cell)
         full = count > 2
         means = (np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed * favour, favour))
         data, laplacian, passed, favour = means
-        return cls(data, laplacian, passed / favour, favour, len(crops) * count[full] / 2)  # the window ties neighbours
+        return cls(
+            data, laplacian, passed / favour, favour, len(crops) * count[full] / 2, noisiness
+        )  # the window ties neighbours
+
+
+def _clear_of_holes(window: Array, weights: Array) -> Array:
+    """The guesses that fill a hole have not been through the blur. A lone one is near enough."""
+    if weights.all() or not (holes := ndimage.minimum_filter(weights == 0, 2)).any():
+        return window
+    clear = (~ndimage.maximum_filter(holes, FADE + 4)).astype(np.float32)
+    for _ in range(2):
+        clear = ndimage.uniform_filter(clear, FADE // 2 + 1)
+    return window * clear if np.average(clear, weights=window) > 3 * FEW_PIXELS else window
 
 
 def _favour(grid: Grid, use: Array, data: Array, passed: Array) -> Array:
@@ -136,6 +169,7 @@ def fit_spectra(
     least: float = 0.0,
     quantisation: float = 0.0,
     luma: Spectra | None = None,
+    exact_psf: bool = False,
 ) -> Spectra:
     """`known` is the noise's variance, if the user gave it. Otherwise the plain areas say what it is, unless a law of
     shot noise has `counted` it, and the periodogram adds only its colour. It is at `least` the file's rounding.
@@ -149,13 +183,12 @@ def fit_spectra(
         bands = (counted * bands[0] / max(bands[1], least) if bands else counted), counted
     white = known or max(bands[1] if bands else 1e-4, least)
     plain = Spectra(1e-3, 1.2, 0, 0, white, 0, quantisation, psf_knee=2 / max(spread, 1))
-    cells = Periodogram.of(crops, kernel, white)
+    cells = Periodogram.of(crops, weights, kernel, white)
     if len(cells.count) < 6 or not cells.power.any():
         return plain
-    noisiness = float(np.mean([(w > 0) / w.clip(1e-3) for w in weights])) if weights else 1.0
-    model = _Model(cells, max(noisiness, FEW_PIXELS), plain, bands, least)
+    model = _Model(cells, plain, bands, least)
     # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
-    return replace(plain, **model.best(spread, bool(known or counted), bool(known) or kernel.ndim > 2, luma))
+    return replace(plain, **model.best(spread, bool(known or counted), bool(known) or kernel.ndim > 2, exact_psf or bool(luma), luma))
 
 
 def _plain_noise(crops: Sequence[Array], weights: Sequence[Array] | None) -> tuple[float, float] | None:
@@ -186,12 +219,11 @@ class _Model:
     psf_error and its decay."""
 
     cells: Periodogram
-    noisiness: float  # the mean pixel's noise, over that of weight 1
     plain: Spectra  # with what is known beforehand
     bands: tuple[float, float] | None
     least: float
 
-    def best(self, spread: float, white_known: bool, faultless: bool, luma: Spectra | None) -> dict[str, float]:
+    def best(self, spread: float, white_known: bool, faultless: bool, error_known: bool, luma: Spectra | None) -> dict[str, float]:
         """`spread` is the PSF's variance."""
         cells, log, quantisation = self.cells, np.log(self.plain.white), self.plain.quantisation
         off, noise = -60.0, (log, log) if white_known else (np.log(self.least), 0)
@@ -213,7 +245,7 @@ class _Model:
         smeared = np.s_[5:7], starts, (-25, 0.15), (0, widest), SMEARED_COST
         misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
         coloured = luma or quantisation or middle > COLOURED * fine or fine < COLOURED * self.least
-        faults = [] if faultless else [smeared] * bool(coloured) + [misfit] * (luma is None)
+        faults = [] if faultless else [smeared] * bool(coloured) + [misfit] * (not error_known)
         for part, firsts, lowest, highest, price in faults:
             bounds = _with(low, part, lowest), _with(high, part, highest)
             other, other_cost = min(
@@ -254,7 +286,7 @@ class _Model:
 
         def residuals(t: Array) -> Array:
             signal, misfit, random = self._powers(t, cells.laplacian, cells.passed)
-            errors = trust * (np.log((signal + misfit) * cells.favour + self.noisiness * random + hidden) - observed)
+            errors = trust * (np.log((signal + misfit) * cells.favour + cells.noisiness * random + hidden) - observed)
             parts = [2 * np.arcsinh(errors / 2), (t[:, 1:4] - USUAL) / UNUSUAL]  # a grating is one wild cell
             if self.bands:
                 model = self._powers(t, BANDS, 0)[2] + hidden_in_bands

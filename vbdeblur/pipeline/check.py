@@ -32,27 +32,28 @@ class Failure:
 
 def check(data: Likelihood, result: Posterior, strength: float, peaked: bool) -> Failure | None:
     """A `peaked` prior gathers light into points, which lie far outside the Gaussian posterior's range."""
-    judge = _Judge(data, strength)
-    failed = judge.unexplained(result.mean)
-    wild = not peaked and not np.ptp(result.mean) <= ORDINARY_RANGE * np.ptp(data.values) + data.spectra.variance**0.5
-    if not (failed.any() or wild):
+    judge, finite = _Judge(data, strength), np.isfinite(result.mean)
+    mean = result.mean if finite.all() else np.where(finite, result.mean, data.values + FURTHEST * np.ptp(data.values))
+    flagged = judge.unexplained(mean)
+    wild = not peaked and np.ptp(mean) > ORDINARY_RANGE * np.ptp(data.values) + data.spectra.variance**0.5
+    if not (flagged.any() or wild):
         return None
     plain, error = _gaussian_posterior(data)
-    if peaked:  # it widens its own variance where the PSF fits badly, and the Gaussian posterior would ring there
-        failed &= ~judge.unexplained(plain) & judge.unexplained(result.mean, HOPELESS)
+    if peaked:  # it is gentler by itself where the PSF fits badly, and the Gaussian posterior would ring there
+        failed = judge.unexplained(mean, HOPELESS) & ~judge.unexplained(plain)
     else:
-        failed |= ~(_cells((result.mean - plain) ** 2) <= FURTHEST**2 * (error + _contrast(plain)))
+        failed = flagged = flagged | (_cells((mean - plain) ** 2) > FURTHEST**2 * (error + _contrast(plain)))
     if not failed.any():
-        return None
+        return Failure(_enlarged(flagged, data), result) if flagged.any() else None
     # Where no blurred scene explains the data, they are best left as they are.
     hopeless, share = (_spread(cells, data) for cells in (failed & judge.unexplained(plain), failed))
-    safe, mean = plain + hopeless * (data.values - plain), np.nan_to_num(result.mean)
+    safe = plain + hopeless * (data.values - plain)
     variance = result.variance
     if variance is not None:
         doubt = np.maximum(error, _enlarged(_contrast(safe), data) / 4)
         variance = np.nan_to_num(variance) * (1 - share) + share * doubt
     fallback = replace(result, mean=np.where(share < 1, mean + share * (safe - mean), safe), variance=variance)
-    return Failure(_enlarged(failed, data), fallback)
+    return Failure(_enlarged(flagged, data), fallback)
 
 
 class _Judge:

@@ -63,6 +63,7 @@ class Plan:
     fits: tuple[Fit, ...]
     settings: Settings
     psf_doubt: float  # the error to expect from the PSF, over the change that restoring makes
+    restraint: float  # the share of that change which is kept
     report: Report
 
     @cached_property
@@ -83,6 +84,8 @@ class Plan:
         posteriors, failures = zip(*solved, strict=True)
         data, back = [first, *others], np.linalg.inv(LUMA_CHROMA) if self.observer.as_luma_chroma else None
         mean, variance = np.stack([part.mean for part in posteriors]), self._variance(data, posteriors)
+        if self.restraint < 1:
+            mean = self.restraint * mean + (1 - self.restraint) * np.stack([seen.values for seen in data])
         if back is not None:
             mean, variance = mix(back, mean), None if variance is None else mix(back**2, variance)
         flags = {name: np.stack([view.flags[name] for view in views]) for name in views[0].flags}

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
 from vbdeblur.model.camera import Camera, View
@@ -18,16 +17,11 @@ from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.source import Block, Source
 from vbdeblur.model.spectrum import Spectra
 from vbdeblur.optics.psf import PSF
+from vbdeblur.pipeline.misfit import Misfit
 from vbdeblur.pipeline.plan import Plan, Report
 from vbdeblur.solvers import abilities
 from vbdeblur.solvers.base import Fit
 from vbdeblur.solvers.fitting import choose_method, fit_method
-
-SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
-DOUBTFUL, POOR = (
-    0.1,
-    0.3,
-)  # see `Report.psf_error`: from the first a better PSF is sought; the second is reported anyway
 
 
 def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None = None) -> Plan:
@@ -43,19 +37,21 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     colour = source.channels == 3
     observer = replace(observer, as_luma_chroma=colour and not abilities(method or settings.method).on_light)
     spectra = observer.spectra(views)
-    method = method or choose_method(_samples(observer, blocks, views, spectra)[0], settings)
-    if abilities(method).on_light:
-        if observer.as_luma_chroma:
-            observer = replace(observer, as_luma_chroma=False)
-            spectra = observer.spectra(views)
-        # Points on a haze have the spectrum that a photograph has under too wide a PSF.
-        spectra = [replace(own, psf_error=0.0) for own in spectra]
-    samples = _samples(observer, blocks, views, spectra)
+    sample = _samples(observer, blocks, views, spectra)[0]
+    method = method or choose_method(sample, settings)
+    # Points on a haze have the spectrum that a photograph has under too wide a PSF, so theirs says nothing of it.
+    on_light = abilities(method).on_light
+    misfit = None if on_light else Misfit.of(source, psf, sample)
+    if (misfit is None and any(own.psf_error for own in spectra)) or (on_light and observer.as_luma_chroma):
+        observer = replace(observer, as_luma_chroma=colour and not on_light)
+        spectra = observer.spectra(views, exact_psf=True)
+    misfit, samples = misfit or Misfit(), _samples(observer, blocks, views, spectra)
     fits = tuple(thread_map(lambda sample: fit_method(method, sample, settings), samples))
-    report = _report(observer, spectra[0], fits)
-    if psf.origin != "estimate" and psf.kernel.max() <= SLIGHT and report.psf_error > DOUBTFUL:
-        report = replace(report, notices=_misfit(source, psf, report.psf_error))
-    return Plan(observer, tuple(spectra), method, fits, settings, math.hypot(psf.doubt, spectra[0].peak_error), report)
+    report = replace(_report(observer, spectra[0], fits), notices=misfit.notices)
+    restraint = misfit.restraint if abilities(settings.method).chooses else 1.0
+    return Plan(
+        observer, tuple(spectra), method, fits, settings, math.hypot(psf.doubt, misfit.doubt), restraint, report
+    )
 
 
 def _samples(
@@ -67,22 +63,6 @@ def _samples(
     if observer.as_luma_chroma:
         channels[1:] = [[replace(crop[c], guide=crop[0].values) for crop in crops] for c in (1, 2)]
     return channels
-
-
-def _misfit(source: Source, psf: PSF, error: float) -> tuple[Notice, ...]:
-    from vbdeblur.blind import better_psf
-
-    if better := better_psf(source, psf):
-        remedy = f"--psf {better.spec} fits better" if better.kernel.size > 1 else "it looks sharp already"
-    elif error > POOR:
-        remedy = f"try a narrower PSF, or {'--psf auto' if psf.ndim == 2 else 'one measured from a bead'}"
-    else:
-        return ()
-    return (
-        Notice(
-            "psf-misfit", f"The image holds detail that this PSF would have erased, so it was sharpened less: {remedy}."
-        ),
-    )
 
 
 def _report(observer: Observer, spectra: Spectra, fits: Sequence[Fit]) -> Report:

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import patch_prior
 from vbdeblur.solvers.base import Findings, Posterior
@@ -28,7 +32,18 @@ class PatchFit:
         draft = Draft.of(coarsening.of(data), patch_prior(), self.strength)
         mean, variance = (part[draft.grid.frame] for part in refine(draft, coarsening.ratio))
         variance = CAUTION * coarsening.interpolate(variance, shape) + hole_variance(data)
-        return Posterior(coarsening.enlarge(mean, shape), variance)
+        mean = coarsening.enlarge(mean, shape)
+        return Posterior(mean + _unexplained_detail(data, mean), variance)
+
+
+def _unexplained_detail(data: Likelihood, mean: Array) -> Array | float:
+    """What the PSF's error leaves in the residuals is the scene's own detail. It can't be sharpened, but it is kept."""
+    if not data.spectra.psf_error:
+        return 0.0
+    grid = Grid(mean.shape, data.kernel.shape)
+    residual = data.values - grid.filter(np.pad(mean, grid.margins, "edge"), grid.transfer(data.kernel))[grid.frame]
+    share = 1 - data.spectra.random(grid.laplacian) / data.spectra.noise(grid.laplacian)
+    return grid.filter(grid.embed(residual * data.weights.clip(0, 1)), share)[grid.frame]
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
