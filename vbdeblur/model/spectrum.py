@@ -188,7 +188,10 @@ def fit_spectra(
         return plain
     model = _Model(cells, plain, bands, least)
     # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
-    return replace(plain, **model.best(spread, bool(known or counted), bool(known) or kernel.ndim > 2, exact_psf or bool(luma), luma))
+    return replace(
+        plain,
+        **model.best(spread, bool(known or counted), bool(known) or kernel.ndim > 2, exact_psf or bool(luma), luma),
+    )
 
 
 def _plain_noise(crops: Sequence[Array], weights: Sequence[Array] | None) -> tuple[float, float] | None:
@@ -223,7 +226,9 @@ class _Model:
     bands: tuple[float, float] | None
     least: float
 
-    def best(self, spread: float, white_known: bool, faultless: bool, error_known: bool, luma: Spectra | None) -> dict[str, float]:
+    def best(
+        self, spread: float, white_known: bool, faultless: bool, error_known: bool, luma: Spectra | None
+    ) -> dict[str, float]:
         """`spread` is the PSF's variance."""
         cells, log, quantisation = self.cells, np.log(self.plain.white), self.plain.quantisation
         off, noise = -60.0, (log, log) if white_known else (np.log(self.least), 0)

@@ -34,7 +34,12 @@ class Misfit:
         """None if no rival bears out what the spectrum suggested, which was then a quirk of the scene."""
         spectra = sample[0].spectra
         error = min(spectra.peak_error, MOST_DOUBT)
-        if psf.origin == "estimate" or psf.ndim > 2 or psf.kernel.max() > SLIGHT or not (error > DOUBTFUL or spectra.soft):
+        if (
+            psf.origin == "estimate"
+            or psf.ndim > 2
+            or psf.kernel.max() > SLIGHT
+            or not (error > DOUBTFUL or spectra.soft)
+        ):
             return cls(error)
         from vbdeblur.blind import better_psf
         from vbdeblur.blind.given import SMALLEST_SIDE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,8 +21,11 @@ from vbdeblur.model.observer import Observer
 from vbdeblur.model.source import Block
 from vbdeblur.model.spectrum import Spectra
 from vbdeblur.optics.measured import mean_reach
+from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.check import check
 from vbdeblur.pipeline.draws import StandardErrors
+from vbdeblur.pipeline.misfit import Misfit
+from vbdeblur.pipeline.unresolved import unresolved_variance
 from vbdeblur.solvers import abilities
 from vbdeblur.solvers.base import Findings, Fit, Posterior
 
@@ -62,8 +66,8 @@ class Plan:
     method: str  # that the fits are of
     fits: tuple[Fit, ...]
     settings: Settings
-    psf_doubt: float  # the error to expect from the PSF, over the change that restoring makes
-    restraint: float  # the share of that change which is kept
+    psf: PSF
+    misfit: Misfit
     report: Report
 
     @cached_property
@@ -84,8 +88,8 @@ class Plan:
         posteriors, failures = zip(*solved, strict=True)
         data, back = [first, *others], np.linalg.inv(LUMA_CHROMA) if self.observer.as_luma_chroma else None
         mean, variance = np.stack([part.mean for part in posteriors]), self._variance(data, posteriors)
-        if self.restraint < 1:
-            mean = self.restraint * mean + (1 - self.restraint) * np.stack([seen.values for seen in data])
+        if (kept := self.misfit.restraint) < 1 and abilities(self.settings.method).chooses:
+            mean = kept * mean + (1 - kept) * np.stack([seen.values for seen in data])
         if back is not None:
             mean, variance = mix(back, mean), None if variance is None else mix(back**2, variance)
         flags = {name: np.stack([view.flags[name] for view in views]) for name in views[0].flags}
@@ -110,9 +114,11 @@ class Plan:
         if not self.settings.variance:
             return None
         variance = np.stack([np.asarray(part.variance) for part in posteriors])
-        if self.psf_doubt:
+        if doubt := math.hypot(self.psf.doubt, self.misfit.doubt):
             change = np.stack([(part.mean - seen.values) ** 2 for part, seen in zip(posteriors, data, strict=True)])
-            variance += self.psf_doubt**2 * ndimage.uniform_filter(change, 5, axes=range(1, change.ndim)).clip(0)
+            variance += doubt**2 * ndimage.uniform_filter(change, 5, axes=range(1, change.ndim)).clip(0)
+        if self.psf.unresolved:
+            variance += unresolved_variance(np.stack([part.mean for part in posteriors]), self.psf.unresolved)
         return variance
 
     def _as_stored(

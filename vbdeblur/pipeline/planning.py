@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -48,10 +47,7 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     misfit, samples = misfit or Misfit(), _samples(observer, blocks, views, spectra)
     fits = tuple(thread_map(lambda sample: fit_method(method, sample, settings), samples))
     report = replace(_report(observer, spectra[0], fits), notices=misfit.notices)
-    restraint = misfit.restraint if abilities(settings.method).chooses else 1.0
-    return Plan(
-        observer, tuple(spectra), method, fits, settings, math.hypot(psf.doubt, misfit.doubt), restraint, report
-    )
+    return Plan(observer, tuple(spectra), method, fits, settings, replace(psf, rivals=()), misfit, report)
 
 
 def _samples(

@@ -39,12 +39,13 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
     skew = min(_skewness(values, noise), _skewness(_detail(values), noise))
     if skew < SKEWS[0] * flat:
         return "vb:patch" if flat else "vb:tv"
-    if not flat:
+    points = pointedness(sample) if flat else 0.0
+    if not flat or (points == 1 and skew > SKEWS[1]):  # in a contest, one star that the PSF misfits would decide
         return "vb:emission"
     crop = _busy_crop(sample[0])
     patch, emission = thread_map(lambda method: _prediction_error(method, crop), RIVALS)
     lead = (emission - patch) / (crop.spectra.variance * crop.values.size)
-    return "vb:patch" if lead > np.interp(skew, SKEWS, HANDICAPS) + FOR_POINTS * pointedness(sample) else "vb:emission"
+    return "vb:patch" if lead > np.interp(skew, SKEWS, HANDICAPS) + FOR_POINTS * points else "vb:emission"
 
 
 def _binned(values: Array) -> Array:

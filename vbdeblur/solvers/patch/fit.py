@@ -18,6 +18,7 @@ from vbdeblur.solvers.patch.draft import Draft
 from vbdeblur.solvers.patch.network import refine
 from vbdeblur.solvers.patch.stand_in import hole_variance
 
+COARSE_WAVES = 30  # their share falls as exp(−COARSE_WAVES × L)
 CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
 
 
@@ -33,16 +34,17 @@ class PatchFit:
         mean, variance = (part[draft.grid.frame] for part in refine(draft, coarsening.ratio))
         variance = CAUTION * coarsening.interpolate(variance, shape) + hole_variance(data)
         mean = coarsening.enlarge(mean, shape)
-        return Posterior(mean + _unexplained_detail(data, mean), variance)
+        return Posterior(mean + _left_in_residuals(data, mean), variance)
 
 
-def _unexplained_detail(data: Likelihood, mean: Array) -> Array | float:
-    """What the PSF's error leaves in the residuals is the scene's own detail. It can't be sharpened, but it is kept."""
-    if not data.spectra.psf_error:
-        return 0.0
-    grid = Grid(mean.shape, data.kernel.shape)
-    residual = data.values - grid.filter(np.pad(mean, grid.margins, "edge"), grid.transfer(data.kernel))[grid.frame]
-    share = 1 - data.spectra.random(grid.laplacian) / data.spectra.noise(grid.laplacian)
+def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
+    """What the prior must not take: the coarsest waves, which the data fix, and detail that a wrong PSF can't explain."""
+    grid = Grid(mean.shape, data.kernel.shape, 32)
+    transfer = grid.transfer(data.kernel)
+    residual = data.values - grid.filter(np.pad(mean, grid.margins, "edge"), transfer)[grid.frame]
+    share = transfer.conj() * np.exp(-COARSE_WAVES * grid.laplacian)
+    if data.spectra.psf_error:
+        share += (1 - share * transfer) * (1 - data.spectra.random(grid.laplacian) / data.spectra.noise(grid.laplacian))
     return grid.filter(grid.embed(residual * data.weights.clip(0, 1)), share)[grid.frame]
 
 
