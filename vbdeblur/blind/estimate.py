@@ -10,12 +10,13 @@ import numpy as np
 from vbdeblur.blind import kernels
 from vbdeblur.blind.evidence import NO_BLUR
 from vbdeblur.blind.fields import find_field, moves_otherwise
-from vbdeblur.blind.formulas import closest_formula
+from vbdeblur.blind.formulas import Formula, closest_formula
 from vbdeblur.blind.frame import Frame
 from vbdeblur.blind.given import refine_psf
 from vbdeblur.blind.search import Standings, search
 from vbdeblur.blind.sharpness import Sharpness
 from vbdeblur.blind.stars import psf_of_stars
+from vbdeblur.blind.streaks import find_streak
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
@@ -99,7 +100,7 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
     uniform = search(frame, family, linear, advance)
     advance(0.8)
     formulas = tuple(uniform.psf(each) for each in uniform.candidates if each.form.spec)
-    found, gain = _winner(frame, uniform, fields=whole and not family)
+    found, gain = (uniform.psf(uniform.best), uniform.best.gain) if family else _winner(frame, uniform, whole, linear)
     is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
     sharpness = Sharpness.under(_middle(found.kernel) if is_blur else PLAINLY_BLURRED, frame, is_sure=gain > SURE)
     allowed = MUCH * np.clip(gain / SURE, 1, 3)  # lamps can pass for sharp detail
@@ -108,7 +109,7 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
             found,
             doubt=ESTIMATE_DOUBT + WEAK_DOUBT / max(gain, 1) + min(uniform.extent, LONGEST) / LONGEST * LONG_DOUBT,
             notices=(SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else (),
-            linear_light=uniform.linear,
+            linear_light=uniform.linear if found.linear_light is None else found.linear_light,
             rivals=tuple(each for each in formulas if each.spec != found.spec),
         )
     box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None
@@ -122,16 +123,20 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
     )
 
 
-def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]:
+def _winner(frame: Frame, uniform: Standings, fields: bool, linear: bool | None) -> tuple[PSF, float]:
     """The best PSF and its gain."""
     best = uniform.best
     # A free form can fit the spectrum of a regular pattern, but gains little by it, or gives every edge echoes.
     if best.gain < WEAK or (best.gain < 2 * SURE and uniform.evidence.ringing(best.form.kernel, best.spectra) > RINGS):
         best = next(each for each in uniform.candidates if each.form.spec)
+    if best.gain < 2 * SURE and (lamps := find_streak(frame, linear is not False)) and lamps.best.gain > best.gain:
+        return replace(lamps.psf(lamps.best), linear_light=lamps.linear), lamps.best.gain
     if fields and (field := find_field(frame, uniform)):
         return PSF(field[0], "estimate"), max(best.gain, field[1])
     if fields and CONVINCING < best.gain < 2 * SURE and moves_otherwise(frame, uniform) > 2 * MUCH:
         return UNCHANGED, 0
+    if best.gain < WEAK and isinstance(best.form, Formula):
+        return best.form.enlarged(1 / uniform.scale).softened(), best.gain
     return uniform.psf(best), best.gain
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from vbdeblur.core.threads import thread_map
 TILE, TILES = 129, 16  # a side in pixels, and about how many there are
 ACROSS = 4 * TILE  # pixels of the shorter side that are worth having, whatever scale one kernel did best at
 NEW_TRAILS = 6
-GOOD_FIT, CLOSE, OTHERWISE = 8, 1, 2  # gains, in units of chance
+GOOD_FIT, CLOSE, OTHERWISE = 6.5, 1, 2  # gains, in units of chance
 WIDEST = 32  # pixels of blur that a tile has room for
 FIELD_COST, FIELD_SHARE = 0.2, 0.08  # in units of chance, and as a share of the gain
 NODES = 7  # along the frame's longer side
@@ -70,25 +71,29 @@ def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None
     if len(evidence.crops) < 9:
         return None
     radius = math.hypot(*frame.shape) / 2 * scale
-    ladder = [*(_tiles(frame, scale / RATIO**n, side, standings) for n, side in ((2, 65), (1, 91))), evidence]
-    rng = np.random.default_rng(0)
+    rng, trails = np.random.default_rng(0), standings.forms(Trail, scale)
 
-    def rolls(trails: list[Form], fresh: int, kept: int) -> list[Candidate]:
-        trails += [Trail.random(rng, rng.uniform(3, 9)) for _ in range(fresh)]
-        return _roll([each.rolling(radius / RATIO**2) for each in trails if isinstance(each, Trail)], ladder, kept)
+    @cache
+    def ladder() -> list[Evidence]:
+        return [*(_tiles(frame, scale / RATIO**n, side, standings) for n, side in ((2, 65), (1, 91))), evidence]
 
-    # Much roll leaves no one kernel a good fit, and the trails that don't roll a poor start.
-    is_poor = standings.best.gain < GOOD_FIT
-    found = rolls(standings.forms(Trail, scale / RATIO**2), 2 * is_poor, 1)
-    if standings.extent * scale < WIDEST / 2:
+    def rolling(trails: list[Form], fresh: int, shrink: float) -> list[Form]:
+        trails = [*trails, *(Trail.random(rng, rng.uniform(6, 18)) for _ in range(fresh))]
+        return [each.rolling(radius).enlarged(1 / shrink) for each in trails if isinstance(each, Trail)]
+
+    if standings.best.gain > GOOD_FIT:
+        found = [ascend(rolling(trails, 0, 1)[0], evidence, 20)]
+    else:  # much roll leaves no one kernel a good fit, and the trails that don't roll a poor start
+        found = _roll(rolling(trails, 2, RATIO**2), ladder(), 1)
+    if standings.extent * scale < WIDEST / 2 and (standings.best.form.spec or standings.best.gain < GOOD_FIT / 2):
         found.append(ascend(Lens(np.array([0.8, 1, 0.5]), radius), evidence, 12))
     best = max(found, key=lambda each: each.gain)
     # A field is fitted to these tiles and the kernel wasn't, so only what varying adds may count for it.
     still = ascend(best.form.stilled(), evidence, 8, best.spectra)
     uniform = judge(standings.best.form.enlarged(scale / standings.scale), evidence)
     bar = (max(still.gain, uniform.gain) + FIELD_COST) / (1 - FIELD_SHARE)
-    if isinstance(best.form, Trail) and best.gain > still.gain + FIELD_COST:
-        found += rolls([], NEW_TRAILS, 2)
+    if isinstance(best.form, Trail) and best.gain > (1 - FIELD_SHARE) * bar:
+        found += _roll(rolling([], NEW_TRAILS, RATIO**2), ladder(), 2)
     found.sort(key=lambda each: -each.gain)
     if found[0].gain < bar:
         return None

@@ -44,10 +44,14 @@ class Formula(Form):
         """A tie goes to the Gaussian, which has no zeros to ring at."""
         return 0.0 if self.is_smooth else ZEROS_COST, 0.0
 
+    def softened(self) -> PSF:
+        """A Gaussian of a little less spread, which has no zeros to ring at."""
+        size, *angle = self.numbers
+        long = size * {"gauss": 1, "disk": 0.45, "motion": 0.26}[self.family]
+        return _psf_of(f"gauss:{long:.2f}" + (f",{min(long, 0.6):.2f},{angle[0]:.0f}" if angle else ""))
+
     def psf(self) -> PSF:
-        """Exactly what its spec gives."""
-        numbers = map(float, self.spec.partition(":")[2].split(","))
-        return PSF(getattr(families, self.family)(*numbers), "estimate", self.spec, ESTIMATE_DOUBT)
+        return _psf_of(self.spec)
 
     def enlarged(self, factor: float) -> Formula:
         return replace(self, values=self.values * factor)
@@ -58,6 +62,11 @@ class Formula(Form):
             return getattr(families, self.family)(min(size, LARGEST[self.family]), *angle)
 
         return by_differences(kernel_of, self.values)
+
+
+def _psf_of(spec: str) -> PSF:
+    family, _, numbers = spec.partition(":")
+    return PSF(getattr(families, family)(*map(float, numbers.split(","))), "estimate", spec, ESTIMATE_DOUBT)
 
 
 def fit_formula(family: str, evidence: Evidence, sizes: tuple[float, float], known: Form | None = None) -> Candidate:

@@ -23,6 +23,7 @@ STRIP_PIXELS = 2_000_000  # read at once
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # JPEG's, since its chroma is stored coarsely
 GLARE = 3  # pixels left out around clipped ones
 NEARLY_CLIPPED = 0.02  # of the range: compression scatters values below the ceiling
+DARK = 0.3  # of the range, for the median
 SHADOW = 0.01  # of white: in darker light, noise rather than the tone curve sets what can be seen
 
 
@@ -70,6 +71,7 @@ class Frame:
         sample = np.concatenate([source.read(at).values.ravel() for at in spaced(self.shape, sides, counts)])
         sample = sample[np.isfinite(sample)] if np.isfinite(sample).any() else np.zeros(1, sample.dtype)
         self.low, self.range = float(np.median(sample)), float(sample.max()) - float(sample.min()) or 1.0
+        self.is_dark = self.low - float(sample.min()) < DARK * self.range
         self.ceiling = find_limits(sample, source.dtype)[1] - NEARLY_CLIPPED * self.range
         self.tone = Units(np.zeros(()), 1.0, Units.of([sample], source.dtype, 2, True).white)
         self.step = min(math.ceil(math.sqrt(math.prod(self.shape) / OVERVIEW_PIXELS)), min(self.shape) // 32 or 1)

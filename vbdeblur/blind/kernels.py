@@ -54,6 +54,13 @@ def despeckle(kernel: Array, faint: float) -> Array:
     return kept / kept.sum()
 
 
+def without_strays(kernel: Array) -> Array:
+    """Without faint pieces that lie apart from the bright ones. Shake is one trail: those are a scene's patterns."""
+    pieces, _ = ndimage.label(ndimage.maximum_filter(kernel > FAINT * kernel.max(), 3))
+    kept = kernel * np.isin(pieces, pieces[kernel > 5 * FAINT * kernel.max()])
+    return kept / kept.sum()
+
+
 def extent(kernel: Array) -> int:
     """The longer side of the box around its body."""
     return int(np.ptp(np.argwhere(_body(kernel, 2 * FAINT)), axis=0).max()) + 1

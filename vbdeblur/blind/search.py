@@ -14,7 +14,6 @@ from vbdeblur.blind.evidence import Evidence
 from vbdeblur.blind.forms import Candidate, Form, FreeForm, Trail, ascend, judge
 from vbdeblur.blind.formulas import FAMILIES, Formula, fit_formula
 from vbdeblur.blind.frame import Frame
-from vbdeblur.blind.streaks import find_streak
 from vbdeblur.blind.tone import light_gain
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
@@ -29,6 +28,7 @@ TELLING_SCALES = 3  # about how many show a blur
 SMALL = 8  # pixels: a narrower blur is left for a finer scale
 LARGE = 56  # pixels: a blur this wide needs no finer scale
 SETTLED = 1.1  # in units of chance: a gain that a scene's quirks seldom give
+FOUND = 5  # a gain after which new starts are a waste
 SEED = np.pad(np.outer([1, 2, 1], [1, 2, 1]) / 16, 2)
 MUTATIONS = (0, 4, 4, 4, 2, 0)
 NEW_TRAILS = (8, 7, 5, 3, 2, 2)  # at each scale, from the coarsest
@@ -66,7 +66,7 @@ class Standings:
         if isinstance(candidate.form, Formula):
             return candidate.form.enlarged(1 / self.scale).psf()
         # The spectrum and the edges err in different ways, so the mean of what they say is better than either.
-        kernel = kernels.reframe(kernels.thin(candidate.form.kernel), 3)
+        kernel = kernels.reframe(kernels.thin(kernels.without_strays(candidate.form.kernel)), 3)
         from_edges = cartoon.detail(kernel, self.evidence.crops[0], candidate.spectra.noise, 8)
         kernel = kernels.resized(kernel, from_edges.shape)
         kernel += from_edges * (ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max())
@@ -88,7 +88,7 @@ def search(frame: Frame, family: str, linear: bool | None, advance: Callable[[fl
     for level in range(count):
         last = levels[-1] if levels else None
         in_light = bool(last.linear if last else linear)
-        if linear is None and last and last.is_settled and level >= 3:
+        if linear is None and last and last.is_settled and level >= 3 and (level < 7 or last.best.gain < FOUND):
             in_light = light_gain(frame, last.best.form.kernel, last.scale) > (0 if in_light else 0.3)
         levels.append(_next_scale(frame, last, level, RATIO ** (level + 1 - count), family, in_light, rng))
         advance(0.7 * (level + 1) / count)
@@ -111,7 +111,8 @@ def _next_scale(
     page = bool(last and level > 1 and last.evidence.page)
     evidence = Evidence([frame.crop(scale, int(np.clip(12 * extent, SIDES[0], SIDES[1])), linear)], page)
     known = {form.family: form for form in last.forms(Formula, scale) if isinstance(form, Formula)} if last else {}
-    exploring = extent < 2.5 * SMALL
+    is_found = bool(last and level > 4 and last.best.gain > FOUND and extent > SMALL / 2)
+    exploring = extent < 2.5 * SMALL and not is_found
     sizes = (SMALL, min(LARGE, min(evidence.sides) / 3.5))
     found = [
         fit_formula(name, evidence, sizes, known.get(name)) if exploring else ascend(known[name], evidence, 6)
@@ -119,13 +120,15 @@ def _next_scale(
     ]
     if not family:
         fresh = [Trail.random(rng, rng.uniform(3, 11)) for _ in range(_at(NEW_TRAILS, level) * exploring)]
-        trails = climb_trails([*(last.forms(Trail, scale) if last else []), *fresh], evidence, _at(MUTATIONS, level))
+        trails = climb_trails(
+            [*(last.forms(Trail, scale)[: 1 if is_found else None] if last else []), *fresh],
+            evidence,
+            _at(MUTATIONS, level),
+        )
         found += _distinct(trails, _at(TRAILS_KEPT, level))
         starts = [form.kernel for form in last.forms(FreeForm, scale)] if last else [SEED]
-        starts.append(max(trails, key=_gain).form.kernel)
-        streak = find_streak(evidence, min(evidence.sides) // 4) if level >= 3 else None
-        streaks = [] if streak is None else [judge(FreeForm.of(streak), evidence)]
-        found += _distinct(_outlines(starts, evidence, level) + streaks, 2 if level < 5 else 1)
+        starts += [] if is_found and level > 5 else [max(trails, key=_gain).form.kernel]
+        found += _distinct(_outlines(starts, evidence, level), 2 if level < 5 else 1)
     return Standings(scale, linear, evidence, found)
 
 

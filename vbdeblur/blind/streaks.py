@@ -1,26 +1,54 @@
-"""At night, each small lamp draws the shake itself. Lamps also mislead the search by edges, so start from them."""
+"""At night, each small lamp draws the shake itself. Lamps mislead the search, so they are read directly."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import kernels
 from vbdeblur.blind.evidence import Evidence
-from vbdeblur.blind.frame import Crop
+from vbdeblur.blind.forms import FreeForm, judge
+from vbdeblur.blind.frame import Crop, Frame
+from vbdeblur.blind.search import SIDES, Standings
 from vbdeblur.core.arrays import Array
 
-PEAKS = 20  # the brightest that are followed
+PEAKS = 40  # the brightest that are followed
 THICKEST = 9  # pixels across a streak
 OUTLINE, FOOT = 0.22, 0.1  # of a streak's peak: where it is followed, and what is taken for its background
 SHORTEST = 7  # pixels
+ALIKE = 0.8  # correlation
+FEWEST, MOST = 3, 8  # streaks of one shape that count: fewer could be any thin objects
+WITNESS = 0.35  # what each is worth beside the spectrum, in units of chance
+TELLING = 25  # pixels: shorter shapes are alike by accident too
+COARSE = 0.35
+ACROSS = 900  # pixels on the frame's shorter side, at most
 
 
-def find_streak(evidence: Evidence, widest: int) -> Array | None:
-    """The streak that best explains the spectrum, if the crop has clipped lights."""
-    crop = evidence.crops[0]
-    streaks = _thin_shapes(crop, widest) if crop.clipped.any() else []
-    return max(streaks, key=lambda streak: evidence.fit(streak, evidence.unblurred[1], 2).nats.sum(), default=None)
+def find_streak(frame: Frame, linear: bool) -> Standings | None:
+    """In a night scene with clipped lights, the streak that best explains the spectrum, if others look the same."""
+    if not frame.is_dark:
+        return None
+    scale = min(1, ACROSS / min(frame.shape))
+    crop = frame.crop(scale, ACROSS, False)
+    streaks = _thin_shapes(crop, min(crop.values.shape) // 4) if crop.clipped.any() else []
+    counts = [sum(kernels.likeness(one, other) > ALIKE for other in streaks) for one in streaks]
+    witnessed = [
+        (FreeForm.of(one), min(count, MOST) * min(kernels.extent(one) / TELLING, 1))
+        for one, count in zip(streaks, counts, strict=True)
+        if count >= FEWEST
+    ]
+    if not witnessed:
+        return None
+    # A camera's processing of so dark a picture spoils the spectrum at the finer scales.
+    coarse = Evidence([frame.crop(scale * COARSE, SIDES[1], False)])
+    fits = ((judge(form.enlarged(COARSE), coarse).by_crop.sum() / coarse.chance, form, n) for form, n in witnessed)
+    gains = {form: gain + WITNESS * count for gain, form, count in fits if gain > WITNESS}
+    if not gains:
+        return None
+    best, evidence = max(gains, key=gains.__getitem__), Evidence([frame.crop(scale, SIDES[2], linear)])
+    return Standings(scale, linear, evidence, [replace(judge(best, evidence), gain=gains[best])])
 
 
 def _thin_shapes(crop: Crop, widest: int) -> list[Array]:
