@@ -66,6 +66,12 @@ def test_what_a_long_exposure_clipped_is_taken_from_a_short_one():
     assert np.mean(shots[1] == 255) > 0.15 and rms(errors(merged(shots, SEEING[:2]), PHOTO)) < 1.3
 
 
+def test_what_every_shot_clipped_stays_white():
+    shots = [eight_bit(shot) for shot in burst(2 * PHOTO, SEEING[:3])]
+    blown = ndimage.minimum_filter(shots[0], 11) == 255
+    assert blown.mean() > 0.05 and merged(shots, SEEING[:3]).image.pixels[...][blown].min() > 254
+
+
 def test_many_shots_are_merged_in_stages():
     moves = np.random.default_rng(0).uniform(-3, 3, (23, 2)) * (np.arange(23) > 0)[:, None]
     shots = [shoot(PHOTO, STREAKS[i % 4], move, noise=8, seed=i, shape=(65, 65)) for i, move in enumerate(moves)]

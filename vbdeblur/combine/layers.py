@@ -17,7 +17,6 @@ from vbdeblur.pipeline.parts import relative, shape_of
 class Layer(Protocol):
     kernel: Array  # with odd sides
     variances: Array  # of a typical pixel, per channel
-    ceilings: Array
 
     def read(self, plane: int, region: Region) -> Frame:
         """The region may reach past the frame."""
@@ -37,9 +36,6 @@ class Placed:
         # Where a coarser shot is enlarged, several pixels share the noise of one.
         self._noisiness = max(1, 1 / abs(np.linalg.det(self.jacobian))) / np.array([tone.gain for tone in tones]) ** 2
         self.variances = self._noisiness * shot.variances
-        tops = np.concatenate([plane.units.decode(plane.ceiling).ravel() for plane in shot.planes])
-        centre = tuple(slice(n // 2, n // 2 + 1) for n in view)
-        self.ceilings = np.array([tone.undo(top, centre).item() for tone, top in zip(tones, tops, strict=True)])
 
     def read(self, plane: int, region: Region) -> Frame:
         if self._shift is None:

@@ -43,13 +43,12 @@ class Merger:
         pairs = zip(self.filters, self.shares, strict=True)
         self.spread = grid.forward(np.sum([grid.inverse(own) ** 2 / share for own, share in pairs], 0))
 
-    def merge(self, shots: Frame, typical: Array, ceilings: Array, dark_sky: bool) -> Frame:
+    def merge(self, shots: Frame, typical: Array, dark_sky: bool) -> Frame:
         """One channel. `shots` has a plane for each shot, and `typical` is the variance of each one's usual pixel."""
         grid, margins = self.grid, [(0, 0), *self.grid.margins]
         values, variances, present, clipped = (np.pad(each, margins) for each in vars(shots).values())
         variances = np.where(present, variances, typical[:, None, None].astype(np.float32))
-        blown = clipped[ceilings >= ceilings.max() - 0.1].any(0) & (clipped == present).all(0)
-        present &= ~clipped | blown
+        present &= ~clipped
         trust = _trust(variances / typical[:, None, None].astype(np.float32), present)
 
         kept = present
@@ -75,7 +74,7 @@ class Merger:
         unlike = np.tensordot(self.shares, present * (values - residuals - blurred) ** 2, 1)
         variance += UNSEEN * (1 - coverage).clip(0) ** 2 / coverage * grid.filter(unlike, gaussian(grid, 6)).clip(0)
         merged = blurred + news / coverage
-        return Frame(*(plane[grid.frame] for plane in (merged, variance, seen, blown)))
+        return Frame(*(plane[grid.frame] for plane in (merged, variance, seen, np.zeros_like(seen))))
 
     def _fit(self, values: Array, masks: Array, noise: float) -> Array:
         """The spectrum of the scene. It starts from the closed form, with each shot's gaps filled by the others."""

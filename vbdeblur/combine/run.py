@@ -26,6 +26,7 @@ from vbdeblur.pipeline.parts import Image, shape_of
 
 GROUP = 10  # the most that are merged at once. An equivalent frame is a shot too, so more are merged in stages.
 ESTIMATE_SHARE = 0.7  # of the progress
+BLOWN = 0.3  # the standard deviation of what every shot clipped, over its height above the usual level
 TILE = 560  # pixels on a side, at most
 
 
@@ -122,11 +123,9 @@ class Merged:
         typical = np.array([layer.variances for layer in layers])
         equivalent = Equivalent.of([layer.kernel for layer in layers], (typical / typical[0]).mean(1))
         self.kernel, self.variances = equivalent.kernel, equivalent.shares**2 @ typical
-        ceilings = np.array([layer.ceilings for layer in layers])
-        self.ceilings = ceilings.max(0)
         self.shape, channels = first.shape, first.planes[0].part.channels
         size = (len(first.planes), channels, *self.shape)
-        # A pixel that no shot saw has a variance of zero, and one that is clipped in all of them a negative one.
+        # A pixel that no shot saw has a variance of zero.
         self._values, self._variance = scratch(size, np.float32), scratch(size, np.float32)
         halo = 8 + max(equivalent.kernels.shape[1:]) // 2 * 3 // 2
         cores = tiles(self.shape, max(TILE, 6 * halo))
@@ -141,17 +140,18 @@ class Merged:
             for channel in range(channels):
                 shots = Frame(*(np.stack([each[channel] for each in maps]) for maps in zip(*frames, strict=True)))
                 number = plane * channels + channel
-                frame = merger.merge(shots, typical[:, number], ceilings[:, number], dark_skies[number])
+                frame = merger.merge(shots, typical[:, number], dark_skies[number])
                 self._values[plane, channel, *core] = frame.values[kept]
-                signed = frame.variance * frame.present * np.where(frame.clipped, -1, 1)
-                self._variance[plane, channel, *core] = signed[kept]
+                self._variance[plane, channel, *core] = (frame.variance * frame.present)[kept]
 
         thread_map(merge, product(range(len(first.planes)), cores))
 
     def read(self, plane: int, region: Region) -> Frame:
         place = (plane, slice(None), *inside(region, self.shape))
-        signed = self._variance[place]
-        return padded(Frame(self._values[place], abs(signed), signed != 0, signed < 0), region, self.shape)
+        variance = self._variance[place]
+        return padded(
+            Frame(self._values[place], variance, variance > 0, np.zeros_like(variance, bool)), region, self.shape
+        )
 
 
 def tiles(shape: Shape, side: int) -> list[Region]:
@@ -165,18 +165,22 @@ def _is_dark_sky(plane: Array) -> bool:
 
 
 def _as_image(merged: Merged, first: Exposure) -> Image:
-    """Back in the first shot's units, with what was clipped in every shot at the ceiling.
+    """Back in the first shot's units.
 
     Where no shot saw the scene, the first's own pixel stands: a bar or a caption is then treated as in a single shot.
+    If it is clipped, it is only a lower bound.
     """
     dtype = np.result_type(first.image.pixels.dtype, np.float32)
     pixels, noise = scratch(first.image.shape, dtype), scratch(first.image.shape, dtype)
     for (number, plane), region in product(enumerate(first.planes), tiles(first.shape, 2 * TILE)):
         frame, part, units = merged.read(number, region), plane.part, plane.units
-        ceiling = merged.ceilings[number * part.channels : (number + 1) * part.channels, None, None]
-        values = np.where(frame.clipped, ceiling, np.minimum(frame.values, ceiling))
-        variance = np.where(frame.present, frame.variance, plane.variances[:, None, None])
-        stored = np.where(frame.present, units.encode(values), part.read(region).values)
+        own = part.read(region).values
+        blown = ~frame.present & (own >= plane.nearly_clipped)
+        values = np.where(blown, np.maximum(frame.values, units.decode(own)), frame.values)
+        variance = np.where(
+            frame.present, frame.variance, plane.variances[:, None, None] + blown * (BLOWN * values) ** 2
+        )
+        stored = np.where(frame.present | blown, units.encode(values), own)
         deviation = np.sqrt(units.encode_variance(values, variance)).clip(1e-6 * units.scale)
         pixels[part.locate(region)], noise[part.locate(region)] = part.to_image(stored), part.to_image(deviation)
     return Image(pixels, first.image.axes, noise=noise)

@@ -13,6 +13,7 @@ from vbdeblur.core.settings import Settings
 from vbdeblur.model.camera import Camera
 from vbdeblur.model.noise import Noise
 from vbdeblur.model.sample import choose_sample
+from vbdeblur.model.sensor import RIPPLE
 from vbdeblur.model.source import Block
 from vbdeblur.pipeline.parts import Image, Part, split
 
@@ -53,9 +54,10 @@ class Plane:
     def __init__(self, part: Part, kernel: Array, settings: Settings) -> None:
         self.part, blocks = part, choose_sample(part, (1, 1))
         camera = Camera.fit(blocks, part.dtype, kernel, 0.0, settings)
-        self.units, self.ceiling = camera.units, camera.sensor.ceilings[0]
+        self.units, sensor = camera.units, camera.sensor
+        self.nearly_clipped = sensor.ceilings[0] - RIPPLE * sensor.quantisation**0.5  # JPEG scatters the ceiling
         # What is clipped may be known from another shot, so no glare is taken out here.
-        self._camera = replace(camera, sensor=replace(camera.sensor, ceilings=()))
+        self._camera = replace(camera, sensor=replace(sensor, ceilings=()))
         self._quick = replace(self._camera, noises=tuple(Noise(noise.typical) for noise in camera.noises))
         some = tuple(slice(max(0, n // 2 - 64), n // 2 + 64) for n in blocks[0].values.shape[1:])
         middles = [
@@ -77,7 +79,7 @@ class Plane:
             np.stack([view.values for view in views]),
             np.stack([np.broadcast_to(view.variance, view.values.shape) for view in views]),
             present,
-            present & (block.values >= self.ceiling),
+            present & (block.values >= self.nearly_clipped),
         )
 
 
