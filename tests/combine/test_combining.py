@@ -109,6 +109,15 @@ def test_world_coordinates_match_another_scale_and_a_mirrored_view():
     assert np.allclose(WCS(fits.getheader(row["restored"])).wcs.crpix, 65)
 
 
+def test_wrong_world_coordinates_give_way_to_the_pixels():
+    for index, shot in enumerate(SMALL[:2]):
+        wcs = WCS(naxis=2)
+        wcs.wcs.ctype, wcs.wcs.crval, wcs.wcs.cdelt = ["RA---TAN", "DEC--TAN"], [170 * index, 0], [1e-3, 1e-3]
+        fits.writeto(f"{index}.fits", shot, wcs.to_header())
+    (row,) = rows("0.fits", "1.fits", *PSF)
+    assert rms(fits.getdata(row["restored"]), vbdeblur.restore(SMALL[:2], "gauss:1.8", **SMOOTH).mean) < 1e-3
+
+
 def likeness(found, true):
     """1 for the same kernel at any shift. Both are softened, since fine detail is lost in the noise."""
     found, true = (signal.convolve(kernel, vbdeblur.psf("gauss:0.8")) for kernel in (found, true))

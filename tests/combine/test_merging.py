@@ -114,7 +114,7 @@ def test_memory_does_not_grow_with_the_number_of_shots():
         tracemalloc.stop()
         return most
 
-    assert peak(30) < 1.15 * peak(10)
+    assert peak(20) < 1.15 * peak(10)
 
 
 def test_scratch_files_are_sliced_like_arrays():

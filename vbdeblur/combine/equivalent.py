@@ -36,14 +36,14 @@ class Equivalent:
             t * _shift(grid, centroid(stacked[0]) - centroid(k)) for t, k in zip(transfers, stacked, strict=True)
         ]
 
-        def with_phase(phase: Array | float) -> Array:
+        def with_phase(phase: Array) -> Array:
             kernel = grid.inverse(size, phase)[np.ix_(*(np.arange(n) - n // 2 for n in shape))].astype(float)
             return trim(kernel * (abs(kernel) > 1e-5 * kernel.max()))
 
         def misfit(kernel: Array) -> float:
             return grid.mean((abs(grid.transfer(kernel)) - size) ** 2 / (size**2 + 0.02**2))
 
-        phases = np.exp(1j * np.angle(np.tensordot(shares, centred, 1))), 1 + 0j
+        phases = np.exp(1j * np.angle(np.tensordot(shares, centred, 1))), np.ones((), complex)
         return cls(stacked.astype(np.float32), shares.astype(np.float32), min(map(with_phase, phases), key=misfit))
 
     def filters(self, grid: Grid, transfers: list[Array]) -> list[Array]:

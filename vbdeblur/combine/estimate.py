@@ -13,7 +13,7 @@ from vbdeblur.blind.kernels import centre
 from vbdeblur.combine.joint import Crops, polish_kernels, trace_kernels
 from vbdeblur.combine.layers import Placed
 from vbdeblur.combine.register import Reference
-from vbdeblur.combine.shot import Exposure, Shot
+from vbdeblur.combine.shot import UNKNOWN, Exposure, Shot
 from vbdeblur.combine.warp import centroid, map_kernel, trim
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.notices import Notice
@@ -31,7 +31,6 @@ WIDEST = 101
 COVERED = 0.5  # of the crop, for a shot to be compared there
 COMPACT = 1.6  # pixels of standard deviation: a kernel within this may be no more than the prior's idea of a point
 ALIKE = 0.4  # squared pixels
-UNKNOWN = PSF(np.ones((1, 1)), "estimate")  # for a shot that can't be read or matched, which will be left out
 
 
 def estimate_psfs(
@@ -88,12 +87,10 @@ class _Burst:
         self.shared: dict[int, Array] = {}  # of the shots that are no more blurred than any other
 
     def place(self, number: int, kernel: Array | None = None) -> Placed | None:
+        if number == 0:
+            return self.reference.itself()
         try:
-            return (
-                self.reference.place(Exposure(self.shots[number], kernel, self.settings))
-                if number
-                else self.reference.itself()
-            )
+            return self.reference.place(Exposure(self.shots[number], kernel, self.settings))
         except DeblurError:
             return None
 
@@ -157,9 +154,8 @@ def _from_one(source: Source, start: str | PSF, linear_light: bool | None) -> PS
 
 def _spread(kernel: Array) -> float:
     """The variance along its longest axis."""
-    return float(
-        np.linalg.eigvalsh(np.cov(np.indices(kernel.shape).reshape(2, -1), aweights=kernel.ravel(), bias=True))[1]
-    )
+    covariance = np.cov(np.indices(kernel.shape).reshape(2, -1), aweights=kernel.ravel().clip(0), bias=True)
+    return float(np.linalg.eigvalsh(covariance)[1])
 
 
 def _own(kernel: Array, placed: Placed) -> Array:

@@ -52,7 +52,7 @@ class Crops:
         present = np.broadcast_to(grid.embed(self.usable > 0), (len(spectra), *grid.shape))
         residuals = fft.irfft2(spectra - fitted, grid.shape)
         outliers = find_outliers(grid, residuals, self.noises + TRIFLE**2, present, fitted.mean(0), False)
-        usable = self.usable * ~outliers.any(0)[grid.frame]
+        usable = self.usable * ~outliers[:, *grid.frame].any(0)
         return replace(self, usable=usable) if usable.sum() > 0.2 * self.usable.sum() else self
 
     def shrunk(self, factor: int) -> Crops:

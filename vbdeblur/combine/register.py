@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
@@ -16,7 +17,7 @@ from vbdeblur.combine.search import EVERY_ANGLE, SMALL_ANGLES, search
 from vbdeblur.combine.shot import Exposure, World
 from vbdeblur.combine.sketch import Comparison, Pair, Sketch, gaussian, shrunk, sketch_under
 from vbdeblur.combine.tone import Tone, fit_tone
-from vbdeblur.combine.warp import Warp
+from vbdeblur.combine.warp import Warp, middle
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import DeblurError
@@ -28,6 +29,8 @@ NEAR = 0.15  # of the diagonal
 CLEAR = 4  # detail has this many times the energy of the noise
 AGREEING = 0.45  # the share of the detail that must be alike
 CHANCE = 25  # over the root of the detail's area, the further share that a far match needs
+ZOOM = 10  # world coordinates that differ in scale by more are taken to be wrong
+_WCS_LOCK = threading.Lock()  # wcslib is not safe for threads
 
 
 class Reference:
@@ -72,7 +75,11 @@ class Reference:
     def _guesses(self, shot: Exposure, thumbnail: Sketch) -> Iterator[tuple[Warp, bool]]:
         """The cheapest and likeliest first."""
         if self.shot.world and shot.world:
-            yield Warp(world=partial(_through_the_sky, self.shot.world, shot.world)), False
+            warp = Warp(world=partial(_through_the_sky, self.shot.world, shot.world))
+            if np.isfinite(jacobian := warp.jacobian(middle(self.shot.shape))).all() and (
+                ZOOM**-2 < abs(np.linalg.det(jacobian)) < ZOOM**2
+            ):
+                yield warp, False
         first = self.thumbnail.grey()
         if self.is_blank:
             yield Warp(), False  # nothing to go by: the camera is taken to be still
@@ -89,7 +96,7 @@ class Reference:
         if pair.shared.mean() < 0.02:
             return None
         if not certain and _agreement(pair) is None:
-            return warp
+            return warp if np.array_equal(warp.matrix, np.eye(3)) else None  # a search that found nothing is chance
         warp, freedom = refine([pair], warp, self.shot.shape, freedom)
         if not (certain and self.levels):  # again, with the kernel turned and the overlap known
             pair = Pair(first, thumbnail.seen_from(warp, first.region))
@@ -126,7 +133,8 @@ def _around(centre: Array, side: int, shape: Shape) -> Region:
 
 
 def _through_the_sky(first: World, other: World, points: Array) -> Array:
-    return np.array(other.world_to_pixel(first.pixel_to_world(points[1], points[0]))[::-1])
+    with _WCS_LOCK:
+        return np.array(other.world_to_pixel(first.pixel_to_world(points[1], points[0]))[::-1])
 
 
 def _agreement(pair: Pair, far: bool = False) -> bool | None:

@@ -14,7 +14,7 @@ from vbdeblur.combine.layers import Layer, Placed, inside, padded
 from vbdeblur.combine.merge import Merger
 from vbdeblur.combine.register import Reference
 from vbdeblur.combine.scratch import scratch
-from vbdeblur.combine.shot import Exposure, Frame, Shot
+from vbdeblur.combine.shot import UNKNOWN, Exposure, Frame, Shot
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
@@ -97,7 +97,10 @@ class _Run:
         if number == 0:
             return self.reference.itself()
         try:
-            return self.reference.place(Exposure(self.shots[number], self.psfs[number].kernel, self.settings))
+            placed = self.reference.place(Exposure(self.shots[number], self.psfs[number].kernel, self.settings))
+            if self.psfs[number] is UNKNOWN:
+                raise DeblurError("its PSF could not be estimated")
+            return placed
         except DeblurError as error:
             self.left_out[number] = str(error)
             return None

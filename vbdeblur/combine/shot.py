@@ -15,8 +15,10 @@ from vbdeblur.model.noise import Noise
 from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.sensor import RIPPLE
 from vbdeblur.model.source import Block
+from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image, Part, split
 
+UNKNOWN = PSF(np.ones((1, 1)), "estimate")  # of a shot for which none could be estimated, and which is left out
 SHARPEST_UNKNOWN = np.outer([1, 4, 1], [1, 4, 1]) / 36  # stands for a PSF that is still to be estimated
 
 

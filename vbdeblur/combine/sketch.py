@@ -96,7 +96,7 @@ def _shrink(shot: Exposure, region: Region, factor: int) -> tuple[Array, Array, 
         np.concatenate(parts)
         for parts in zip(*((mean(f.values), mean(f.present), mean(f.clipped)) for f in frames), strict=True)
     )
-    return values, present.mean(0) > 0.5, clipped.any(0)
+    return values, present.mean(0) > 0.5, clipped.max(0) > 0
 
 
 class Pair:
