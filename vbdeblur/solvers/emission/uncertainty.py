@@ -58,7 +58,9 @@ def variances(descent: Descent) -> list[Array]:
         light = roots * squares
         excess = np.maximum(neighbour_mean(neighbour_mean(misfit)) - FAIR_MISFIT, 0)  # over the noise's variance
         # Noise moves light in proportion to its share of what the data see there.
-        flux = (1 + np.sqrt(excess)) * faint**2 * ((of_points * light / (seen + faint)) ** 2 + of_sky**2)
+        own = light / (seen + faint)
+        stays = np.minimum(np.maximum(own, weights), 1)  # the shot noise of a star's wings goes to the star
+        flux = (1 + np.sqrt(excess)) * faint**2 * ((of_points * own) ** 2 + of_sky**2 * stays)
         prior = Precision(*(part / (3 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
         laplace = sum(share / (passed * weights + prior.response(laplacian)) for share, laplacian, passed in bands)
         # That takes every pixel to be as free as this one. A point's neighbours are dark, which pins its shape.
