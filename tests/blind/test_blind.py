@@ -85,7 +85,8 @@ def test_progress_rises_to_one():
 
 
 def test_the_estimate_does_not_depend_on_the_cores():
-    assert np.array_equal(estimate(photograph(SHAKE), cores=2).kernel, shaken()[0].kernel)
+    small = photograph(SHAKE)[:80, 20:100]
+    assert np.array_equal(estimate(small, cores=2).kernel, estimate(small).kernel)
 
 
 def test_a_trail_of_a_fifth_of_the_frame_is_found():
@@ -98,12 +99,19 @@ def test_heavy_defocus_is_found_in_a_frame_too_large_to_hold():
     assert numbers(estimate(frame, "disk:auto"), "disk") == pytest.approx([36], abs=1)
 
 
+@pytest.mark.parametrize("shape", [(32, 32), (33, 190)])
+def test_the_smallest_images_are_estimated(shape):
+    found = estimate(ndimage.gaussian_filter(CAMERA, 1.5)[130 : 130 + shape[0], 230 : 230 + shape[1]], "gauss:auto")
+    assert numbers(found, "gauss") == pytest.approx([1.5], abs=0.4)
+
+
 def test_the_shake_of_a_page_is_found():
     assert likeness(estimate(photograph(SHAKE, 0.9 * data.page()[:, 140:])).kernel, SHAKE) > 0.9
 
 
-def test_the_runners_up_are_the_other_formulas():
-    assert sorted(rival.spec.split(":")[0] for rival in shaken()[0].rivals) == ["disk", "gauss", "motion"]
+def test_the_runners_up_are_formulas_with_the_likeliest_first():
+    first = shaken()[0].rivals[0]
+    assert first.spec.startswith("motion:") and np.array_equal(vbdeblur.psf(first.spec), first.kernel)
 
 
 def test_clipped_lights_do_not_mislead():
@@ -122,8 +130,9 @@ def test_clipped_lights_do_not_mislead():
         lambda image: np.stack([image, image // 2, 255 - image]),
         lambda image: np.where(np.random.default_rng(0).random(image.shape) < 0.03, np.nan, image),
         lambda image: np.where(np.arange(len(image)) < 60, np.nan, image),
+        lambda image: np.where(np.arange(image.size).reshape(image.shape) == 999, -1e30, image),
     ],
-    ids=["scale", "offset", "colour", "holes", "masked"],
+    ids=["scale", "offset", "colour", "holes", "masked", "wild"],
 )
 def test_units_colour_and_missing_pixels_change_little(change):
     found = estimate(change(photograph(families.disk(3.5))), "disk:auto")

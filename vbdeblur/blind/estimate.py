@@ -22,6 +22,7 @@ from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Source
 from vbdeblur.optics import families
+from vbdeblur.optics.limits import MAX_PSF_WIDTH
 from vbdeblur.optics.measured import centre_and_spread
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import BLIND
@@ -99,7 +100,10 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
         return replace(UNCHANGED, notices=(NO_DETAIL,))
     uniform = search(frame, family, linear, advance)
     advance(0.8)
-    formulas = tuple(uniform.psf(each) for each in uniform.candidates if each.form.spec)
+    plausible = (each for each in uniform.candidates if each.form.spec and each.gain > -CONVINCING)
+    formulas = tuple(
+        uniform.psf(each) for each in plausible if max(each.form.kernel.shape) < MAX_PSF_WIDTH * uniform.scale
+    )
     found, gain = (uniform.psf(uniform.best), uniform.best.gain) if family else _winner(frame, uniform, whole, linear)
     is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
     sharpness = Sharpness.under(_middle(found.kernel) if is_blur else PLAINLY_BLURRED, frame, is_sure=gain > SURE)
@@ -110,7 +114,7 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
             doubt=ESTIMATE_DOUBT + WEAK_DOUBT / max(gain, 1) + min(uniform.extent, LONGEST) / LONGEST * LONG_DOUBT,
             notices=(SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else (),
             linear_light=uniform.linear if found.linear_light is None else found.linear_light,
-            rivals=tuple(each for each in formulas if each.spec != found.spec),
+            rivals=formulas[1:] if found.spec else formulas,
         )
     box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None
     # With nothing sharp in it, the picture may be as blurred as the likeliest kernel says.

@@ -39,10 +39,6 @@ class Lens(Form):
     def is_smooth(self) -> bool:
         return True
 
-    @property
-    def varies(self) -> bool:
-        return True
-
     def enlarged(self, factor: float) -> Lens:
         return Lens(self.values * factor, self.radius * factor)
 
@@ -81,10 +77,11 @@ def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None
         trails = [*trails, *(Trail.random(rng, rng.uniform(6, 18)) for _ in range(fresh))]
         return [each.rolling(radius).enlarged(1 / shrink) for each in trails if isinstance(each, Trail)]
 
-    if standings.best.gain > GOOD_FIT:
+    fits_well = standings.best.gain > GOOD_FIT
+    if fits_well:
         found = [ascend(rolling(trails, 0, 1)[0], evidence, 20)]
     else:  # much roll leaves no one kernel a good fit, and the trails that don't roll a poor start
-        found = _roll(rolling(trails, 2, RATIO**2), ladder(), 1)
+        found = _roll(rolling(trails, 2, RATIO**2), ladder(), kept=1, mutations=0)
     if standings.extent * scale < WIDEST / 2 and (standings.best.form.spec or standings.best.gain < GOOD_FIT / 2):
         found.append(ascend(Lens(np.array([0.8, 1, 0.5]), radius), evidence, 12))
     best = max(found, key=lambda each: each.gain)
@@ -92,8 +89,8 @@ def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None
     still = ascend(best.form.stilled(), evidence, 8, best.spectra)
     uniform = judge(standings.best.form.enlarged(scale / standings.scale), evidence)
     bar = (max(still.gain, uniform.gain) + FIELD_COST) / (1 - FIELD_SHARE)
-    if isinstance(best.form, Trail) and best.gain > (1 - FIELD_SHARE) * bar:
-        found += _roll(rolling([], NEW_TRAILS, RATIO**2), ladder(), 2)
+    if isinstance(best.form, Trail) and best.gain > (bar if fits_well else (1 - FIELD_SHARE) * bar):
+        found += _roll(rolling([], NEW_TRAILS, RATIO**2), ladder(), kept=2, mutations=8)
     found.sort(key=lambda each: -each.gain)
     if found[0].gain < bar:
         return None
@@ -129,13 +126,10 @@ def _tiles(frame: Frame, scale: float, side: int, standings: Standings) -> Evide
     return Evidence(frame.tiles(scale, side, counts, standings.linear), standings.evidence.page)
 
 
-def _roll(trails: list[Form], ladder: list[Evidence], kept: int) -> list[Candidate]:
+def _roll(trails: list[Form], ladder: list[Evidence], kept: int, mutations: int) -> list[Candidate]:
     """Up a ladder of scales, keeping the best few at each."""
-    for evidence, count in zip(ladder, (kept + 1, kept), strict=False):
-        climbed = sorted(
-            climb_trails(trails, evidence, 0 if kept == 1 else 8 if evidence is ladder[0] else 2),
-            key=lambda each: -each.gain,
-        )
+    for evidence, count, changes in zip(ladder, (kept + 1, kept), (mutations, mutations // 4), strict=False):
+        climbed = sorted(climb_trails(trails, evidence, changes), key=lambda each: -each.gain)
         trails = [each.form.enlarged(RATIO) for each in climbed[:count]]
     return thread_map(lambda trail: ascend(trail, ladder[-1], 25), trails)
 

@@ -34,10 +34,6 @@ class Form:
         return False
 
     @property
-    def varies(self) -> bool:
-        return False
-
-    @property
     def spec(self) -> str | None:
         """Text for --psf that gives this kernel, where there is one."""
         return None
@@ -136,10 +132,6 @@ class Trail(Form):
     def random(cls, rng: np.random.Generator, span: float) -> Trail:
         series = rng.normal(size=(2, len(HARMONICS))) / HARMONICS**1.3
         return cls(np.column_stack([series * span / np.ptp(series @ COSINES.T, axis=1).max(), [0.1, 0]]))
-
-    @property
-    def varies(self) -> bool:
-        return bool(self.radius)
 
     def rolling(self, radius: float) -> Trail:
         """Free to roll, and thin again, since a trail that can't roll widens instead."""

@@ -53,6 +53,10 @@ class Formula(Form):
     def psf(self) -> PSF:
         return _psf_of(self.spec)
 
+    def tidied(self) -> Formula:
+        """No larger than it is drawn."""
+        return self.enlarged(min(1, LARGEST[self.family] / (self.numbers[0] or 1)))
+
     def enlarged(self, factor: float) -> Formula:
         return replace(self, values=self.values * factor)
 
@@ -100,12 +104,12 @@ def _starts(family: str, evidence: Evidence, least: float, most: float) -> list[
         return [[diameter / 5] for diameter in _ladder(least, most / 2, 1.7)]
     if family == "disk":
         return [[diameter / 2] for diameter in _ladder(least, most, 1.15 if least > 4 else 1.1)]
-    short = [[3, 0.1], [2, 2], [0.1, 3], [2, -2]] if least < 4 else []
+    short: list[list[float]] = [[3, 0.1], [2, 2], [0.1, 3], [2, -2]] if least < 4 else []
     return short + likely_motions(evidence, least, most, 3)
 
 
 def _ladder(low: float, high: float, ratio: float) -> list[float]:
-    return np.geomspace(low, high, 1 + int(math.log(high / low, ratio)), endpoint=False).tolist()
+    return np.geomspace(low, high, 1 + max(0, int(math.log(high / low, ratio))), endpoint=False).tolist()
 
 
 def likely_motions(evidence: Evidence, shortest: float, longest: float, count: int) -> list[list[float]]:

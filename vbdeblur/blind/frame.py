@@ -24,6 +24,7 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # JPEG's, since its chroma i
 GLARE = 3  # pixels left out around clipped ones
 NEARLY_CLIPPED = 0.02  # of the range: compression scatters values below the ceiling
 DARK = 0.3  # of the range, for the median
+WILD = 1000  # ranges from the median: a value further off is a fault, and counts as missing
 SHADOW = 0.01  # of white: in darker light, noise rather than the tone curve sets what can be seen
 
 
@@ -70,8 +71,9 @@ class Frame:
         counts = [min(6, -(-n // 128)) for n in self.shape]
         sample = np.concatenate([source.read(at).values.ravel() for at in spaced(self.shape, sides, counts)])
         sample = sample[np.isfinite(sample)] if np.isfinite(sample).any() else np.zeros(1, sample.dtype)
-        self.low, self.range = float(np.median(sample)), float(sample.max()) - float(sample.min()) or 1.0
-        self.is_dark = self.low - float(sample.min()) < DARK * self.range
+        least, self.median, most = np.quantile(sample[::3].astype(float), [0.001, 0.5, 0.999]).tolist()
+        self.range = most - least or float(sample.max()) - least or 1.0
+        self.is_dark = self.median - least < DARK * self.range
         self.ceiling = find_limits(sample, source.dtype)[1] - NEARLY_CLIPPED * self.range
         self.tone = Units(np.zeros(()), 1.0, Units.of([sample], source.dtype, 2, True).white)
         self.step = min(math.ceil(math.sqrt(math.prod(self.shape) / OVERVIEW_PIXELS)), min(self.shape) // 32 or 1)
@@ -128,20 +130,24 @@ class Frame:
     def _read(self, region: Region, step: int) -> Array:
         """The channels, then the shares that are missing and that are clipped, averaged over `step` pixels."""
         block = self.source.read(region).values
-        present = np.isfinite(block).all(0)
+        present = (
+            (abs(block - self.median) < WILD * self.range).all(0)
+            if block.dtype.kind == "f"
+            else np.ones(block.shape[1:], bool)
+        )
         clipped = np.asarray((block >= self.ceiling).any(0)) & present
         if clipped.any():  # a lone clipped pixel is hot, or noise, rather than a light
             lone = clipped & (ndimage.uniform_filter(clipped.astype(np.float32), 3) < 0.25)
             present, clipped = present & ~lone, clipped & ~lone
         wide = np.result_type(block, np.float32)
-        channels = (fill_missing(np.subtract(c, self.low, dtype=wide) / self.range, present) for c in block)
+        channels = (fill_missing(np.subtract(c, self.median, dtype=wide) / self.range, present) for c in block)
         planes = (plane.astype(np.float32) for plane in itertools.chain(channels, (~present, clipped)))
         return np.stack([np.asarray(Image.fromarray(plane).reduce(step)) for plane in planes])
 
     def _grey(self, planes: Array, linear: bool) -> Array:
         channels = planes[:-2]
         if linear:
-            channels = self.tone.decode(channels * self.range + self.low).astype(np.float32)
+            channels = self.tone.decode(channels * self.range + self.median).astype(np.float32)
         return np.concatenate([np.tensordot(LUMA, channels, 1)[None] if len(channels) == 3 else channels, planes[-2:]])
 
     def _crops(self, scale: float, corners: list[Array], sides: list[float], linear: bool) -> list[Crop]:
@@ -160,9 +166,10 @@ class Frame:
                     slice(at, at + math.ceil(n - 1e-6)) for at, n in zip(corner.tolist(), spans, strict=True)
                 )
                 planes, start, size = self._grey(self._read(region, 1), linear), np.zeros(2), spans
-            box = (*start[::-1], *np.minimum(start + size, planes.shape[1:])[::-1])
+            end = np.minimum(start + size, planes.shape[1:])
+            box = (start[1], start[0], end[1], end[0])
             grey, missing, clipped = (resampled(plane, shape, box) for plane in planes)
-            slope = np.ones(shape, np.float32)
+            slope: Array = np.ones(shape, np.float32)
             if linear:
                 slope = (smooth(grey.clip(0), max(3, min(shape) // 12)) + SHADOW) ** 0.55
             seen = ndimage.uniform_filter(missing, 3) < 0.5 if missing.any() else np.ones(shape, bool)
@@ -172,7 +179,10 @@ class Frame:
         parts = thread_map(read, corners)
         contrast = max(_contrast(grey, usable, slope) for grey, usable, _, _, slope in parts) or 1.0
         places = [(corner + (spans - self.shape) / 2) * scale for corner in corners]
-        return [Crop(grey / contrast, *rest, place) for (grey, *rest), place in zip(parts, places, strict=True)]
+        return [
+            Crop(grey / contrast, usable, seen, clipped, slope, place)
+            for (grey, usable, seen, clipped, slope), place in zip(parts, places, strict=True)
+        ]
 
 
 def spaced(shape: Shape, sides: Shape | list[int], counts: Shape | list[int]) -> list[Region]:
@@ -182,10 +192,10 @@ def spaced(shape: Shape, sides: Shape | list[int], counts: Shape | list[int]) ->
     return list(itertools.product(*map(along, shape, sides, counts)))
 
 
-def resampled(plane: Array, shape: Shape, box: tuple[float, ...] | None = None) -> Array:
+def resampled(plane: Array, shape: Shape, box: tuple[float, float, float, float] | None = None) -> Array:
     if not plane.any():
         return np.zeros(shape, np.float32)
-    return np.asarray(Image.fromarray(plane).resize(shape[::-1], Image.Resampling.BICUBIC, box))
+    return np.asarray(Image.fromarray(plane).resize((shape[1], shape[0]), Image.Resampling.BICUBIC, box))
 
 
 def smooth(values: Array, width: int) -> Array:

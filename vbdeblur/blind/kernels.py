@@ -86,7 +86,8 @@ def resized(kernels: Array, shape: Shape) -> Array:
     """Padded or cut, about the same origin."""
     margins = [(new - old) // 2 for new, old in zip(shape, kernels.shape[-2:], strict=True)]
     padded = np.pad(kernels, [(0, 0)] * (kernels.ndim - 2) + [(max(0, margin),) * 2 for margin in margins])
-    return padded[..., *(slice(max(0, -margin), max(0, -margin) + n) for margin, n in zip(margins, shape, strict=True))]
+    top, left = (max(0, -margin) for margin in margins)
+    return padded[..., top : top + shape[0], left : left + shape[1]]
 
 
 def reframe(kernel: Array, margin: int, widest: int = WIDEST) -> Array:

@@ -120,11 +120,8 @@ def _next_scale(
     ]
     if not family:
         fresh = [Trail.random(rng, rng.uniform(3, 11)) for _ in range(_at(NEW_TRAILS, level) * exploring)]
-        trails = climb_trails(
-            [*(last.forms(Trail, scale)[: 1 if is_found else None] if last else []), *fresh],
-            evidence,
-            _at(MUTATIONS, level),
-        )
+        kept = last.forms(Trail, scale) if last else []
+        trails = climb_trails(kept[:1] if is_found else [*kept, *fresh], evidence, _at(MUTATIONS, level))
         found += _distinct(trails, _at(TRAILS_KEPT, level))
         starts = [form.kernel for form in last.forms(FreeForm, scale)] if last else [SEED]
         starts += [] if is_found and level > 5 else [max(trails, key=_gain).form.kernel]
