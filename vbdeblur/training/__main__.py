@@ -18,7 +18,7 @@ from vbdeblur.training.scenes import Scenes
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--photographs", default=5500, show_default=True, help="Simulated ones, for the network.")
-@click.option("--steps", default=30_000, type=click.IntRange(1), show_default=True, help="Of the network's training.")
+@click.option("--steps", default=32_000, type=click.IntRange(1), show_default=True, help="Of the network's training.")
 @click.option("--checkpoint", type=click.Path(path_type=Path), help="Keep PyTorch's weights in this file as it goes.")
 def main(folder: Path, photographs: int, steps: int, checkpoint: Path | None) -> None:
     rng = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
 from vbdeblur.solvers.patch.cells import SIZES
-from vbdeblur.solvers.patch.network import WIDTH, unroll
+from vbdeblur.solvers.patch.network import ROUNDS, WIDTH, unroll
 from vbdeblur.training.examples import BORROWED, ERROR, FRAME, HINTS, MOVING, PERIOD, UNIT, UNRESOLVED, Example
 from vbdeblur.training.network import Round
 
@@ -18,6 +18,7 @@ BATCH = 8
 LEARNING_RATE, WEIGHT_DECAY = 0.001, 0.25  # without that decay the weights grow until the rounds diverge
 VARIANCE_LOSS = 0.08  # the weight of the error bars' loss against the mean's
 TAILS = 30  # degrees of freedom of the errors' distribution, so that a wild pixel doesn't set the variance
+EARLY = 0.42  # of the steps are taken with a round fewer, which is quicker
 REPORTS = 40
 
 
@@ -27,7 +28,7 @@ def batch_of(examples: Sequence[Example], rng: np.random.Generator) -> list[Tens
     return [torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True)]
 
 
-def predict(step: Callable[..., Sequence[Tensor]], cells: Tensor, responses: Tensor) -> tuple[Tensor, Tensor]:
+def predict(step: Callable[..., Sequence[Tensor]], cells: Tensor, responses: Tensor, rounds: int = ROUNDS) -> tuple[Tensor, Tensor]:
     """The change and its variance, as `solvers.patch.network.refine` computes them."""
     unit, (count, side) = cells[UNIT], cells.shape[:2]
     gains = -torch.tensor(SIZES[2:])[:, None, None] * responses
@@ -39,7 +40,7 @@ def predict(step: Callable[..., Sequence[Tensor]], cells: Tensor, responses: Ten
         return torch.cat([SIZES[0] * change, SIZES[1] * change, seen / unit], 3)
 
     fixed = torch.cat([cells[BORROWED], cells[HINTS]], 3)
-    change, widening = unroll(step, effect, torch.zeros(count, side, side, WIDTH), cells[MOVING], fixed)
+    change, widening = unroll(step, effect, torch.zeros(count, side, side, WIDTH), cells[MOVING], fixed, rounds)
     return change * unit, widening.exp() * unit**2
 
 
@@ -64,7 +65,7 @@ def train(network: Round, examples: Sequence[Example], rng: np.random.Generator,
     gains = []
     for count in range(1, steps + 1):
         cells, responses = batch_of(examples, rng)
-        change, variance = predict(step, cells, responses)
+        change, variance = predict(step, cells, responses, ROUNDS - (count < EARLY * steps))
         frame = cells[FRAME]
         squared = frame * (change - cells[ERROR]) ** 2
         surprise = (TAILS + 1) * torch.log1p((squared.detach() + cells[UNRESOLVED] ** 2) / (TAILS * variance))

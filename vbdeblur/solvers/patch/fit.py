@@ -38,7 +38,7 @@ class PatchFit:
 
 
 def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
-    """What the prior must not take: the coarsest waves, which the data fix, and detail that a wrong PSF can't explain."""
+    """What the prior must not take: the coarsest waves, which the data fix, and detail that the PSF misfits."""
     grid = Grid(mean.shape, data.kernel.shape, 32)
     transfer = grid.transfer(data.kernel)
     residual = data.values - grid.filter(np.pad(mean, grid.margins, "edge"), transfer)[grid.frame]

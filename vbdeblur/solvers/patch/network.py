@@ -23,13 +23,13 @@ WIDTH = 32  # channels of the state
 INPUTS = ("state", "moving", "fixed")
 
 
-def unroll(step: Callable[..., Any], effect: Callable[[Any], Any], state: Any, moving: Any, fixed: Any) -> Any:
+def unroll(step: Callable[..., Any], effect: Callable[[Any], Any], state: Any, moving: Any, fixed: Any, rounds: int) -> Any:
     """The change to the mean, and the logarithm of the variance, in cells. Training runs this on tensors.
 
     `effect` is what a change does to the moving inputs.
     """
     state, change, widening = step(state, moving, fixed)
-    for _ in range(ROUNDS - 1):
+    for _ in range(rounds - 1):
         state, more, widening = step(state, moving + effect(change), fixed)
         change = change + more
     return change, widening
@@ -51,7 +51,7 @@ def refine(draft: Draft, ratio: float) -> tuple[Array, Array]:
         return moved
 
     state = np.zeros((*cells.unit.shape[:2], WIDTH), np.float32)
-    change, widening = unroll(step, effect, state, cells.moving, cells.fixed)
+    change, widening = unroll(step, effect, state, cells.moving, cells.fixed, ROUNDS)
     return draft.mean + to_image(change * cells.unit), to_image(np.exp(widening) * cells.unit**2)
 
 
