@@ -14,7 +14,7 @@ from vbdeblur.core.arrays import Array
 SIDE = 8
 MOST, FEWEST = 3000, 6  # blocks
 OUTLIER = 3.5  # times its expected power: a block counts for no more
-MOST_LEAK = 0.5
+LEAST_LEAK, MOST_LEAK = 0.02, 0.5
 _DOWN, _RIGHT = np.divmod(np.arange(SIDE**2), SIDE)
 _COSINES = np.kron(*[fft.dct(np.eye(SIDE), norm="ortho")] * 2)
 # The finer two bands vary along both axes, so neither a slope nor an upright edge shows in them.
@@ -59,7 +59,15 @@ class Bands:
         return cls(waves[:, 0] / SIDE, *(np.square(waves[:, band]).mean(1) for band in (COARSE, MIDDLE, FINE)))
 
 
-def noise_in(band: Array, coarser: Array, terms: Array) -> tuple[Array, float]:
+def leak_under(kernel: Array) -> float:
+    """The most that a scene can put in the fine band, over what it puts in the middle one."""
+    plane = kernel.reshape(-1, *kernel.shape[-2:]).sum(0)
+    down, across = (np.exp(1j * np.pi / SIDE * np.outer(np.arange(SIDE), np.arange(n))) for n in plane.shape)
+    passed = (abs(down @ plane @ across.T) ** 2 + abs(down.conj() @ plane @ across.T) ** 2).ravel()
+    return float(np.clip(2 * passed[FINE].mean() / (passed[MIDDLE].mean() + 1e-4), LEAST_LEAK, MOST_LEAK))
+
+
+def noise_in(band: Array, coarser: Array, terms: Array, most_leak: float = MOST_LEAK) -> tuple[Array, float]:
     """The noise's power in a band, as positive multiples of the rows of `terms`, with the fit's cost per block.
 
     The scene leaks into a band in proportion to its excess in the `coarser` one, and that is regressed out:
@@ -70,11 +78,14 @@ def noise_in(band: Array, coarser: Array, terms: Array) -> tuple[Array, float]:
     expected = np.full_like(band, np.median(band) + least)
     for _ in range(8):
         weighted = design / expected**2
-        sizes = _positive_solution(weighted @ design.T, weighted @ np.minimum(band, OUTLIER * expected))
+        gram, right = weighted @ design.T, weighted @ np.minimum(band, OUTLIER * expected)
+        sizes = _positive_solution(gram, right)
+        if sizes[-1] > most_leak:
+            sizes = np.append(_positive_solution(gram[:-1, :-1], right[:-1] - most_leak * gram[:-1, -1]), most_leak)
         expected = np.maximum(sizes @ design, least)
     ratio = band / expected
     cost = np.log(expected) + np.where(ratio < OUTLIER, ratio, OUTLIER * (1 + np.log(ratio.clip(1) / OUTLIER)))
-    return sizes[:-1] / (1 - min(sizes[-1], MOST_LEAK)), float(cost.mean())
+    return sizes[:-1] / (1 - sizes[-1]), float(cost.mean())
 
 
 def _positive_solution(gram: Array, right: Array) -> Array:

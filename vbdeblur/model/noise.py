@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.model.blocks import FEWEST, Bands, as_blocks, noise_in
+from vbdeblur.model.blocks import FEWEST, MOST_LEAK, Bands, as_blocks, noise_in
 
 NOTABLE = 0.012  # by this much of `noise_in`'s cost shot noise must beat constant noise, or texture would pass for it
 SCALES = (27, 9, 3)  # pixels: of the averages from which a pixel's expected value is found
@@ -29,13 +29,14 @@ class Noise:
         return cls.in_blocks(as_blocks(crops), least)
 
     @classmethod
-    def in_blocks(cls, blocks: Array, least: float) -> Noise:
+    def in_blocks(cls, blocks: Array, least: float, leak: float = MOST_LEAK) -> Noise:
         bands = Bands.of(blocks)
         if len(bands.level) < FEWEST:
             return cls(max(float(np.median(bands.fine)) if len(bands.fine) else 0, least))
         darkest, constant = float(np.quantile(bands.level, 0.02)), np.ones_like(bands.level)
-        (white,), plain_cost = noise_in(bands.fine, bands.middle, constant[None])
-        (gain, dark), cost = noise_in(bands.fine, bands.middle, np.stack([(bands.level - darkest).clip(0), constant]))
+        (white,), plain_cost = noise_in(bands.fine, bands.middle, constant[None], leak)
+        terms = np.stack([(bands.level - darkest).clip(0), constant])
+        (gain, dark), cost = noise_in(bands.fine, bands.middle, terms, leak)
         typical = float(dark + gain * (np.median(bands.level) - darkest))
         if gain == 0 or plain_cost - cost < NOTABLE + 1 / len(constant):
             return cls(max(float(white), least))

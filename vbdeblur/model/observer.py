@@ -65,7 +65,9 @@ class Observer:
             for seen, weight, own in zip(values, weights, spectra, strict=True)
         ]
 
-    def spectra(self, views: Sequence[Sequence[View]], exact_psf: bool = False) -> list[Spectra]:
+    def spectra(
+        self, views: Sequence[Sequence[View]], exact_psf: bool = False, on_light: bool = False
+    ) -> list[Spectra]:
         """Of each solved channel. Chroma's noise is measured anew, since a camera ties the colours' noise together."""
         camera, typical = self.camera, np.array(self.typical)
         # Rounding happened in stored units, and has been stretched as the noise has.
@@ -90,7 +92,8 @@ class Observer:
                 rounding,
                 coarseness[channel] * quantisation,
                 luma,
-                exact_psf,
+                exact_psf or on_light or self.field is not None,  # one periodogram can't judge a field
+                on_light,
             )
 
         first = fit(0)

@@ -17,7 +17,8 @@ SIGNIFICANT = 6.0  # deviations of the noise
 HARMLESS = 0.04  # of the range: a lower step does no harm
 STEEPER = 3.0  # than the next step outwards: a blurred edge goes on
 FEWEST_STEPS, MOST_VALUES = 8, 8
-SHARP_SHARE = 0.3  # of an area's outline
+SHARP_SHARE, BAR_SHARE = 0.3, 0.05  # of an area's outline, and of a bar's
+FILLED, BAR = 0.97, 60  # a bar fills this much of its box, and has an outline of more pixels than this
 STROKE = 3  # pixels: half the widest stroke of lettering
 RINGING = 8  # pixels: how far JPEG's ripples reach into a bar
 
@@ -84,7 +85,9 @@ class Overlays:
             return np.bincount(labels[marked], minlength=count + 1)
 
         outline, edges = tally(~ndimage.binary_erosion(same, border_value=1)), tally(sharp)
-        foreign = (edges >= FEWEST_STEPS / 2) & (edges > SHARP_SHARE * outline)
+        boxes = np.array([1, *(same[box].size for box in ndimage.find_objects(labels))])
+        bars = (tally(same) > FILLED * boxes) & (outline > BAR)  # so straight an edge is no chance, even beside shadows
+        foreign = (edges >= FEWEST_STEPS / 2) & (edges > np.where(bars, BAR_SHARE, SHARP_SHARE) * outline)
         foreign[0] = False
         if clipped:  # so are the edges of a bright light, but that is never thinner than the PSF
             rim = np.pad(np.zeros(np.subtract(plane.shape, 2), bool), 1, constant_values=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.model import jpeg
-from vbdeblur.model.blocks import as_blocks
+from vbdeblur.model.blocks import as_blocks, leak_under
 from vbdeblur.model.clipping import find_limits, higher_ceilings
 from vbdeblur.model.noise import Noise
 from vbdeblur.model.overlays import Overlays
@@ -42,7 +42,7 @@ class Sensor:
 
         def noises(*limits: float) -> tuple[Noise, ...]:
             unclipped = (part[np.isin(part, limits).mean(1) <= MOSTLY_CLIPPED] for part in blocks)
-            return tuple(Noise.in_blocks(part, rounding) for part in unclipped)
+            return tuple(Noise.in_blocks(part, rounding, leak_under(kernel)) for part in unclipped)
 
         found = noises(top)
         if bottom == 0 and any(noise.counts(step) for noise in found):

@@ -170,9 +170,11 @@ def fit_spectra(
     quantisation: float = 0.0,
     luma: Spectra | None = None,
     exact_psf: bool = False,
+    plain_ground: bool = False,
 ) -> Spectra:
     """`known` is the noise's variance, if the user gave it. Otherwise the plain areas say what it is, unless a law of
     shot noise has `counted` it, and the periodogram adds only its colour. It is at `least` the file's rounding.
+    On a `plain_ground`, such as the sky, whatever is everywhere is noise.
     A chroma is given its `luma`, whose PSF it shares, and which it is at least as smooth as.
     """
     least, spread = max(least, QUIETEST), float(np.mean(np.square(centre_and_spread(kernel)[1][-2:])))
@@ -186,7 +188,7 @@ def fit_spectra(
     cells = Periodogram.of(crops, weights, kernel, white)
     if len(cells.count) < 6 or not cells.power.any():
         return plain
-    model = _Model(cells, plain, bands, least)
+    model = _Model(cells, plain, bands, least, plain_ground or bool(quantisation))
     # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
     return replace(
         plain,
@@ -225,6 +227,7 @@ class _Model:
     plain: Spectra  # with what is known beforehand
     bands: tuple[float, float] | None
     least: float
+    trusts_middle: bool  # noise that only the middle band shows is not the scene's texture
 
     def best(
         self, spread: float, white_known: bool, faultless: bool, error_known: bool, luma: Spectra | None
@@ -249,7 +252,7 @@ class _Model:
         starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
         smeared = np.s_[5:7], starts, (-25, 0.15), (0, widest), SMEARED_COST
         misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
-        coloured = luma or quantisation or middle > COLOURED * fine or fine < COLOURED * self.least
+        coloured = luma or quantisation or middle > COLOURED * fine
         faults = [] if faultless else [smeared] * bool(coloured) + [misfit] * (not error_known)
         for part, firsts, lowest, highest, price in faults:
             bounds = _with(low, part, lowest), _with(high, part, highest)
@@ -297,9 +300,7 @@ class _Model:
                 model = self._powers(t, BANDS, 0)[2] + hidden_in_bands
                 excess = np.log(model / (np.maximum(self.bands, self.least) + hidden_in_bands)) / BAND_SCATTER
                 # Texture can raise a band's estimate, but nothing lowers it.
-                parts.append(
-                    np.where(excess > 0, excess * [0.3, 1], excess * [0.3 * bool(self.plain.quantisation), 0.3])
-                )
+                parts.append(np.where(excess > 0, excess * [0.3, 1], excess * [0.3 * self.trusts_middle, 0.3]))
             return np.hstack(parts)
 
         return least_squares(residuals, start, low, high, 0.1)

@@ -19,6 +19,7 @@ from vbdeblur.solvers.base import Posterior
 CELL = 16  # pixels
 NOISE_MARGIN, SIGNAL_MARGIN = 4.0, 0.04  # a residual's power may be these multiples of the noise's and the signal's
 HOPELESS = 5.0  # times those margins
+HARMLESS = 0.004  # of the image's range: a residual that no one would see
 ORDINARY_RANGE = 3.0  # times the data's: a result within it is not compared with the Gaussian posterior
 FURTHEST = 4.0  # from the Gaussian posterior's mean, in its deviation and its local contrast together
 SEEN = 0.99  # of a pixel's light must come from within the frame, for its residual to be known
@@ -60,7 +61,7 @@ class _Judge:
     def __init__(self, data: Likelihood, strength: float) -> None:
         self.data, self.weights = data, data.weights * _seen(data)
         grid = Grid((32,) * data.values.ndim, (1,) * data.values.ndim)
-        self.noise = NOISE_MARGIN * grid.mean(data.spectra.noise(grid.laplacian)) / min(strength, 1)
+        self.noise = NOISE_MARGIN * grid.mean(data.spectra.noise(grid.laplacian)) / min(strength, 1) + HARMLESS**2
 
     def unexplained(self, mean: Array, margin: float = 1.0) -> Array:
         """The cells whose residuals are too large."""
@@ -79,7 +80,7 @@ class _Judge:
 
 
 def _seen(data: Likelihood) -> Array:
-    kernel = abs(data.field.rms_kernel() if data.field else data.kernel)
+    kernel = abs(data.rms_kernel)
     lines = []
     for axis, size in enumerate(data.values.shape):
         profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
@@ -91,8 +92,12 @@ def _seen(data: Likelihood) -> Array:
 def _gaussian_posterior(data: Likelihood) -> tuple[Array, float]:
     """Its mean and its variance, far from the rim."""
     grid = Grid(data.values.shape, data.kernel.shape, 16)
-    transfer, noise = grid.transfer(data.kernel), data.spectra.noise(grid.laplacian)
+    transfer, noise = grid.transfer(data.rms_kernel), data.spectra.noise(grid.laplacian)
     spread = 1 / (power(transfer) / noise + 1 / data.spectra.scene(grid.laplacian))
+    if data.field:
+        from vbdeblur.solvers.windowed import LinearEstimate  # SciPy's sparse arrays are slow to import
+
+        return LinearEstimate.of(data).scene[data.field.frame], grid.mean(spread)
     return grid.filter(grid.extend(data.values), spread * transfer.conj() / noise)[grid.frame], grid.mean(spread)
 
 

@@ -34,12 +34,8 @@ class Misfit:
         """None if no rival bears out what the spectrum suggested, which was then a quirk of the scene."""
         spectra = sample[0].spectra
         error = min(spectra.peak_error, MOST_DOUBT)
-        if (
-            psf.origin == "estimate"
-            or psf.ndim > 2
-            or psf.kernel.max() > SLIGHT
-            or not (error > DOUBTFUL or spectra.soft)
-        ):
+        suspect = (error > DOUBTFUL or spectra.soft) and psf.kernel.max() <= SLIGHT
+        if not suspect or psf.origin == "estimate" or psf.kernel.ndim > 2:
             return cls(error)
         from vbdeblur.blind import better_psf
         from vbdeblur.blind.given import SMALLEST_SIDE
@@ -50,7 +46,7 @@ class Misfit:
             if wider > WIDER:
                 error = min(error + LEFT_OVER * (wider - 1), MOST_DOUBT)
             return cls(error, _restraint(sample, better.kernel), _notice(remedy))
-        if not psf.is_field and min(source.shape) >= SMALLEST_SIDE:
+        if min(source.shape) >= SMALLEST_SIDE:
             return None
         return cls(error, notices=_notice("try a narrower one") if error > POOR else ())
 

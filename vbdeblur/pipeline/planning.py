@@ -41,9 +41,9 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     # Points on a haze have the spectrum that a photograph has under too wide a PSF, so theirs says nothing of it.
     on_light = abilities(method).on_light
     misfit = None if on_light else Misfit.of(source, psf, sample)
-    if (misfit is None and any(own.psf_error for own in spectra)) or (on_light and observer.as_luma_chroma):
+    if (misfit is None and spectra[0].psf_error) or (on_light and (psf.ndim == 2 or colour)):
         observer = replace(observer, as_luma_chroma=colour and not on_light)
-        spectra = observer.spectra(views, exact_psf=True)
+        spectra = observer.spectra(views, True, on_light)
     misfit, samples = misfit or Misfit(), _samples(observer, blocks, views, spectra)
     fits = tuple(thread_map(lambda sample: fit_method(method, sample, settings), samples))
     report = replace(_report(observer, spectra[0], fits), notices=misfit.notices)

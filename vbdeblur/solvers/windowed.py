@@ -37,7 +37,7 @@ STEPS, TOLERANCE = 10, 0.003  # of the linear estimate: at most; and its mean sq
 
 def fit_in_windows(method: str, sample: Sequence[Likelihood], settings: Settings) -> Fit:
     """The solver learns from equal crops of the sample, each under one kernel."""
-    estimates = [_LinearEstimate.of(data) for data in sample if data.weights.any()]
+    estimates = [LinearEstimate.of(data) for data in sample if data.weights.any()]
     per_axis = np.max([counts(data.blur, _smallest(data)) for data in sample], 0).tolist()
     sides = zip(sample[0].values.shape, per_axis, strict=True)
     regions = list(product(*([slice(i * n // c, i * n // c + n // c) for i in range(c)] for n, c in sides)))
@@ -56,7 +56,7 @@ class WindowedFit:
     fit: Fit
     settings: Settings
     replan: Solver | None  # for a fit that holds for the kernel that it was made with, and no other
-    known: _LinearEstimate | None  # a small image is its own sample
+    known: LinearEstimate | None  # a small image is its own sample
 
     @property
     def findings(self) -> Findings:
@@ -66,7 +66,7 @@ class WindowedFit:
         if not (data.field and data.weights.any()):
             return self._solve(data)
         parts = windows(data.blur, _smallest(data))
-        linear = replace(self.known, data=data) if self.known and self.known.is_of(data) else _LinearEstimate.of(data)
+        linear = replace(self.known, data=data) if self.known and self.known.is_of(data) else LinearEstimate.of(data)
         solved = thread_map(lambda window: self._solve(linear.stationary(window.region, window.kernel)), parts)
         shape, converged = data.values.shape, all(part.converged for part in solved)
         mean = blend(shape, parts, (part.mean for part in solved))
@@ -99,13 +99,13 @@ class WindowedErrors:
 
 
 @dataclass(frozen=True)
-class _LinearEstimate:
+class LinearEstimate:
     data: Likelihood
     scene: Array
     residual: Array  # y − A x̂, less the phase of the local kernel
 
     @classmethod
-    def of(cls, data: Likelihood) -> _LinearEstimate:
+    def of(cls, data: Likelihood) -> LinearEstimate:
         """The mean under a Gaussian prior with the scene's spectrum."""
         grid, spectra = Grid(data.values.shape, data.blur.kernel_shape, 8), data.spectra
         blur, weights, start = GriddedBlur(data.blur, grid), grid.embed(data.weights), grid.extend(data.values)

@@ -28,7 +28,9 @@ def batch_of(examples: Sequence[Example], rng: np.random.Generator) -> list[Tens
     return [torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True)]
 
 
-def predict(step: Callable[..., Sequence[Tensor]], cells: Tensor, responses: Tensor, rounds: int = ROUNDS) -> tuple[Tensor, Tensor]:
+def predict(
+    step: Callable[..., Sequence[Tensor]], cells: Tensor, responses: Tensor, rounds: int = ROUNDS
+) -> tuple[Tensor, Tensor]:
     """The change and its variance, as `solvers.patch.network.refine` computes them."""
     unit, (count, side) = cells[UNIT], cells.shape[:2]
     gains = -torch.tensor(SIZES[2:])[:, None, None] * responses

@@ -11,6 +11,7 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.spectrum import Spectra
 from vbdeblur.priors.patch import patch_prior
 from vbdeblur.solvers.base import Findings, Posterior
 from vbdeblur.solvers.patch.coarse import Coarsening
@@ -18,6 +19,7 @@ from vbdeblur.solvers.patch.draft import Draft
 from vbdeblur.solvers.patch.network import refine
 from vbdeblur.solvers.patch.stand_in import hole_variance
 
+SLOPES, FLAT_CAUTION = (0.75, 1.1), 2.5  # of a flat spectrum and a photograph's; the further factor for the first
 COARSE_WAVES = 30  # their share falls as exp(−COARSE_WAVES × L)
 CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
 
@@ -27,12 +29,13 @@ class PatchFit:
     findings: Findings
     coarsening: Coarsening
     strength: float
+    caution: float  # multiplies the variance
 
     def solve(self, data: Likelihood) -> Posterior:
         coarsening, shape = self.coarsening, data.values.shape
         draft = Draft.of(coarsening.of(data), patch_prior(), self.strength)
         mean, variance = (part[draft.grid.frame] for part in refine(draft, coarsening.ratio))
-        variance = CAUTION * coarsening.interpolate(variance, shape) + hole_variance(data)
+        variance = self.caution * coarsening.interpolate(variance, shape) + hole_variance(data)
         mean = coarsening.enlarge(mean, shape)
         return Posterior(mean + _left_in_residuals(data, mean), variance)
 
@@ -48,7 +51,13 @@ def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
     return grid.filter(grid.embed(residual * data.weights.clip(0, 1)), share)[grid.frame]
 
 
+def _caution(spectra: Spectra, coarsening: Coarsening) -> float:
+    """A spectrum that is still flat where a wide blur cuts it off, as small print's is, goes on unseen."""
+    last, before = spectra.scene(np.array([1.5, 1.5 / np.e]) / coarsening.ratio**2)
+    return CAUTION * (float(np.interp(np.log(before / last), SLOPES, (FLAT_CAUTION, 1))) if coarsening.ratio > 1 else 1)
+
+
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
     coarsening = Coarsening.suiting(sample[0])
     findings = Findings("vb:patch", sample[0].spectra.variance, {"coarsening": coarsening.ratio})
-    return PatchFit(findings, coarsening, settings.strength)
+    return PatchFit(findings, coarsening, settings.strength, _caution(sample[0].spectra, coarsening))

@@ -18,12 +18,14 @@ from vbdeblur.solvers.patch.cells import SIZES, Cells, to_cells, to_image
 from vbdeblur.solvers.patch.draft import Draft
 
 FILE = Path(__file__).with_name("network.onnx")
-ROUNDS = 3
+ROUNDS = 4
 WIDTH = 32  # channels of the state
 INPUTS = ("state", "moving", "fixed")
 
 
-def unroll(step: Callable[..., Any], effect: Callable[[Any], Any], state: Any, moving: Any, fixed: Any, rounds: int) -> Any:
+def unroll(
+    step: Callable[..., Any], effect: Callable[[Any], Any], state: Any, moving: Any, fixed: Any, rounds: int
+) -> Any:
     """The change to the mean, and the logarithm of the variance, in cells. Training runs this on tensors.
 
     `effect` is what a change does to the moving inputs.
