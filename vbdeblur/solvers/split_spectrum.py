@@ -20,6 +20,7 @@ from vbdeblur.model.spectrum import Spectra
 from vbdeblur.solvers.base import Errors, Posterior, draw_each
 
 COARSE = 3.0  # the coarse part's amplitude falls as exp(−COARSE · L), for the Laplacian's spectrum L
+LEAKAGE = 0.3  # a prior that adapts to edges errs in coarse waves too: this much, over the RMS amplitude
 MOST_COARSE = 0.8  # of a pixel's variance
 NEARBY = 9  # pixels a side, over which the noise is averaged
 
@@ -44,8 +45,8 @@ class SplitSpectrum:
         grid = Grid(self.variance.shape, self.kernel.shape, 8)
         passed = power(grid.transfer(self.kernel)) / self.spectra.noise(grid.laplacian)
         whole = np.sqrt(1 / (passed + 1 / self.spectra.scene(grid.laplacian)), dtype=np.float32)
-        coarse = whole * np.exp(-COARSE * grid.laplacian)
-        fine = whole - coarse
+        share = np.exp(-COARSE * grid.laplacian)
+        coarse, fine = share * whole, (1 - share) * whole + share * LEAKAGE * grid.mean(whole**2) ** 0.5
         # Both filters act on one noise, so a pixel's variance is a quadratic in the two scales.
         own, shared, rest = grid.mean(coarse**2), grid.mean(coarse * fine), grid.mean(fine**2)
         by_coarse = np.sqrt(np.minimum(self._noisiness(), MOST_COARSE / own * self.variance), dtype=np.float32)
