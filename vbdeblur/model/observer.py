@@ -21,6 +21,8 @@ from vbdeblur.model.units import thinned
 if TYPE_CHECKING:
     from vbdeblur.optics.blur import Blur
 
+IN_SPECTRUM = 0.25  # the error in a PSF's transfer function, over its `PSF.doubt`
+
 
 @dataclass(frozen=True)
 class Observer:
@@ -100,7 +102,10 @@ class Observer:
         others = thread_map(
             lambda channel: fit(channel, first if self.as_luma_chroma else None), range(1, len(typical))
         )
-        return [first, *others]
+        return [
+            replace(own, least_error=own.least_error + (IN_SPECTRUM * camera.psf_doubt) ** 2)
+            for own in (first, *others)
+        ]
 
     def _channels(self, views: Sequence[View]) -> tuple[Array, Array]:
         values = np.stack([view.values for view in views])

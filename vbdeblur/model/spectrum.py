@@ -52,6 +52,7 @@ class Spectra:
     plateau: float = 1e-6
     psf_knee: float = 0.5
     psf_decay: float = 0.0
+    least_error: float = LEAST_PSF_ERROR  # the power of the error in H that is expected, whatever the data show
 
     def scene(self, laplacian: Array) -> Array:
         log = np.log(laplacian + self.plateau)
@@ -68,7 +69,7 @@ class Spectra:
 
     def misfit(self, laplacian: Array) -> Array:
         """The power of the error in H."""
-        size = LEAST_PSF_ERROR + self.psf_error * np.exp(-self.psf_decay * laplacian)
+        size = self.least_error + self.psf_error * np.exp(-self.psf_decay * laplacian)
         return size * (laplacian / (laplacian + self.psf_knee)) ** 2
 
     @property

@@ -132,6 +132,8 @@ class Plan:
                 if variance is not None:
                     variance[channel] += view.lights.variance
         mean, variance = units.encode(mean), None if variance is None else units.encode_variance(mean, variance)
+        if lights := [view.lights.lost for view in views if view.lights]:
+            mean += np.max(lights, 0) * np.nan_to_num(block.values - mean, posinf=0, neginf=0)
         for channel, view in enumerate(views):
             kept = view.flags["unblurred"]
             mean[channel][kept] = block.values[channel][kept]

@@ -43,6 +43,8 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
     if not flat or (points == 1 and skew > SKEWS[1]):  # in a contest, one star that the PSF misfits would decide
         return "vb:emission"
     spectra = sample[0].spectra
+    if settings.linear_light:  # a photograph at night is as skewed in its light as a specimen is
+        return "vb:patch"
     if spectra.quantisation or spectra.smeared > spectra.white:  # a contest would reward fitting such noise
         return "vb:emission" if skew > SKEWS[1] else "vb:patch"
     crop = _busy_crop(sample[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,7 +47,9 @@ def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
     residual = data.values - grid.filter(np.pad(mean, grid.margins, "edge"), transfer)[grid.frame]
     share = transfer.conj() * np.exp(-COARSE_WAVES * grid.laplacian)
     if data.spectra.psf_error:
-        share += (1 - share * transfer) * (1 - data.spectra.random(grid.laplacian) / data.spectra.noise(grid.laplacian))
+        share += (1 - share * transfer) * (
+            1 - replace(data.spectra, psf_error=0).noise(grid.laplacian) / data.spectra.noise(grid.laplacian)
+        )
     return grid.filter(grid.embed(residual * data.weights.clip(0, 1)), share)[grid.frame]
 
 
