@@ -24,7 +24,9 @@ from vbdeblur.solvers.emission.imaging import Imaging
 
 BANDS = 10  # of frequencies, over which the Laplace approximation is summed
 SCALE_DOUBT = 2.0  # the prior's variance over that at its fitted precisions, which are themselves uncertain
-HIDDEN = 0.015  # the share of the light that is in points too faint to be told from their neighbours
+# The share of the light seen at a pixel that is in points too faint to be told from their neighbours, by number of
+# axes. In a volume, nearly all that is seen is haze.
+HIDDEN = {2: 0.015, 3: 4.5e-5}
 PINNED = 6.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
 UNFINISHED = 0.06  # of a point's light: the descent leaves about this much in the wrong pixel
 FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, that noise seldom reaches
@@ -69,7 +71,7 @@ def variances(descent: Descent) -> list[Array]:
         unresolved /= 1 + (compact / (PINNED * limit)) ** 1.5
         unexplained = excess / weights * (1 + compact / (seen + faint))
         unfinished = (UNFINISHED * compact * compact / (compact + seen + faint)) ** 2
-        return [flux, unresolved + HIDDEN * limit * seen + unfinished + unexplained]
+        return [flux, unresolved + HIDDEN[roots.ndim] * limit * seen + unfinished + unexplained]
 
     arrays = descent.roots, seen, misfit, descent.local_weights, descent.limit, *descent.precision
     return [part[imaging.frame] for part in in_slabs(parts, arrays, 2, 2)]
