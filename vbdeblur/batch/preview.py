@@ -71,7 +71,7 @@ def render_preview(
     side = MARGIN + len(panels) * (column + GAP) + GAP
     body = max(height, SMALLEST + (SIDE + GAP) * (kernel.ndim == 3))
     tried = _tried(whole, whole_after, rivals, linear_light) if rivals else {}
-    sheet = Sheet(side + SIDE + MARGIN, HEADER + body + MARGIN + (HEADER + RIVAL) * bool(tried))
+    sheet = Sheet(side + SIDE + MARGIN, HEADER + body + MARGIN + (HEADER + min(RIVAL, len(whole))) * bool(tried))
     if tried:
         _draw_rivals(sheet, HEADER + body, {name: as_rgb(crop, levels) for name, crop in tried.items()})
     for index, (title, caption, rgb) in enumerate(panels):

@@ -16,7 +16,7 @@ from vbdeblur.optics import families
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 FAMILIES = ("gauss", "disk", "motion")
-ZEROS_COST = 0.25
+ZEROS_COST = 0.1
 LARGEST = {"gauss": kernels.WIDEST / 8, "disk": kernels.WIDEST / 2, "motion": kernels.WIDEST}
 
 
