@@ -30,7 +30,7 @@ from vbdeblur.optics.specs import BLIND
 SMALLEST_SIDE = 32
 WIDEST_STAR = 101
 SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
-CONVINCING, WEAK, SURE = 0.7, 2, 3  # gains over no blur, in units of chance
+CONVINCING, WEAK, SURE, EXACT = 0.7, 2, 3, 12  # gains over no blur, in units of chance
 RINGS = 0.05  # the right kernel stays below this
 NATURAL_SOFTNESS = 0.7  # the standard deviation, in pixels, that sharp pictures have
 # More doubt is due to a kernel with little gain, and to a long one, which is seldom the same all over the frame.
@@ -104,16 +104,17 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
     formulas = tuple(
         uniform.psf(each) for each in plausible if max(each.form.kernel.shape) < MAX_PSF_WIDTH * uniform.scale
     )
-    found, gain = (uniform.psf(uniform.best), uniform.best.gain) if family else _winner(frame, uniform, whole, linear)
+    found, gain = (uniform.psf(uniform.best), uniform.best.gain) if family else _winner(frame, uniform, whole)
     is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
     sharpness = Sharpness.under(_middle(found.kernel) if is_blur else PLAINLY_BLURRED, frame, is_sure=gain > SURE)
     allowed = MUCH * np.clip(gain / SURE, 1, 3)  # lamps can pass for sharp detail
     if is_blur and (not whole or sharpness.share < allowed):
         return replace(
             found,
-            doubt=ESTIMATE_DOUBT + WEAK_DOUBT / max(gain, 1) + min(uniform.extent, LONGEST) / LONGEST * LONG_DOUBT,
+            doubt=ESTIMATE_DOUBT + WEAK_DOUBT / max(gain, 1) + LONG_DOUBT * min(uniform.extent / LONGEST, 1) ** 2,
             notices=(SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else (),
-            linear_light=uniform.linear if found.linear_light is None else found.linear_light,
+            # In light, a kernel's error at the lamps would swamp the shadows, which the curve then magnifies.
+            linear_light=uniform.linear and not (frame.is_night and gain < EXACT),
             rivals=formulas[1:] if found.spec else formulas,
         )
     box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None
@@ -127,14 +128,14 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
     )
 
 
-def _winner(frame: Frame, uniform: Standings, fields: bool, linear: bool | None) -> tuple[PSF, float]:
+def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]:
     """The best PSF and its gain."""
     best = uniform.best
     # A free form can fit the spectrum of a regular pattern, but gains little by it, or gives every edge echoes.
     if best.gain < WEAK or (best.gain < 2 * SURE and uniform.evidence.ringing(best.form.kernel, best.spectra) > RINGS):
         best = next(each for each in uniform.candidates if each.form.spec)
-    if best.gain < 2 * SURE and (lamps := find_streak(frame, linear is not False)) and lamps.best.gain > best.gain:
-        return replace(lamps.psf(lamps.best), linear_light=lamps.linear), lamps.best.gain
+    if best.gain < 2 * SURE and (lamps := find_streak(frame, uniform.linear)) and lamps.best.gain > best.gain:
+        return lamps.psf(lamps.best), lamps.best.gain
     if fields and (field := find_field(frame, uniform)):
         return PSF(field[0], "estimate"), max(best.gain, field[1])
     if fields and CONVINCING < best.gain < 2 * SURE and moves_otherwise(frame, uniform) > 2 * MUCH:

@@ -26,6 +26,7 @@ from vbdeblur.blind.frame import Crop, smooth
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.spectrum import taper
+from vbdeblur.optics import families
 
 LOWEST = 0.003  # of the Laplacian's spectrum: coarser structure follows no law
 FINE = 0.5  # finer waves count for less, as the camera's processing shapes them most
@@ -155,7 +156,9 @@ class Evidence:
 
     @cached_property
     def unblurred(self) -> tuple[Array, Spectra]:
-        return self.score(NO_BLUR, steps=25)
+        """From two starts, since every gain is counted from this."""
+        starts = (None, self.fit(families.gauss(0.6)))
+        return max((self.score(NO_BLUR, start, 20) for start in starts), key=lambda pair: pair[0].sum())
 
     def fine_detail(self, kernels: Array, spectra: Spectra) -> float:
         """The share of the finest waves in which the scene outweighs the noise."""

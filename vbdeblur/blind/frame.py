@@ -23,7 +23,7 @@ STRIP_PIXELS = 2_000_000  # read at once
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # JPEG's, since its chroma is stored coarsely
 GLARE = 3  # pixels left out around clipped ones
 NEARLY_CLIPPED = 0.02  # of the range: compression scatters values below the ceiling
-DARK = 0.3  # of the range, for the median
+DARK, LAMPS = 0.3, 2e-4  # the median as a share of the range, and the share that is clipped
 WILD = 1000  # ranges from the median: a value further off is a fault, and counts as missing
 SHADOW = 0.01  # of white: in darker light, noise rather than the tone curve sets what can be seen
 
@@ -73,7 +73,7 @@ class Frame:
         sample = sample[np.isfinite(sample)] if np.isfinite(sample).any() else np.zeros(1, sample.dtype)
         least, self.median, most = np.quantile(sample[::3].astype(float), [0.001, 0.5, 0.999]).tolist()
         self.range = most - least or float(sample.max()) - least or 1.0
-        self.is_dark = self.median - least < DARK * self.range
+        self._is_dark = self.median - least < DARK * self.range
         self.ceiling = find_limits(sample, source.dtype)[1] - NEARLY_CLIPPED * self.range
         self.tone = Units(np.zeros(()), 1.0, Units.of([sample], source.dtype, 2, True).white)
         self.step = min(math.ceil(math.sqrt(math.prod(self.shape) / OVERVIEW_PIXELS)), min(self.shape) // 32 or 1)
@@ -82,6 +82,11 @@ class Frame:
         strips = [np.s_[top : min(top + rows, height), 0:width] for top in range(0, height, rows)]
         self._overview = np.concatenate(thread_map(lambda at: self._read(at, self.step), strips), 1)
         self._greys: dict[bool, Array] = {}
+
+    @property
+    def is_night(self) -> bool:
+        """Whether it is mostly dark, with some clipped lights."""
+        return self._is_dark and bool(self._overview[-1].mean() > LAMPS)
 
     def has_detail(self) -> bool:
         """Whether it shows more than white noise and smooth shading, and in more than one direction."""

@@ -28,7 +28,7 @@ ACROSS = 900  # pixels on the frame's shorter side, at most
 
 def find_streak(frame: Frame, linear: bool) -> Standings | None:
     """In a night scene with clipped lights, the streak that best explains the spectrum, if others look the same."""
-    if not frame.is_dark:
+    if not frame.is_night:
         return None
     scale = min(1, ACROSS / min(frame.shape))
     crop = frame.crop(scale, ACROSS, False)

@@ -52,17 +52,10 @@ def estimate_blur(
 
 
 def with_light_decided(image: Image, psfs: Sequence[PSF], settings: Settings) -> Settings:
-    """Unless the user or the file said, see whether an 8-bit colour picture was blurred under the sRGB curve."""
+    """Unless the user or the file said, only an estimate can say that its blur acted under the sRGB curve."""
     if settings.linear_light is not None:
         return settings
-    if psfs[0].linear_light is not None:
-        return replace(settings, linear_light=psfs[0].linear_light)
-    if image.pixels.dtype != np.uint8 or image.size("S") != 3 or len(psfs) > 1 or psfs[0].kernel.ndim != 2:
-        return replace(settings, linear_light=False)
-    from vbdeblur.blind.tone import adds_in_light
-
-    parts = split(image, [2])
-    return replace(settings, linear_light=adds_in_light(parts[len(parts) // 2], psfs[0].kernel))
+    return replace(settings, linear_light=bool(psfs[0].linear_light))
 
 
 def with_subject(image: Image, subject: Raster | tuple[int, ...]) -> Image:
