@@ -8,6 +8,14 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array
 
 
+def holes_in(weights: Array) -> Array:
+    """Missing pixels that fill a block, two on a side. The neighbours of a lone one make up for it."""
+    missing = weights == 0
+    for axis in range(missing.ndim):
+        missing = missing & np.roll(missing, 1, axis)
+    return missing
+
+
 def fill_missing(values: Array, present: Array) -> Array:
     """Interpolate smoothly over the pixels that are not `present`, from ever coarser copies of the image."""
     if present.all():

@@ -5,7 +5,6 @@ They are areas of one exact value, with edges that are sharper than the PSF coul
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,14 +63,17 @@ class Overlays:
         """The last pixel of a flat run, where a step follows that stops short. It may be shared with one more pixel."""
         sharp = np.zeros(plane.shape, bool)
         for axis, least in enumerate(self.steps):
-            for lines, marks in _both_ways(axis, plane, sharp):
-                flat = abs(lines[1:-4] - lines[:-5]) <= self.ripple
-                at, along = np.nonzero(flat & (abs(lines[2:-3] - lines[1:-4]) > least))
-                inside, first, second, third, fourth = (lines[at + k, along] for k in range(1, 6))
+            steps = np.diff(plane, axis=axis)
+            places = np.unravel_index(np.flatnonzero(np.abs(steps, out=steps) > least), steps.shape)
+            lines, marks, along = np.moveaxis(plane, axis, 0), np.moveaxis(sharp, axis, 0), places[1 - axis]
+            for way, at in ((1, places[axis]), (-1, places[axis] + 1)):
+                run = ((at + way * np.arange(-1, 5)[:, None]).clip(0, len(lines) - 1), along)
+                before, inside, first, second, third, fourth = lines[run]
                 whole = abs(first - inside) > least + STEEPER * abs(second - first)
                 shared = abs(second - inside) > 3 * least + STEEPER * abs(fourth - second)
-                kept = (whole | shared) & ((second != third) | (third != fourth) | (not self.has_rim))
-                marks[at[kept] + 1, along[kept]] = True
+                kept = (abs(inside - before) <= self.ripple) & (whole | shared) & (at != run[0][0])
+                kept &= (second != third) | (third != fourth) | (not self.has_rim)
+                marks[at[kept], along[kept]] = True
         return sharp
 
     def _areas(self, plane: Array, level: float, sharp: Array, clipped: bool) -> Array:
@@ -101,8 +103,3 @@ class Overlays:
         height = plane - ndimage.minimum_filter(plane, 4 * STROKE + 1)
         sides = (np.maximum(np.roll(height, STROKE, axis), np.roll(height, -STROKE, axis)) for axis in (0, 1))
         return np.any([side < 0.7 * kept * height for side, kept in zip(sides, self.ridges, strict=True)], 0)
-
-
-def _both_ways(axis: int, *planes: Array) -> Iterator[list[Array]]:
-    for step in (1, -1):
-        yield [np.moveaxis(plane, axis, 0)[::step] for plane in planes]

@@ -13,6 +13,7 @@ from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.least_squares import least_squares
 from vbdeblur.model.blocks import FEWEST, Bands, as_blocks, noise_in
+from vbdeblur.model.missing import holes_in
 from vbdeblur.optics.measured import centre_and_spread
 
 QUIETEST = 1e-7  # noise variance, for an image that spans 1: float32 solves can't use cleaner data
@@ -141,7 +142,7 @@ class Periodogram:
 
 def _clear_of_holes(window: Array, weights: Array) -> Array:
     """The guesses that fill a hole have not been through the blur. A lone one is near enough."""
-    if weights.all() or not (holes := ndimage.minimum_filter(weights == 0, 2)).any():
+    if not (holes := holes_in(weights)).any():
         return window
     clear = (~ndimage.maximum_filter(holes, FADE + 4)).astype(np.float32)
     for _ in range(2):

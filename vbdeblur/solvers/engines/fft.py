@@ -13,6 +13,7 @@ from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.local_variance import LocalCovariance, Medium, typical_value
 from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.missing import holes_in
 from vbdeblur.solvers.engines.base import Covariance, PriorPrecision
 
 SPARE = 8  # pixels between opposite edges of the scene, which the periodic prior would otherwise tie together
@@ -36,7 +37,7 @@ class FftEngine:
         self.back, self.gain, self.penalty = self.transfer.conj(), power(self.transfer), grid.laplacian**order
         count = int(np.count_nonzero(data.weights))
         self.typical_weight = float(data.weights.sum(dtype=float)) / count
-        self.allowance = count * (HOLE_CAUTION if _has_holes(data.weights) else 1)
+        self.allowance = count * (HOLE_CAUTION if holes_in(data.weights).any() else 1)
 
     def solve(
         self,
@@ -140,11 +141,3 @@ class FftEngine:
             return result
 
         return corrected
-
-
-def _has_holes(weights: Array) -> bool:
-    """Whether missing pixels fill a block, two on a side. The neighbours of a lone one make up for it."""
-    missing = weights == 0
-    for axis in range(missing.ndim):
-        missing = missing & np.roll(missing, 1, axis)
-    return bool(missing.any())

@@ -9,6 +9,7 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.missing import holes_in
 
 CELL = 8  # pixels: the network's coarsest cells must tile the grid
 SETTLED = 3e-4  # squared error of the solve, in posterior variances, per pixel that the camera did not record
@@ -82,7 +83,7 @@ def hole_variance(data: Likelihood) -> Array | float:
 
     A patch can't see that far, so this comes on top of its own variance.
     """
-    if data.weights.all() or not ndimage.minimum_filter(data.weights == 0, 3).any():
+    if not holes_in(data.weights).any():
         return 0.0
     grid, depths = Grid((128, 128), (1, 1)), np.array([2, 4, 8, 16, 32, 64])
     scene = data.spectra.scene(grid.laplacian) * (grid.laplacian > 0)
