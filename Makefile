@@ -26,8 +26,8 @@ sweep: .venv/installed  ## Restore 300 random cases, and list those that fail: m
 benchmark: .venv/installed  ## Time everything, or some of it: make benchmark SECTIONS="methods blind"
 	$(BIN)/python -m vbdeblur.bench.speed $(SECTIONS)
 
-prior: .venv/installed-train  ## Train the prior that ships in the package again.
-	$(BIN)/python -m vbdeblur.training
+prior: .venv/installed-train  ## Train the prior that ships in the package again: make prior PHOTOGRAPHS=folder
+	$(BIN)/python -m vbdeblur.training $(PHOTOGRAPHS)
 
 samples: .venv/installed  ## Make the pictures in sample_images/ again.
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh sample_images/make.sh

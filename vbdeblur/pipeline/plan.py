@@ -75,7 +75,7 @@ class Plan:
         """How far, on each axis, a block must reach past the pixels that are kept from it."""
         kernel = self.observer.kernel
         # A microscope's PSF spans its stack, but nearly all of its light falls much nearer.
-        widths = kernel.shape if kernel.ndim == 2 else np.minimum(kernel.shape, 4 / 3 * np.array(mean_reach(kernel)))
+        widths = kernel.shape if kernel.ndim == 2 else np.minimum(kernel.shape, 3 / 2 * np.array(mean_reach(kernel)))
         return tuple(ALIGNMENT * (2 + int(width) // 8) for width in widths)
 
     def restore(self, block: Block) -> Restored:
