@@ -33,6 +33,7 @@ SEED = np.pad(np.outer([1, 2, 1], [1, 2, 1]) / 16, 2)
 MUTATIONS = (0, 4, 4, 4, 2, 0)
 NEW_TRAILS = (8, 7, 5, 3, 2, 2)  # at each scale, from the coarsest
 TRAILS_KEPT = (4, 4, 3, 3, 2, 2, 1)
+EDGES_WEIGHT = 2  # against the spectrum's 1
 ALIKE = 0.98
 
 
@@ -65,11 +66,11 @@ class Standings:
         """One kernel, in the frame's own pixels."""
         if isinstance(candidate.form, Formula):
             return candidate.form.enlarged(1 / self.scale).psf()
-        # The spectrum and the edges err in different ways, so the mean of what they say is better than either.
+        # The spectrum and the edges err in different ways, so a mean of what they say is better than either.
         kernel = kernels.reframe(kernels.thin(kernels.without_strays(candidate.form.kernel)), 3)
         from_edges = cartoon.detail(kernel, self.evidence.crops[0], candidate.spectra.noise, 8)
         kernel = kernels.resized(kernel, from_edges.shape)
-        kernel += from_edges * (ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max())
+        kernel += EDGES_WEIGHT * from_edges * (ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max())
         kernel = kernels.despeckle(kernels.enlarge(kernel, 1 / self.scale), 0.002)
         return PSF(kernels.centre(kernel), "estimate", None, ESTIMATE_DOUBT)
 
