@@ -42,4 +42,6 @@ def test_the_elbos_divergence_matches_a_sampler():
         old, new = (stats.wishart(b.freedom[shape], np.linalg.inv(b.scatter[shape])) for b in (prior, beliefs))
         draws = new.rvs(count, rng).T
         gap += old.logpdf(draws) - new.logpdf(draws)
-    assert beliefs.elbo(points[:1], prior) - special.logsumexp(beliefs.log_joint(points[:1])) == pytest.approx(gap.mean(), abs=0.3)
+    assert beliefs.elbo(points[:1], prior) - special.logsumexp(beliefs.log_joint(points[:1])) == pytest.approx(
+        gap.mean(), abs=0.3
+    )

@@ -49,6 +49,8 @@ class Series:
     def with_estimate(self, spec: str, cores: int, progress: Progress) -> Series:
         self.decode()
         start, linear_light = self.psfs or spec, self.settings.linear_light
+        if linear_light is None:
+            linear_light = LINEAR_LIGHT[self.picture.tone]
         found = estimate_blur(self.image, start, cores, progress, self.picture.bottom_up, self.window, linear_light)
         return replace(self, psfs=(found,))
 
@@ -82,7 +84,7 @@ def prepare(picture: Picture, request: Request) -> Series:
         subject = read_mask(request.subject, picture) if isinstance(request.subject, Path) else request.subject
         image = with_subject(image, subject)
     settings = request.settings
-    if settings.linear_light is None:
+    if settings.linear_light is None and (request.combine or not request.finds_psf):  # an estimate has the last word
         settings = replace(settings, linear_light=LINEAR_LIGHT[picture.tone])
     psfs = () if request.is_blind else request.psfs_for(picture)
     if psfs:

@@ -59,7 +59,7 @@ def combine(
             head = ESTIMATE_SHARE
             psfs = estimate_psfs(shots, psfs, settings, lambda share: tell(head * share))
         if settings.linear_light is None:
-            settings = with_light_decided(shots[0].open(), psfs[:1], settings)
+            settings = with_light_decided(psfs[:1], settings)
         run = _Run(shots, psfs, settings, lambda share: tell(head + (1 - head) * share))
         merged = run.merge(range(len(shots)))
     assert merged, "the first shot is never left out"

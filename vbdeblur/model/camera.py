@@ -66,8 +66,8 @@ class Camera:
             channels = [np.nan_to_num(channel).ravel() for channel in sample[0].values]
         levels = Units.of(channels, dtype, kernel.ndim, False)
         units = Units.of(channels, dtype, kernel.ndim, True) if settings.linear_light else levels
-        noises = (n.rescaled(offset, levels.scale) for n, offset in zip(sensor.noises, levels.offset.flat, strict=True))
-        noises = tuple(noise if noise.typical > QUIETEST else Noise(QUIETEST) for noise in noises)
+        scaled = (n.rescaled(offset, levels.scale) for n, offset in zip(sensor.noises, levels.offset.flat, strict=True))
+        noises = tuple(noise if noise.typical > QUIETEST else Noise(QUIETEST) for noise in scaled)
         ratio = None if kernel.max() > UNBLURRED else sharpest(kernel)
         return cls(sensor, levels, units, noises, settings.noise, ratio, settings.keep_hot_pixels, psf_doubt)
 

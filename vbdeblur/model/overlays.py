@@ -14,6 +14,7 @@ from vbdeblur.core.arrays import Array
 
 SIGNIFICANT = 6.0  # deviations of the noise
 HARMLESS = 0.04  # of the range: a lower step does no harm
+NOISY = 0.003  # of the range
 STEEPER = 3.0  # than the next step outwards: a blurred edge goes on
 FEWEST_STEPS, MOST_VALUES = 8, 8
 SHARP_SHARE, BAR_SHARE = 0.3, 0.05  # of an area's outline, and of a bar's
@@ -27,6 +28,7 @@ class Overlays:
     steps: tuple[float, float]  # down and across: the highest first step of a blurred edge, with the noise
     ridges: tuple[float, float]  # the least that a blurred line keeps of its height, STROKE pixels away
     has_rim: bool  # as a disk or a trail does, so that the picture of a point is itself flat and sharp-edged
+    noisy: bool  # then nothing that came through the blur is flat, unless it is clipped
     ripple: float  # how far JPEG strays from a flat value
 
     @classmethod
@@ -41,7 +43,13 @@ class Overlays:
             np.maximum(np.roll(padded, STROKE, a), np.roll(padded, -STROKE, a))[bright] / padded[bright] for a in (0, 1)
         ]
         has_rim = np.mean(plane[plane > 0.01 * plane.max()]) > 0.33 * plane.max()
-        return cls((down, across), (float(kept[0].min()), float(kept[1].min())), bool(has_rim), ripple)
+        return cls(
+            (down, across),
+            (float(kept[0].min()), float(kept[1].min())),
+            bool(has_rim),
+            deviation > NOISY * span,
+            ripple,
+        )
 
     def find(self, values: Array, ceilings: tuple[float, ...]) -> Array:
         """In the planes of one channel, in its stored units."""
@@ -91,11 +99,11 @@ class Overlays:
         bars = (tally(same) > FILLED * boxes) & (outline > BAR)  # so straight an edge is no chance, even beside shadows
         foreign = (edges >= FEWEST_STEPS / 2) & (edges > np.where(bars, BAR_SHARE, SHARP_SHARE) * outline)
         foreign[0] = False
-        if clipped:  # so are the edges of a bright light, but that is never thinner than the PSF
-            rim = np.pad(np.zeros(np.subtract(plane.shape, 2), bool), 1, constant_values=True)
-            foreign &= (tally(rim) > 4 * STROKE) | (
-                tally(self._thin(plane)) @ foreign > SHARP_SHARE * outline @ foreign
-            )
+        rim = np.pad(np.zeros(np.subtract(plane.shape, 2), bool), 1, constant_values=True)
+        # A blurred point can be flat and sharp-edged too, but it is never thinner than the PSF.
+        if clipped or (self.has_rim and not self.noisy):
+            lettering = clipped and tally(self._thin(plane)) @ foreign > SHARP_SHARE * outline @ foreign
+            foreign &= (tally(rim) > 4 * STROKE) | lettering
         # Beside a smoothed edge lies a pixel that is partly of it.
         return ndimage.binary_dilation(foreign[labels]) if foreign.any() else foreign[labels]
 

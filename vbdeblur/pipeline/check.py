@@ -70,7 +70,7 @@ class _Judge:
         misfit = _cells(self.weights * (self.data.values - self._blurred(mean)) ** 2) / margin
         if (misfit <= self.noise).all():
             return misfit > self.noise
-        return ~(misfit <= self.noise + SIGNAL_MARGIN * _cells(self.weights) * _contrast(self.data.values))
+        return ~(misfit <= self.noise + SIGNAL_MARGIN * _contrast(self.data.values, self.data.weights))
 
     def _blurred(self, mean: Array) -> Array:
         if blur := self.data.field:
@@ -110,10 +110,11 @@ def _cells(values: Array) -> Array:
     return values
 
 
-def _contrast(values: Array) -> Array:
-    """The greatest variance in each cell and its neighbours."""
-    values = values.astype(float)
-    return ndimage.maximum_filter((_cells(values**2) - _cells(values) ** 2).clip(0), 3)
+def _contrast(values: Array, weights: Array | None = None) -> Array:
+    """The greatest weighted variance in each cell and its neighbours."""
+    weights = np.ones(values.shape) if weights is None else weights.astype(float)
+    spread = _cells(weights * values * values) - _cells(weights * values) ** 2 / (_cells(weights) + 1e-30)
+    return ndimage.maximum_filter(spread.clip(0), 3)
 
 
 def _enlarged(cells: Array, data: Likelihood) -> Array:

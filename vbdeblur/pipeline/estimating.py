@@ -51,7 +51,7 @@ def estimate_blur(
     return _mirrored(found) if bottom_up else found
 
 
-def with_light_decided(image: Image, psfs: Sequence[PSF], settings: Settings) -> Settings:
+def with_light_decided(psfs: Sequence[PSF], settings: Settings) -> Settings:
     """Unless the user or the file said, only an estimate can say that its blur acted under the sRGB curve."""
     if settings.linear_light is not None:
         return settings

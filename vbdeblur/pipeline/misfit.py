@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,9 +16,11 @@ from vbdeblur.model.source import Source
 from vbdeblur.model.spectrum import fit_spectra
 from vbdeblur.optics.measured import mean_reach
 from vbdeblur.optics.psf import PSF
+from vbdeblur.solvers.emission.pointedness import fineness
 
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
 DOUBTFUL, POOR = 0.1, 0.3  # of `Spectra.peak_error`: from the first, a better PSF is sought; the second is always told
+BRIGHT, FINEST = 20, 1.5  # the image's variance over the noise's, and the `fineness` that no scene of light has
 WIDER = 1.1
 LEFT_OVER = 5.0  # the doubt from the blur that a narrow PSF leaves, per share of its width
 MOST_DOUBT = 1.5
@@ -41,14 +44,27 @@ class Misfit:
         from vbdeblur.blind.given import SMALLEST_SIDE
 
         if better := better_psf(source, psf):
-            wider = float(np.hypot(*mean_reach(better.kernel)) / np.hypot(*mean_reach(psf.kernel)))
+            wider = math.hypot(*mean_reach(better.kernel)) / math.hypot(*mean_reach(psf.kernel))
+            if wider < WIDER and error <= DOUBTFUL:  # the scene looked soft, which a narrower PSF doesn't explain
+                return cls(error)
             remedy = f"--psf {better.spec} fits better" if better.kernel.size > 1 else "the image looks sharp already"
             if wider > WIDER:
                 error = min(error + LEFT_OVER * (wider - 1), MOST_DOUBT)
-            return cls(error, _restraint(sample, better.kernel), _notice(remedy))
+            restraint = _restraint(sample, better.kernel)
+            return cls(max(error, 1 - restraint), restraint, _notice(remedy))
         if min(source.shape) >= SMALLEST_SIDE:
             return None
         return cls(error, notices=_notice("try a narrower one") if error > POOR else ())
+
+    @classmethod
+    def of_light(cls, psf: PSF, sample: Sequence[Likelihood]) -> Misfit:
+        """Points on a haze have the spectrum of a photograph under too wide a PSF. But nothing is finer than points."""
+        if psf.origin == "estimate" or psf.kernel.ndim > 2 or psf.kernel.max() > SLIGHT:
+            return cls()
+        bright = np.var([data.values for data in sample]) > BRIGHT * sample[0].spectra.variance
+        if bright and (ratio := fineness(sample)) > FINEST:
+            return cls(min(ratio**0.5 - 1, MOST_DOUBT), notices=_notice("try a narrower one, or --psf auto"))
+        return cls()
 
 
 def _notice(remedy: str) -> tuple[Notice, ...]:

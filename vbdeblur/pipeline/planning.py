@@ -38,9 +38,8 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     spectra = observer.spectra(views)
     sample = _samples(observer, blocks, views, spectra)[0]
     method = method or choose_method(sample, settings)
-    # Points on a haze have the spectrum that a photograph has under too wide a PSF, so theirs says nothing of it.
     on_light = abilities(method).on_light
-    misfit = None if on_light else Misfit.of(source, psf, sample)
+    misfit = Misfit.of_light(psf, sample) if on_light else Misfit.of(source, psf, sample)
     if (misfit is None and spectra[0].psf_error) or (on_light and (psf.ndim == 2 or colour)):
         observer = replace(observer, as_luma_chroma=colour and not on_light)
         spectra = observer.spectra(views, True, on_light)

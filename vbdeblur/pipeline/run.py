@@ -94,7 +94,7 @@ def restore_image(
 
     `keep` gets each tile too, with the means to draw from its posterior.
     """
-    settings, subject = with_light_decided(image, psfs, settings), None
+    settings, subject = with_light_decided(psfs, settings), None
     if image.subject is not None:
         from vbdeblur.pipeline.subject import Subject
 

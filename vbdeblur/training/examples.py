@@ -55,7 +55,7 @@ class Example:
         top, left = (min(max(rng.integers(-2, n - CROP + 2), 0), n - CROP) for n in self.cells.shape[:2])
         cells, kernels = self.cells[top : top + CROP, left : left + CROP], self.responses
         order, signs = np.arange(4).reshape(2, 2), np.ones(cells.shape[2], np.float32)
-        for axis in np.flatnonzero(rng.integers(2, size=2)):
+        for axis in np.flatnonzero(rng.integers(2, size=2)).tolist():
             cells, kernels, order = np.flip(cells, axis), np.flip(kernels, axis + 1), np.flip(order, axis)
             signs[DIAGONAL] *= -1
         if rng.integers(2):

@@ -19,7 +19,7 @@ from vbdeblur.training.fitting import batch_of, predict
 from vbdeblur.training.network import Round
 
 BATCHES = 12  # from which the range of each layer is measured
-COVERED = 99.999  # per cent of each layer's values
+COVERED = 99.99  # per cent of each layer's values
 
 
 class Recording(quantization.CalibrationDataReader):
@@ -36,7 +36,8 @@ class Recording(quantization.CalibrationDataReader):
         rng = np.random.default_rng(0)
         with torch.no_grad():
             for _ in range(BATCHES):
-                predict(step, *batch_of(examples, rng))
+                cells, responses = batch_of(examples, rng)
+                predict(step, cells, responses)
 
     def get_next(self) -> dict[str, Array] | None:
         return self.inputs.pop() if self.inputs else None

@@ -12,13 +12,18 @@ from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import taper
 
 BANDS = (0.1, 0.4, 0.85)  # the edges of a coarse and a fine one, as shares of the power that the PSF passes
-FIBRES, POINTS = 0.45, 0.7  # the scene's power in the fine band, over that in the coarse
+FIBRES, POINTS = 0.45, 0.7  # of `fineness`
 
 
 def pointedness(sample: Sequence[Likelihood]) -> float:
     """From 0 to 1."""
+    return float(np.interp(fineness(sample), (FIBRES, POINTS), (0, 1)))
+
+
+def fineness(sample: Sequence[Likelihood]) -> float:
+    """The scene's power in the fine band, over that in the coarse: 1 for points."""
     coarse, fine = np.sum([_scene_power(data) for data in sample], 0)
-    return float(np.interp(fine / coarse, (FIBRES, POINTS), (0, 1))) if coarse > 0 else 0.0
+    return float(fine / coarse) if coarse > 0 else 0.0
 
 
 def _scene_power(data: Likelihood) -> Array:

@@ -9,6 +9,7 @@ from scipy import fft
 
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.threads import cores
+from vbdeblur.linalg.grid import power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import Spectra
 from vbdeblur.solvers.patch.step import Stationary
@@ -17,6 +18,7 @@ PERIOD = 16  # pixels. It holds a whole number of coarse ones, so every tile has
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)  # of coarse pixels in a period
 HEADROOM = 2.0  # the prior finds edges this many times finer than the data show
 NEGLIGIBLE = 0.02  # of the Wiener filter's error: what it may recover from the frequencies that count as unseen
+OPEN, LOPSIDED = 0.25, 5.0  # of |H|² in some direction, and over its mean: motion blurs nothing across itself
 FEWEST = 24  # coarse pixels on a side
 LOBES = 6  # of the filter that resamples the kernel
 
@@ -32,7 +34,14 @@ class Coarsening:
         band = np.maximum(*(abs(f) for f in model.grid.frequencies))
         headroom *= 1 if data.guide is None else 2  # luma shows a chroma where its edges are
 
+        passed = power(model.grid.transfer(data.kernel))
+
         def suffices(count: int) -> bool:
+            lost = passed[band > count / PERIOD / 2]
+            if lost.size and lost.max() > max(
+                OPEN, LOPSIDED * lost.mean()
+            ):  # stripes that way may be all the scene has
+                return False
             unseen = model.grid.mean(recovered * (band > count / PERIOD / 2 / headroom))
             return unseen < NEGLIGIBLE * model.linear_error and min(data.values.shape) * count >= FEWEST * PERIOD
 
@@ -119,4 +128,4 @@ def _local(image: Array, shape: Shape, step: float, method: str) -> Array:
     if step == 1:
         return image
     padded = Image.fromarray(np.pad(image.astype(np.float32), (0, PERIOD), "edge"))
-    return np.asarray(padded.resize(shape[::-1], Image.Resampling[method], (0, 0, step * shape[1], step * shape[0])))
+    return np.asarray(padded.resize(list(shape[::-1]), Image.Resampling[method], (0, 0, step * shape[1], step * shape[0])))

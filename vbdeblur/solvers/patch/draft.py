@@ -39,7 +39,7 @@ class Draft:
         model, stand_in = Stationary.of(data, TEMPER * strength), StandIn(data, TEMPER * strength)
         grid, scene, error = stand_in.grid, stand_in.scene, model.linear_error
         noisiness, missing = stand_in.reach(BOLD * error)
-        level, centre = np.float32(data.values.mean()), np.zeros_like(stand_in.transfer)
+        level, centre = float(data.values.mean()), np.zeros_like(stand_in.transfer)
         centre[0, 0] = grid.size * level
         residual = stand_in.residual(centre, scene, STEPS[0], OUTSIDE)
         wiener = level + grid.inverse(residual, stand_in.gain(scene))

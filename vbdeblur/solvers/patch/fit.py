@@ -55,7 +55,7 @@ def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
 
 def _caution(spectra: Spectra, coarsening: Coarsening) -> float:
     """A spectrum that is still flat where a wide blur cuts it off, as small print's is, goes on unseen."""
-    last, before = spectra.scene(np.array([1.5, 1.5 / np.e]) / coarsening.ratio**2)
+    last, before = spectra.scene(np.array([1.5, 0.55]) / coarsening.ratio**2)
     return CAUTION * (float(np.interp(np.log(before / last), SLOPES, (FLAT_CAUTION, 1))) if coarsening.ratio > 1 else 1)
 
 
