@@ -137,12 +137,14 @@ def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]
     if best.gain < 2 * SURE and (lamps := find_streak(frame, uniform.linear)) and lamps.best.gain > best.gain:
         return lamps.psf(lamps.best), lamps.best.gain
     if fields and (field := find_field(frame, uniform)):
-        return PSF(field[0], "estimate"), max(best.gain, field[1])
-    if fields and CONVINCING < best.gain < 2 * SURE and moves_otherwise(frame, uniform) > 2 * MUCH:
+        found, gain = PSF(field[0], "estimate"), max(best.gain, field[1])
+    elif best.gain < WEAK and isinstance(best.form, Formula):
+        found, gain = best.form.enlarged(1 / uniform.scale).softened(), best.gain
+    else:
+        found, gain = uniform.psf(best), best.gain
+    if fields and gain > CONVINCING and best.gain < 2 * SURE and moves_otherwise(frame, uniform, found) > 2 * MUCH:
         return UNCHANGED, 0
-    if best.gain < WEAK and isinstance(best.form, Formula):
-        return best.form.enlarged(1 / uniform.scale).softened(), best.gain
-    return uniform.psf(best), best.gain
+    return found, gain
 
 
 def _partly_blurred(box: Region) -> Notice:

@@ -64,7 +64,7 @@ PRIORS = np.array(
 ).T
 LEVEL, SOFTNESS, LACKS, WHITE, SMEARED, SMEAR, ERROR = 0, 2, slice(3, 5), -4, -3, -2, -1
 # Print has a spectrum that is flat up to the width of a stroke: between these bands, its log falls by little.
-OCTAVES, PAGE_FALL = ((0.01, 0.1), (0.3, 1)), 2.3
+OCTAVES, PAGE_FALL = ((0.01, 0.1), (0.3, 1)), 1.9
 PAGE_LACK = 1  # the standard deviation of the lacks, for print
 
 

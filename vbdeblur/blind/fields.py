@@ -16,6 +16,7 @@ from vbdeblur.blind.frame import Crop, Frame
 from vbdeblur.blind.search import RATIO, Standings, climb_trails
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
+from vbdeblur.optics.psf import PSF
 
 TILE, TILES = 129, 16  # a side in pixels, and about how many there are
 ACROSS = 4 * TILE  # pixels of the shorter side that are worth having, whatever scale one kernel did best at
@@ -101,12 +102,13 @@ def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None
     return np.mean([kernels.resized(field, shape) for field in fields], 0), found[0].gain
 
 
-def moves_otherwise(frame: Frame, standings: Standings) -> float:
-    """The share of the frame's detail that its own straight motion explains clearly better than the best kernel."""
+def moves_otherwise(frame: Frame, standings: Standings, psf: PSF) -> float:
+    """The share of the frame's detail that its own straight motion explains clearly better than `psf` does."""
     scale = _tile_scale(frame, standings)
-    kernel = standings.best.form.enlarged(scale / standings.scale).kernel
+    blur = psf.blur(frame.shape)
 
     def disagrees(crop: Crop) -> bool:
+        kernel = kernels.enlarge(blur.kernel_at(crop.place / scale + np.divide(frame.shape, 2)), scale)
         evidence = Evidence([crop], standings.evidence.page)
         motions = (Formula(np.array(ends), "motion").kernel for ends in likely_motions(evidence, 3, WIDEST, 2))
         own, *rivals = (evidence.fit(each, steps=6).nats.sum() for each in (kernel, *motions))

@@ -112,7 +112,9 @@ def _next_scale(
     page = bool(last and level > 1 and last.evidence.page)
     evidence = Evidence([frame.crop(scale, int(np.clip(12 * extent, SIDES[0], SIDES[1])), linear)], page)
     known = {form.family: form for form in last.forms(Formula, scale) if isinstance(form, Formula)} if last else {}
-    is_found = bool(last and level > 4 and last.best.gain > FOUND and extent > SMALL / 2)
+    # A page shows little at the coarsest scales, and its letters give even a wrong kernel much to gain.
+    is_found = bool(last and level > 4 and not page and last.best.gain > FOUND and extent > SMALL / 2)
+    stage = max(1, level - 2) if page else level
     exploring = extent < 2.5 * SMALL and not is_found
     sizes = (SMALL, min(LARGE, min(evidence.sides) / 3.5))
     found = [
@@ -120,10 +122,10 @@ def _next_scale(
         for name in ([family] if family else FAMILIES)
     ]
     if not family:
-        fresh = [Trail.random(rng, rng.uniform(3, 11)) for _ in range(_at(NEW_TRAILS, level) * exploring)]
+        fresh = [Trail.random(rng, rng.uniform(3, 11)) for _ in range(_at(NEW_TRAILS, stage) * exploring)]
         kept = last.forms(Trail, scale) if last else []
-        trails = climb_trails(kept[:1] if is_found else [*kept, *fresh], evidence, _at(MUTATIONS, level))
-        found += _distinct(trails, _at(TRAILS_KEPT, level))
+        trails = climb_trails(kept[:1] if is_found else [*kept, *fresh], evidence, _at(MUTATIONS, stage))
+        found += _distinct(trails, _at(TRAILS_KEPT, stage))
         starts = [form.kernel for form in last.forms(FreeForm, scale)] if last else [SEED]
         starts += [] if is_found and level > 5 else [max(trails, key=_gain).form.kernel]
         found += _distinct(_outlines(starts, evidence, level), 2 if level < 5 else 1)
