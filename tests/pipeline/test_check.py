@@ -37,7 +37,7 @@ def test_a_textbook_method_stays_exact_and_warns():
 
 def test_a_series_has_one_prior():
     stars = np.zeros((64, 64))
-    stars[8::12, 8::12] = 3000
+    stars[[15, 30, 44, 48], [20, 45, 14, 33]] = 3000, 900, 5000, 1500
     planes = [expose(scene, "gauss:1.5", 2)[0] for scene in (CAMERA[:64, :64], stars, stars, stars)]
     assert restore(np.stack(planes), "gauss:1.5", axes="TYX").method == "vb:emission"
     assert restore(np.stack(planes[:2]), "gauss:1.5", axes="CYX").method == "vb:patch, vb:emission"

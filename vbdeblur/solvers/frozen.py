@@ -98,7 +98,8 @@ def flat_noise(data: Likelihood) -> float:
     """The white noise that does the same harm as the real noise together with the PSF's error.
 
     Each frequency counts by how much its restoration depends on the noise level. The PSF's error is averaged as a
-    logarithm: it is huge at coarse scales, and would otherwise smooth away more than the blur did.
+    logarithm: it is huge at coarse scales, and would otherwise smooth away more than the blur did. That
+    understates an error that is gross at some frequencies.
     """
     if data.noise_known:
         return data.spectra.variance
@@ -107,7 +108,8 @@ def flat_noise(data: Likelihood) -> float:
     signal = power(grid.transfer(data.rms_kernel)) * data.spectra.scene(grid.laplacian)
     sensitivity = signal * noise / (signal + noise) ** 2
     sensitivity /= grid.mean(sensitivity)
-    return grid.mean(sensitivity * random) * math.exp(grid.mean(sensitivity * np.log(noise / random)))
+    harm = math.exp(grid.mean(sensitivity * np.log(noise / random))) * (1 + data.spectra.peak_error)
+    return grid.mean(sensitivity * random) * harm
 
 
 def _fingerprint(data: Likelihood) -> bytes:

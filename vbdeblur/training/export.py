@@ -19,7 +19,7 @@ from vbdeblur.training.fitting import batch_of, predict
 from vbdeblur.training.network import Round
 
 BATCHES = 12  # from which the range of each layer is measured
-COVERED = 99.99  # per cent of each layer's values
+COVERED = 99.9  # per cent of each layer's values
 
 
 class Recording(quantization.CalibrationDataReader):
@@ -61,7 +61,7 @@ def export(network: Round, examples: Sequence[Example], path: Path) -> None:
             path,
             recording,
             quantization.QuantFormat.QOperator,
-            ["Conv", "Add", "Mul", "Clip", "Transpose", "Reshape"],
+            ["Conv", "Mul", "Clip"],  # the running sums stay in floats: rounding them would double the rounding noise
             per_channel=True,
             reduce_range=True,  # 7-bit weights can't overflow on a CPU without VNNI, so every CPU gives the same result
             activation_type=quantization.QuantType.QUInt8,
