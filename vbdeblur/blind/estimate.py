@@ -131,8 +131,9 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
 def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]:
     """The best PSF and its gain."""
     best = uniform.best
-    # A free form can fit the spectrum of a regular pattern, but gains little by it, or gives every edge echoes.
-    if best.gain < WEAK or (best.gain < 2 * SURE and uniform.evidence.ringing(best.form.kernel, best.spectra) > RINGS):
+    if not best.form.spec and _mimics_a_pattern(frame, uniform):
+        best = next(each for each in uniform.candidates if each.form.is_smooth)
+    elif best.gain < WEAK:
         best = next(each for each in uniform.candidates if each.form.spec)
     if best.gain < 2 * SURE and (lamps := find_streak(frame, uniform.linear)) and lamps.best.gain > best.gain:
         return lamps.psf(lamps.best), lamps.best.gain
@@ -145,6 +146,12 @@ def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]
     if fields and gain > CONVINCING and best.gain < 2 * SURE and moves_otherwise(frame, uniform, found) > 2 * MUCH:
         return UNCHANGED, 0
     return found, gain
+
+
+def _mimics_a_pattern(frame: Frame, uniform: Standings) -> bool:
+    """A free form can fit the spectrum of tiles or bricks. Undoing it gathers no edges, which are sharp already."""
+    ringing = uniform.evidence.ringing(uniform.best.form.kernel, uniform.best.spectra)
+    return ringing > RINGS or (ringing > 0 and Sharpness.under(PLAINLY_BLURRED, frame).share > MUCH)
 
 
 def _partly_blurred(box: Region) -> Notice:

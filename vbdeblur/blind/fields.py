@@ -108,7 +108,7 @@ def moves_otherwise(frame: Frame, standings: Standings, psf: PSF) -> float:
     blur = psf.blur(frame.shape)
 
     def disagrees(crop: Crop) -> bool:
-        kernel = kernels.enlarge(blur.kernel_at(crop.place / scale + np.divide(frame.shape, 2)), scale)
+        kernel = kernels.enlarge(blur.kernel_at((crop.place / scale + np.divide(frame.shape, 2)).tolist()), scale)
         evidence = Evidence([crop], standings.evidence.page)
         motions = (Formula(np.array(ends), "motion").kernel for ends in likely_motions(evidence, 3, WIDEST, 2))
         own, *rivals = (evidence.fit(each, steps=6).nats.sum() for each in (kernel, *motions))
