@@ -250,7 +250,7 @@ class _Model:
         found, cost = self._fit(np.array([level, *USUAL, log, off, 0.5, off, 0]), low, high)
         middle, fine = self.bands or (self.least, self.least)
         # Each fault's parameters: their places, first values and bounds; then its cost.
-        level, widest = np.log(2 * middle + self.least), max(spread / 4, 6 if luma else 1.5)
+        level, widest = np.log(2 * middle + self.least), max(spread / 4 * bool(luma or quantisation or middle > 2 * fine), 6 if luma else 1.5)
         starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
         smeared = np.s_[5:7], starts, (-25, 0.15), (0, widest), SMEARED_COST
         misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST

@@ -19,6 +19,7 @@ from vbdeblur.solvers.emission.pointedness import pointedness
 
 RIVALS = "vb:patch", "vb:emission"
 SKEWS = 0.5, 4.0  # light on a dark ground is more skewed than the first, and photographs seldom reach the second
+UNCOUNTED = 2.5  # the least, where no shot noise says that the values count light: white print is skewed too
 CONTEST_SIDE = 112
 # The lead that the patch prior needs, in the noise's variance: at those two skews, and what a scene of points adds.
 # Erasing faint stars predicts a little better, and loses their flux.
@@ -43,6 +44,8 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
     if not flat or (points == 1 and skew > SKEWS[1]):  # in a contest, one star that the PSF misfits would decide
         return "vb:emission"
     spectra = sample[0].spectra
+    if skew < UNCOUNTED and sample[0].weights.max() <= 1:
+        return "vb:patch"
     if settings.linear_light:  # a photograph at night is as skewed in its light as a specimen is
         return "vb:patch"
     if spectra.quantisation or spectra.smeared > spectra.white:  # a contest would reward fitting such noise

@@ -19,7 +19,7 @@ from vbdeblur.solvers.patch.draft import Draft
 from vbdeblur.solvers.patch.network import refine
 from vbdeblur.solvers.patch.stand_in import hole_variance
 
-SLOPES, FLAT_CAUTION = (0.75, 1.1), 2.5  # of a flat spectrum and a photograph's; the further factor for the first
+SLOPES, FLAT_CAUTION = (0.8, 1.15), 3.5  # of a flat spectrum and a photograph's; the further factor for the first
 COARSE_WAVES = 30  # their share falls as exp(−COARSE_WAVES × L)
 CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
 
@@ -56,7 +56,8 @@ def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
 def _caution(spectra: Spectra, coarsening: Coarsening) -> float:
     """A spectrum that is still flat where a wide blur cuts it off, as small print's is, goes on unseen."""
     last, before = spectra.scene(np.array([1.5, 0.55]) / coarsening.ratio**2)
-    return CAUTION * (float(np.interp(np.log(before / last), SLOPES, (FLAT_CAUTION, 1))) if coarsening.ratio > 1 else 1)
+    slope = SLOPES[0] if spectra.psf_error else np.log(before / last)  # a misfit is such a spectrum too
+    return CAUTION * float(np.interp(slope, SLOPES, (FLAT_CAUTION, 1))) ** min(np.log2(coarsening.ratio), 1)
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
