@@ -16,10 +16,12 @@ from vbdeblur.blind.sharpness import FAINTLY, Sharpness
 from vbdeblur.blind.tone import adds_in_light
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.source import Source
+from vbdeblur.optics.measured import centre_and_spread, mean_reach
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 SMALLEST_SIDE = 64
-CLEARLY = 0.5  # in units of chance
+CLEARLY, WELL, SURELY = 0.5, 2.0, 4.0  # in units of chance
+WINGED = 1.3  # a kernel's standard deviation over its mean reach, which is 1.25 for a Gaussian
 WIDEST = 40  # pixels: a wider PSF is judged at a coarser scale
 
 
@@ -48,7 +50,9 @@ def better_psf(source: Source, psf: PSF) -> PSF | None:
     evidence = Evidence([frame.crop(scale, SIDES[0], False)])
     standings = _formulas(evidence, kernel, scale, False)
     own = float(judge(FreeForm.of(kernel), evidence).by_crop.sum()) / evidence.chance
-    if max(standings.best.gain, CLEARLY) < own + CLEARLY:
+    # A scene's quirks mislead most where nothing fits well, and under wings, which no formula here has.
+    winged = max(np.divide(centre_and_spread(kernel)[1], np.add(mean_reach(kernel), 0.1))) > WINGED
+    if max(standings.best.gain, CLEARLY) < own + (SURELY if winged or standings.best.gain < WELL else CLEARLY):
         return None
     if standings.best.gain < CLEARLY and scale == 1:
         return PSF(np.ones((1, 1)), "estimate", "gauss:0")

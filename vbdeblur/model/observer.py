@@ -15,7 +15,7 @@ from vbdeblur.model.camera import Camera, View
 from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.source import Block
-from vbdeblur.model.spectrum import Spectra, fit_spectra
+from vbdeblur.model.spectrum import LEAST_PSF_ERROR, Spectra, fit_spectra
 from vbdeblur.model.units import thinned
 
 if TYPE_CHECKING:
@@ -31,18 +31,20 @@ class Observer:
     field: Blur | None  # the whole image's operator, where the kernel varies
     as_luma_chroma: bool = False
     typical: tuple[float, ...] = ()  # per stored channel: the noise's variance in a pixel of weight 1
+    noisiness: float = 1.0  # see `Spectra`
     known: bool = False  # the user gave the noise
     seen: tuple[Block, list[View]] | None = None  # a small image is its own sample, and need not be observed twice
 
     def calibrated(self, sample: Sequence[Block]) -> tuple[Observer, list[list[View]]]:
         """With its views of the sample."""
         views = thread_map(self.views, sample)
-        variances = (
-            np.concatenate([thinned(view.variance) for view in channel]) for channel in zip(*views, strict=True)
-        )
+        variances = [np.concatenate([thinned(v.variance) for v in channel]) for channel in zip(*views, strict=True)]
+        typical = tuple(float(np.median(variance)) for variance in variances)
+        means = [variance.clip(None, np.quantile(variance, 0.99)).mean() for variance in variances]
         known = self.camera.given is not None or sample[0].noise is not None
         seen = (replace(sample[0], values=sample[0].values.copy()), views[0]) if len(sample) == 1 else None
-        return replace(self, typical=tuple(float(np.median(v)) for v in variances), known=known, seen=seen), views
+        noisiness = 1.0 if known else float(np.mean(np.divide(means, typical)))
+        return replace(self, typical=typical, noisiness=noisiness, known=known, seen=seen), views
 
     def views(self, block: Block) -> list[View]:
         if (
@@ -67,9 +69,7 @@ class Observer:
             for seen, weight, own in zip(values, weights, spectra, strict=True)
         ]
 
-    def spectra(
-        self, views: Sequence[Sequence[View]], exact_psf: bool = False, on_light: bool = False
-    ) -> list[Spectra]:
+    def spectra(self, views: Sequence[Sequence[View]], exact_psf: bool = False) -> list[Spectra]:
         """Of each solved channel. Chroma's noise is measured anew, since a camera ties the colours' noise together."""
         camera, typical = self.camera, np.array(self.typical)
         # Rounding happened in stored units, and has been stretched as the noise has.
@@ -94,18 +94,15 @@ class Observer:
                 rounding,
                 coarseness[channel] * quantisation,
                 luma,
-                exact_psf or on_light or self.field is not None,  # one periodogram can't judge a field
-                on_light,
+                exact_psf or self.field is not None,  # one periodogram can't judge a field
             )
 
         first = fit(0)
         others = thread_map(
             lambda channel: fit(channel, first if self.as_luma_chroma else None), range(1, len(typical))
         )
-        return [
-            replace(own, least_error=own.least_error + (IN_SPECTRUM * camera.psf_doubt) ** 2)
-            for own in (first, *others)
-        ]
+        least_error = LEAST_PSF_ERROR + (IN_SPECTRUM * camera.psf_doubt) ** 2
+        return [replace(own, least_error=least_error, noisiness=self.noisiness) for own in (first, *others)]
 
     def _channels(self, views: Sequence[View]) -> tuple[Array, Array]:
         values = np.stack([view.values for view in views])

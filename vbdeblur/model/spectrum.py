@@ -53,6 +53,7 @@ class Spectra:
     plateau: float = 1e-6
     psf_knee: float = 0.5
     psf_decay: float = 0.0
+    noisiness: float = 1.0  # the mean pixel's noise over `variance`, which under shot noise is the median pixel's
     least_error: float = LEAST_PSF_ERROR  # the power of the error in H that is expected, whatever the data show
 
     def scene(self, laplacian: Array) -> Array:
@@ -172,11 +173,9 @@ def fit_spectra(
     quantisation: float = 0.0,
     luma: Spectra | None = None,
     exact_psf: bool = False,
-    plain_ground: bool = False,
 ) -> Spectra:
     """`known` is the noise's variance, if the user gave it. Otherwise the plain areas say what it is, unless a law of
     shot noise has `counted` it, and the periodogram adds only its colour. It is at `least` the file's rounding.
-    On a `plain_ground`, such as the sky, whatever is everywhere is noise.
     A chroma is given its `luma`, whose PSF it shares, and which it is at least as smooth as.
     """
     least, spread = max(least, QUIETEST), float(np.mean(np.square(centre_and_spread(kernel)[1][-2:])))
@@ -190,7 +189,7 @@ def fit_spectra(
     cells = Periodogram.of(crops, weights, kernel, white)
     if len(cells.count) < 6 or not cells.power.any():
         return plain
-    model = _Model(cells, plain, bands, least, plain_ground or bool(quantisation))
+    model = _Model(cells, plain, bands, least)
     # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
     return replace(
         plain,
@@ -229,7 +228,6 @@ class _Model:
     plain: Spectra  # with what is known beforehand
     bands: tuple[float, float] | None
     least: float
-    trusts_middle: bool  # noise that only the middle band shows is not the scene's texture
 
     def best(
         self, spread: float, white_known: bool, faultless: bool, error_known: bool, luma: Spectra | None
@@ -250,7 +248,10 @@ class _Model:
         found, cost = self._fit(np.array([level, *USUAL, log, off, 0.5, off, 0]), low, high)
         middle, fine = self.bands or (self.least, self.least)
         # Each fault's parameters: their places, first values and bounds; then its cost.
-        level, widest = np.log(2 * middle + self.least), max(spread / 4 * bool(luma or quantisation or middle > 2 * fine), 6 if luma else 1.5)
+        level, widest = (
+            np.log(2 * middle + self.least),
+            max(spread / 4 * bool(luma or quantisation or middle > 2 * fine), 6 if luma else 1.5),
+        )
         starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
         smeared = np.s_[5:7], starts, (-25, 0.15), (0, widest), SMEARED_COST
         misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
@@ -302,7 +303,9 @@ class _Model:
                 model = self._powers(t, BANDS, 0)[2] + hidden_in_bands
                 excess = np.log(model / (np.maximum(self.bands, self.least) + hidden_in_bands)) / BAND_SCATTER
                 # Texture can raise a band's estimate, but nothing lowers it.
-                parts.append(np.where(excess > 0, excess * [0.3, 1], excess * [0.3 * self.trusts_middle, 0.3]))
+                parts.append(
+                    np.where(excess > 0, excess * [0.3, 1], excess * [0.3 * bool(self.plain.quantisation), 0.3])
+                )
             return np.hstack(parts)
 
         return least_squares(residuals, start, low, high, 0.1)

@@ -50,7 +50,7 @@ class Misfit:
             remedy = f"--psf {better.spec} fits better" if better.kernel.size > 1 else "the image looks sharp already"
             if wider > WIDER:
                 error = min(error + LEFT_OVER * (wider - 1), MOST_DOUBT)
-            restraint = _restraint(sample, better.kernel)
+            restraint = _restraint(sample, better.kernel) * min(wider, 1)  # the default is bolder than a linear filter
             return cls(max(error, 1 - restraint), restraint, _notice(remedy))
         if min(source.shape) >= SMALLEST_SIDE:
             return None

@@ -40,9 +40,9 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     method = method or choose_method(sample, settings)
     on_light = abilities(method).on_light
     misfit = Misfit.of_light(psf, sample) if on_light else Misfit.of(source, psf, sample)
-    if (misfit is None and spectra[0].psf_error) or (on_light and (psf.ndim == 2 or colour)):
+    if ((on_light or misfit is None) and spectra[0].psf_error) or (on_light and observer.as_luma_chroma):
         observer = replace(observer, as_luma_chroma=colour and not on_light)
-        spectra = observer.spectra(views, True, on_light)
+        spectra = observer.spectra(views, exact_psf=True)
     misfit, samples = misfit or Misfit(), _samples(observer, blocks, views, spectra)
     fits = tuple(thread_map(lambda sample: fit_method(method, sample, settings), samples))
     report = replace(_report(observer, spectra[0], fits), notices=misfit.notices)

@@ -128,4 +128,6 @@ def _local(image: Array, shape: Shape, step: float, method: str) -> Array:
     if step == 1:
         return image
     padded = Image.fromarray(np.pad(image.astype(np.float32), (0, PERIOD), "edge"))
-    return np.asarray(padded.resize(list(shape[::-1]), Image.Resampling[method], (0, 0, step * shape[1], step * shape[0])))
+    return np.asarray(
+        padded.resize(list(shape[::-1]), Image.Resampling[method], (0, 0, step * shape[1], step * shape[0]))
+    )

@@ -32,12 +32,20 @@ class PatchFit:
     caution: float  # multiplies the variance
 
     def solve(self, data: Likelihood) -> Posterior:
-        coarsening, shape = self.coarsening, data.values.shape
+        data, coarsening, shape = _at_mean_noise(data), self.coarsening, data.values.shape
         draft = Draft.of(coarsening.of(data), patch_prior(), self.strength)
         mean, variance = (part[draft.grid.frame] for part in refine(draft, coarsening.ratio))
         variance = self.caution * coarsening.interpolate(variance, shape) + hole_variance(data)
         mean = coarsening.enlarge(mean, shape)
         return Posterior(mean + _left_in_residuals(data, mean), variance)
+
+
+def _at_mean_noise(data: Likelihood) -> Likelihood:
+    """The same data, with a weight of 1 for the mean noise: that is what a stationary filter meets."""
+    if (factor := data.spectra.noisiness) == 1:
+        return data
+    scaled = {name: factor * getattr(data.spectra, name) for name in ("white", "smeared", "quantisation")}
+    return replace(data, weights=data.weights * factor, spectra=replace(data.spectra, noisiness=1.0, **scaled))
 
 
 def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
@@ -61,6 +69,6 @@ def _caution(spectra: Spectra, coarsening: Coarsening) -> float:
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
-    coarsening = Coarsening.suiting(sample[0])
+    coarsening = Coarsening.suiting(_at_mean_noise(sample[0]))
     findings = Findings("vb:patch", sample[0].spectra.variance, {"coarsening": coarsening.ratio})
     return PatchFit(findings, coarsening, settings.strength, _caution(sample[0].spectra, coarsening))
