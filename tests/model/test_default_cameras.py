@@ -146,3 +146,9 @@ def test_a_contradicted_psf_is_kept_and_does_no_harm_and_a_better_one_is_named(t
 def test_a_narrow_psf_is_never_swapped_for_a_much_wider_one():
     frame, _ = expose(CAMERA, "disk:5", 1)
     assert restore(frame, "gauss:1").psf == pytest.approx(psf("gauss:1"))
+
+
+def test_a_sharp_image_survives_a_psf_that_it_never_had():
+    frame, _ = expose(CAMERA, "gauss:0", 1)
+    result = restore(frame, "gauss:2")
+    assert "looks sharp" in result.warnings[0] and rms(result.mean, frame) < 2

@@ -42,8 +42,11 @@ class Stretched(Form):
         return by_differences(lambda values: kernels.enlarge(self.given, np.exp(min(values[0] / 10, 1))), self.values)
 
 
-def better_psf(source: Source, psf: PSF) -> PSF | None:
-    """A formula that explains the image clearly better than `psf` does. Its `spec` is gauss:0 for a sharp image."""
+def better_psf(source: Source, psf: PSF, discredited: bool = False) -> PSF | None:
+    """A formula that explains the image clearly better than `psf` does. Its `spec` is gauss:0 for a sharp image.
+
+    Less is asked of it if `psf` is `discredited` already.
+    """
     if psf.kernel.ndim != 2 or min(source.shape) < SMALLEST_SIDE or not (frame := Frame(source)).has_detail():
         return None
     kernel, scale = kernels.at_most(psf.kernel, WIDEST)
@@ -52,7 +55,8 @@ def better_psf(source: Source, psf: PSF) -> PSF | None:
     own = float(judge(FreeForm.of(kernel), evidence).by_crop.sum()) / evidence.chance
     # A scene's quirks mislead most where nothing fits well, and under wings, which no formula here has.
     winged = max(np.divide(centre_and_spread(kernel)[1], np.add(mean_reach(kernel), 0.1))) > WINGED
-    if max(standings.best.gain, CLEARLY) < own + (SURELY if winged or standings.best.gain < WELL else CLEARLY):
+    lead = SURELY if (winged or standings.best.gain < WELL) and not discredited else CLEARLY
+    if max(standings.best.gain, CLEARLY) < own + lead:
         return None
     if standings.best.gain < CLEARLY and scale == 1:
         return PSF(np.ones((1, 1)), "estimate", "gauss:0")

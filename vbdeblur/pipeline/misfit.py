@@ -21,6 +21,7 @@ from vbdeblur.solvers.emission.pointedness import fineness
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
 DOUBTFUL, POOR = 0.1, 0.3  # of `Spectra.peak_error`: from the first, a better PSF is sought; the second is always told
 BRIGHT, FINEST = 20, 1.5  # the image's variance over the noise's, and the `fineness` that no scene of light has
+GROSS = 0.6  # likewise: no quirk of a scene goes so far
 WIDER = 1.1
 LEFT_OVER = 5.0  # the doubt from the blur that a narrow PSF leaves, per share of its width
 MOST_DOUBT = 1.5
@@ -43,16 +44,17 @@ class Misfit:
         from vbdeblur.blind import better_psf
         from vbdeblur.blind.given import SMALLEST_SIDE
 
-        if better := better_psf(source, psf):
+        if better := better_psf(source, psf, error > GROSS):
             wider = math.hypot(*mean_reach(better.kernel)) / math.hypot(*mean_reach(psf.kernel))
             if wider < WIDER and error <= DOUBTFUL:  # the scene looked soft, which a narrower PSF doesn't explain
                 return cls(error)
             remedy = f"--psf {better.spec} fits better" if better.kernel.size > 1 else "the image looks sharp already"
             if wider > WIDER:
                 error = min(error + LEFT_OVER * (wider - 1), MOST_DOUBT)
-            restraint = _restraint(sample, better.kernel) * min(wider, 1)  # the default is bolder than a linear filter
+            # The default is bolder than a linear filter, the more so the worse the PSF.
+            restraint = _restraint(sample, better.kernel) * min(wider, 1) / (1 + error**2)
             return cls(max(error, 1 - restraint), restraint, _notice(remedy))
-        if min(source.shape) >= SMALLEST_SIDE:
+        if min(source.shape) >= SMALLEST_SIDE and error <= GROSS:
             return None
         return cls(error, notices=_notice("try a narrower one") if error > POOR else ())
 
