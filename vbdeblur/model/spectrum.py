@@ -48,7 +48,7 @@ class Spectra:
     rolloff: float
     psf_error: float  # the power of the error in H, which fades below L = `psf_knee` and decays as exp(−psf_decay · L)
     white: float
-    smeared: float = 0.0  # further noise where the data give out, from demosaicing, resampling or compression
+    smeared: float = 0.0  # further noise in the band that the data inform, from demosaicing, resampling or compression
     quantisation: float = 0.0  # the variance of JPEG's rounding, at the lowest frequencies
     plateau: float = 1e-6
     psf_knee: float = 0.5
@@ -265,8 +265,8 @@ class _Model:
             if other_cost < cost - price:
                 found, cost, (low, high) = other, other_cost, bounds
         signal, _, random = (p[0] for p in self._powers(found[None], cells.laplacian, cells.passed * cells.favour))
-        contest = cells.count * signal * random / (signal + random) ** 2 + 1e-30
-        white, measured = float(np.exp(found[4])), float(contest @ random / contest.sum())
+        informed = cells.count * signal / (signal + random) + 1e-30
+        white, measured = float(np.exp(found[4])), float(informed @ random / informed.sum())
         return {
             "amplitude": float(np.exp(found[0] + found[2] * PIVOT) * (PIVOT + np.exp(found[3])) ** found[1]),
             "slope": float(found[1]),

@@ -18,7 +18,7 @@ from vbdeblur.solvers.base import Fit
 from vbdeblur.solvers.emission.pointedness import pointedness
 
 RIVALS = "vb:patch", "vb:emission"
-SKEWS = 0.5, 4.0  # light on a dark ground is more skewed than the first, and photographs seldom reach the second
+SKEWS = 1.0, 4.0  # light on a dark ground is more skewed than the first, and photographs seldom reach the second
 UNCOUNTED = 2.5  # the least, where no shot noise says that the values count light: white print is skewed too
 CONTEST_SIDE = 112
 # The lead that the patch prior needs, in the noise's variance: at those two skews, and what a scene of points adds.
