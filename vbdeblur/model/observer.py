@@ -21,7 +21,10 @@ from vbdeblur.model.units import thinned
 if TYPE_CHECKING:
     from vbdeblur.optics.blur import Blur
 
-IN_SPECTRUM = 0.08, 0.25  # the error in a PSF's transfer function, over its `PSF.doubt`; and beside lights, which ripple
+IN_SPECTRUM = (
+    0.08,
+    0.25,
+)  # the error in a PSF's transfer function, over its `PSF.doubt`; and beside lights, which ripple
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,10 @@ class Observer:
         others = thread_map(
             lambda channel: fit(channel, first if self.as_luma_chroma else None), range(1, len(typical))
         )
-        least_error = LEAST_PSF_ERROR + (IN_SPECTRUM[any(v.lights is not None for crop in views for v in crop)] * camera.psf_doubt) ** 2
+        least_error = (
+            LEAST_PSF_ERROR
+            + (IN_SPECTRUM[any(v.lights is not None for crop in views for v in crop)] * camera.psf_doubt) ** 2
+        )
         return [replace(own, least_error=least_error, noisiness=self.noisiness) for own in (first, *others)]
 
     def _channels(self, views: Sequence[View]) -> tuple[Array, Array]:

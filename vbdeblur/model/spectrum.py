@@ -176,7 +176,7 @@ def fit_spectra(
 ) -> Spectra:
     """`known` is the noise's variance, if the user gave it. Otherwise the plain areas say what it is, unless a law of
     shot noise has `counted` it, and the periodogram adds only its colour. It is at `least` the file's rounding.
-    A chroma is given its `luma`, whose PSF it shares, and which it is at least as smooth as.
+    A chroma is given its `luma`, whose PSF it shares, and which it is about as smooth as, or smoother.
     """
     least, spread = max(least, QUIETEST), float(np.mean(np.square(centre_and_spread(kernel)[1][-2:])))
     if weights and np.mean(np.greater(weights, 0)) < FEW_PIXELS:  # as in a drawing of black and white
@@ -239,7 +239,7 @@ class _Model:
         # A scene that stayed flat far past the blur's main lobe would pass for noise.
         high = np.array([5, 2.5, 1, np.log(min(5 * self.plain.psf_knee, 4)), noise[1], off, 0.5, off, 0])
         if luma:
-            low[1:3], high[3] = (luma.slope, luma.rolloff), np.log(luma.plateau)
+            low[1], high[3] = max(luma.slope - UNUSUAL[0], low[1]), np.log(luma.plateau)
             low[7:], high[7:] = [(np.log(luma.psf_error) if luma.psf_error else off, luma.psf_decay)] * 2
         coarse = np.argsort(cells.laplacian)[:12]
         level = np.median(
