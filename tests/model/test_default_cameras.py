@@ -151,4 +151,4 @@ def test_a_narrow_psf_is_never_swapped_for_a_much_wider_one():
 def test_a_sharp_image_survives_a_psf_that_it_never_had():
     frame, _ = expose(CAMERA, "gauss:0", 1)
     result = restore(frame, "gauss:2")
-    assert "looks sharp" in result.warnings[0] and rms(result.mean, frame) < 2
+    assert "looks sharp" in result.warnings[0] and rms(result.mean, frame) < 0.05 * frame.std()

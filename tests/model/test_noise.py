@@ -57,7 +57,7 @@ def test_spectra_are_recovered_from_a_gaussian_field(smeared, seed):
     noise = true.white + smeared * np.exp(-0.6 * grid.laplacian)
     field = grid.filter(np.random.default_rng(seed).standard_normal(grid.shape), (signal + noise) ** 0.5)
     found = fit_spectra([field.astype(np.float32)], kernel, None)
-    assert found.variance == pytest.approx(np.median(noise[abs(np.log(signal / noise + 1e-30)) < 0.2]), rel=0.15)
+    assert found.variance == pytest.approx(noise[signal > noise].mean(), rel=0.15)
     assert found.scene(np.array([0.05, 0.5])) == pytest.approx(true.scene(np.array([0.05, 0.5])), rel=0.2)
     assert (found.smeared > 1e-6) == (smeared > 0) and found.psf_error == 0
 

@@ -46,7 +46,9 @@ class Observer:
         means = [variance.clip(None, np.quantile(variance, 0.99)).mean() for variance in variances]
         known = self.camera.given is not None or sample[0].noise is not None
         seen = (replace(sample[0], values=sample[0].values.copy()), views[0]) if len(sample) == 1 else None
-        noisiness = 1.0 if known else float(np.mean(np.divide(means, typical)))
+        if known:  # a map may give a few pixels any noise at all
+            means = [np.exp(np.log(variance).mean(dtype=float)) for variance in variances]
+        noisiness = float(np.mean(np.divide(means, typical)).round(3))
         return replace(self, typical=typical, noisiness=noisiness, known=known, seen=seen), views
 
     def views(self, block: Block) -> list[View]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from vbdeblur.model.source import Block
 from vbdeblur.model.units import span, thinned
 
 MOSTLY_CLIPPED = 0.25  # of a block: with more, it hides its noise
+DRAWING = 0.85  # of an image
 RIPPLE = 8.0  # deviations of JPEG's rounding: the height of its ripples beside a sharp edge
 
 
@@ -28,7 +29,7 @@ class Sensor:
     quantisation: float  # likewise of JPEG's, at the lowest frequencies
     bottom: float  # values at the bottom, or at a ceiling that nothing exceeds, are clipped
     ceilings: tuple[float, ...]
-    overlays: Overlays
+    overlays: Overlays | None  # None for a drawing, which is all flat areas with sharp edges
 
     @classmethod
     def of(cls, sample: Sequence[Block], dtype: np.dtype, kernel: Array) -> Sensor:
@@ -53,10 +54,14 @@ class Sensor:
             found = tuple(Noise(noise.typical) for noise in found)
         deviation = math.sqrt(max(noise.typical for noise in found) + quantisation)
         overlays = Overlays.under(kernel, span(thinned(values).astype(float)), deviation, RIPPLE * quantisation**0.5)
-        return cls(found, rounding, quantisation, bottom, ceilings, overlays)
+        sensor = cls(found, rounding, quantisation, bottom, ceilings, overlays)
+        is_drawing = all(sensor.overlaid(block.values).mean() > DRAWING for block in sample)
+        return replace(sensor, overlays=None) if is_drawing else sensor
 
     def overlaid(self, values: Array) -> Array:
         """The pixels of a block that never went through the blur, in any channel."""
+        if self.overlays is None:
+            return np.zeros(values.shape[1:], bool)
         return np.any([self.overlays.find(channel, self.ceilings) for channel in values], 0)
 
 

@@ -28,6 +28,8 @@ COARSENING, COARSEST = 0.84, 5.0  # the variance of JPEG's rounding grows as exp
 SCENE_SCATTER, NOISE_SCATTER, BAND_SCATTER = 0.3, 0.03, 0.04
 SECTORS, LOPSIDED = 12, 4.0  # of direction; a dearth of less than this factor is put down to chance or the PSF
 FADE = 13  # pixels over which the window falls beside a hole
+SLIGHT = 0.09  # of Σh²: from about gauss:0.9 down, a PSF erases too little for its error to show
+OVER_PLAINEST = 3.0  # the mean power of noise in a band, over its first decile, with a margin
 FEW_PIXELS = 0.05  # of an image
 COLOURED = 1.3  # noise with less than this in the middle band, over the fine one, is white
 SMEARED_COST, MISFIT_COST = 10.0, 9.0  # in χ²: what each of those two terms must explain, to be believed
@@ -181,7 +183,7 @@ def fit_spectra(
     least, spread = max(least, QUIETEST), float(np.mean(np.square(centre_and_spread(kernel)[1][-2:])))
     if weights and np.mean(np.greater(weights, 0)) < FEW_PIXELS:  # as in a drawing of black and white
         known = known or least
-    bands = None if known else _plain_noise(crops, weights)
+    bands = None if known else _plain_noise(crops, weights, bool(quantisation))
     if counted:
         bands = (counted * bands[0] / max(bands[1], least) if bands else counted), counted
     white = known or max(bands[1] if bands else 1e-4, least)
@@ -193,11 +195,19 @@ def fit_spectra(
     # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
     return replace(
         plain,
-        **model.best(spread, bool(known or counted), bool(known) or kernel.ndim > 2, exact_psf or bool(luma), luma),
+        **model.best(
+            spread,
+            bool(known or counted),
+            bool(known) or kernel.ndim > 2,
+            exact_psf or bool(luma) or (kernel**2).sum() > SLIGHT,
+            luma,
+        ),
     )
 
 
-def _plain_noise(crops: Sequence[Array], weights: Sequence[Array] | None) -> tuple[float, float] | None:
+def _plain_noise(
+    crops: Sequence[Array], weights: Sequence[Array] | None, compressed: bool
+) -> tuple[float, float] | None:
     """The noise of a pixel of weight 1, in the middle band and in the fine one."""
     blocks = as_blocks(crops)
     if weights:
@@ -210,6 +220,8 @@ def _plain_noise(crops: Sequence[Array], weights: Sequence[Array] | None) -> tup
         return None
     pairs = (bands.middle, bands.coarse), (bands.fine, bands.middle)
     middle, fine = (float(noise_in(*pair, np.ones((1, len(bands.level))))[0][0]) for pair in pairs)
+    if not compressed:  # then noise is in every block, the plainest too
+        middle = min(middle, OVER_PLAINEST * float(np.quantile(bands.middle, 0.1)))
     return max(middle, fine), fine
 
 

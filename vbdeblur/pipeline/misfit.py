@@ -49,11 +49,11 @@ class Misfit:
             if wider < WIDER and error <= DOUBTFUL:  # the scene looked soft, which a narrower PSF doesn't explain
                 return cls(error)
             remedy = f"--psf {better.spec} fits better" if better.kernel.size > 1 else "the image looks sharp already"
-            if wider > WIDER:
-                error = min(error + LEFT_OVER * (wider - 1), MOST_DOUBT)
             # The default is bolder than a linear filter, the more so the worse the PSF.
             restraint = _restraint(sample, better.kernel) * min(wider, 1) / (1 + error**2)
-            return cls(max(error, 1 - restraint), restraint, _notice(remedy))
+            return cls(
+                min(max(error + LEFT_OVER * max(wider - 1, 0), 1 - restraint), MOST_DOUBT), restraint, _notice(remedy)
+            )
         if min(source.shape) >= SMALLEST_SIDE and error <= GROSS:
             return None
         return cls(error, notices=_notice("try a narrower one") if error > POOR else ())

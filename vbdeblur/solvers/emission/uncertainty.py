@@ -16,6 +16,7 @@ from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean
 from vbdeblur.linalg.white_noise import WhiteNoise
+from vbdeblur.model.missing import holes_in
 from vbdeblur.optics.measured import mean_reach
 from vbdeblur.priors.emission import Precision
 from vbdeblur.solvers.base import draw_each
@@ -33,6 +34,7 @@ FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, 
 # How much noisier a point's flux and an empty sky are than under a matched filter, which knows the point's shape and
 # the background. A microscope can hardly tell a faint point from the haze.
 FLUX_NOISE = {2: (0.8, 1.35), 3: (2.4, 2.5)}
+AROUND = 15  # pixels
 GRAIN = 0.7  # the width of an error in the shape, over the mean reach of the PSF's core
 
 
@@ -74,7 +76,16 @@ def variances(descent: Descent) -> list[Array]:
         return [flux, unresolved + HIDDEN[roots.ndim] * limit * seen + unfinished + unexplained]
 
     arrays = descent.roots, seen, misfit, descent.local_weights, descent.limit, *descent.precision
-    return [part[imaging.frame] for part in in_slabs(parts, arrays, 2, 2)]
+    flux, shape = (part[imaging.frame] for part in in_slabs(parts, arrays, 2, 2))
+    return [flux + _in_holes(descent), shape]
+
+
+def _in_holes(descent: Descent) -> Array | float:
+    """Where nothing was recorded, there may be light like that around."""
+    if not holes_in(descent.weights).any():
+        return 0.0
+    missing = ndimage.uniform_filter((descent.weights == 0).astype(np.float32), 3)
+    return missing**2 * (1 + ndimage.uniform_filter(descent.light[descent.imaging.frame] ** 2, AROUND).clip(0))
 
 
 def _bands(imaging: Imaging) -> list[list[float]]:

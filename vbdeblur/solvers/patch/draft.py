@@ -13,7 +13,7 @@ from vbdeblur.priors.patch import PatchPrior
 from vbdeblur.solvers.patch.stand_in import StandIn
 from vbdeblur.solvers.patch.step import PatchStep, Stationary
 
-STEPS = (16, 5)  # at most, of conjugate gradients: before the mixture, and after it
+STEPS = (24, 5)  # at most, of conjugate gradients: before the mixture, and after it
 OUTSIDE = 0.03  # of the first stand-in's precision: an edge just past the frame must not ripple within it
 TEMPER = 1.2  # overlapping patches each apply the prior, so the data count for a little more
 BOLD, CAUTIOUS = 2.0, 0.25  # variances of the priors behind the two residuals, over the Wiener filter's squared error
