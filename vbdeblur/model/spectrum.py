@@ -28,7 +28,7 @@ COARSENING, COARSEST = 0.84, 5.0  # the variance of JPEG's rounding grows as exp
 SCENE_SCATTER, NOISE_SCATTER, BAND_SCATTER = 0.3, 0.03, 0.04
 SECTORS, LOPSIDED = 12, 4.0  # of direction; a dearth of less than this factor is put down to chance or the PSF
 FADE = 13  # pixels over which the window falls beside a hole
-SLIGHT = 0.09  # of Σh²: from about gauss:0.9 down, a PSF erases too little for its error to show
+SLIGHT = 0.09  # of Σh²: from about gauss:0.9 down, a PSF erases too little for its error, or smeared noise, to show
 OVER_PLAINEST = 3.0  # the mean power of noise in a band, over its first decile, with a margin
 FEW_PIXELS = 0.05  # of an image
 COLOURED = 1.3  # noise with less than this in the middle band, over the fine one, is white
@@ -193,16 +193,10 @@ def fit_spectra(
         return plain
     model = _Model(cells, plain, bands, least)
     # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
-    return replace(
-        plain,
-        **model.best(
-            spread,
-            bool(known or counted),
-            bool(known) or kernel.ndim > 2,
-            exact_psf or bool(luma) or (kernel**2).sum() > SLIGHT,
-            luma,
-        ),
-    )
+    faultless, slight = bool(known) or kernel.ndim > 2, (kernel**2).sum() > SLIGHT
+    smeared = not faultless and bool(luma or quantisation or (bands and bands[0] > COLOURED * bands[1] and not slight))
+    misfit = not (faultless or exact_psf or luma or slight)
+    return replace(plain, **model.best(spread, bool(known or counted), smeared, misfit, luma))
 
 
 def _plain_noise(
@@ -242,7 +236,7 @@ class _Model:
     least: float
 
     def best(
-        self, spread: float, white_known: bool, faultless: bool, error_known: bool, luma: Spectra | None
+        self, spread: float, white_known: bool, may_smear: bool, may_misfit: bool, luma: Spectra | None
     ) -> dict[str, float]:
         """`spread` is the PSF's variance."""
         cells, log, quantisation = self.cells, np.log(self.plain.white), self.plain.quantisation
@@ -267,9 +261,7 @@ class _Model:
         starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
         smeared = np.s_[5:7], starts, (-25, 0.15), (0, widest), SMEARED_COST
         misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
-        coloured = luma or quantisation or middle > COLOURED * fine
-        faults = [] if faultless else [smeared] * bool(coloured) + [misfit] * (not error_known)
-        for part, firsts, lowest, highest, price in faults:
+        for part, firsts, lowest, highest, price in [smeared] * may_smear + [misfit] * may_misfit:
             bounds = _with(low, part, lowest), _with(high, part, highest)
             other, other_cost = min(
                 (self._fit(_with(found, part, first), *bounds) for first in firsts), key=lambda f: f[1]
