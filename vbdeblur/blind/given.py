@@ -20,7 +20,7 @@ from vbdeblur.optics.measured import centre_and_spread, mean_reach
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 SMALLEST_SIDE = 64
-CLEARLY, WELL, SURELY = 0.5, 2.0, 4.0  # in units of chance
+CLEARLY, SURELY, WELL = 0.5, 4.0, (2.0, 6.5)  # in units of chance
 WINGED = 1.3  # a kernel's standard deviation over its mean reach, which is 1.25 for a Gaussian
 WIDEST = 40  # pixels: a wider PSF is judged at a coarser scale
 
@@ -45,7 +45,7 @@ class Stretched(Form):
 def better_psf(source: Source, psf: PSF, discredited: bool = False) -> PSF | None:
     """A formula that explains the image clearly better than `psf` does. Its `spec` is gauss:0 for a sharp image.
 
-    Less is asked of it if `psf` is `discredited` already.
+    Less is asked of it if `psf` is `discredited` already, and fits worse than no blur.
     """
     if psf.kernel.ndim != 2 or min(source.shape) < SMALLEST_SIDE or not (frame := Frame(source)).has_detail():
         return None
@@ -55,7 +55,8 @@ def better_psf(source: Source, psf: PSF, discredited: bool = False) -> PSF | Non
     own = float(judge(FreeForm.of(kernel), evidence).by_crop.sum()) / evidence.chance
     # A scene's quirks mislead most where nothing fits well, and under wings, which no formula here has.
     winged = max(np.divide(centre_and_spread(kernel)[1], np.add(mean_reach(kernel), 0.1))) > WINGED
-    lead = SURELY if (winged or standings.best.gain < WELL) and not discredited else CLEARLY
+    lead = SURELY if winged else float(np.interp(standings.best.gain, WELL, (SURELY, CLEARLY)))
+    lead = CLEARLY if discredited and own < 0 else lead
     if max(standings.best.gain, CLEARLY) < own + lead:
         return None
     if standings.best.gain < CLEARLY and scale == 1:

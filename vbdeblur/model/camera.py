@@ -93,7 +93,9 @@ class Camera:
         values = fill_missing(values, present)
         variance = noise.variance(values) if given is None else given
         if not self.keeps_spikes:
-            deviation = np.sqrt(variance) + np.float32(1.5 * noise.gain)  # a few photons have a long tail
+            # A few photons have a long tail, and so has JPEG's rounding.
+            tail = 1.5 * noise.gain + 3 * self.sensor.quantisation**0.5 / self.levels.scale
+            deviation = np.sqrt(variance) + np.float32(tail)
             hot = find_spikes(values, deviation, self.spike_ratio) if self.spike_ratio else abs(values) > WILD
             hot &= present
         if hot.any():

@@ -8,8 +8,10 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.model.blocks import cosines
 
 LUMA = np.array([0.299, 0.587, 0.114])
-# The lowest cosines of a block, and their steps in the standard table at quality 50.
-WAVES, STANDARD = [1, 8, 9, 2, 16], np.array([11, 12, 12, 10, 14])
+# Some cosines of a block, and their steps in the standard table at quality 50. At a high quality the lowest have
+# steps of 1, and only the higher show.
+WAVES = [1, 8, 9, 2, 16, 4, 32, 5, 27, 20, 34, 6, 48]
+STANDARD = np.array([11, 12, 12, 10, 14, 24, 18, 40, 29, 40, 37, 51, 49])
 STEPS = np.arange(2, 65)
 CLOSENESS = 0.6  # of the coefficients to the multiples of a step: the mean cosine of their phase
 BEYOND_CHANCE = 6.0  # standard deviations
@@ -24,7 +26,7 @@ def rounding_variance(blocks: Array) -> float:
     steps = np.array([_step(wave) for wave in waves.T])
     if np.count_nonzero(steps) < 2:
         return 0.0
-    return float(STANDARD[0] * np.median((steps / STANDARD)[steps > 0])) ** 2 / 12
+    return float(STANDARD[0] * np.median((steps / STANDARD)[steps > 0][:5])) ** 2 / 12
 
 
 def _step(wave: Array) -> int:

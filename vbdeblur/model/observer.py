@@ -21,6 +21,7 @@ from vbdeblur.model.units import thinned
 if TYPE_CHECKING:
     from vbdeblur.optics.blur import Blur
 
+MUCH_CLIPPED = 0.15  # of an image
 IN_SPECTRUM = (
     0.08,
     0.25,
@@ -88,6 +89,11 @@ class Observer:
         unclipped = [[replace(view, trust=view.trust * ~view.flags["clipped"]) for view in crop] for crop in views]
         values, weights = (np.stack(part, 1) for part in zip(*map(self._channels, unclipped), strict=True))
 
+        # One periodogram can't judge a field, nor a PSF whose blur was largely clipped away.
+        exact_psf |= self.field is not None or bool(
+            np.mean([crop[0].flags["clipped"] for crop in views]) > MUCH_CLIPPED
+        )
+
         def fit(channel: int, luma: Spectra | None = None) -> Spectra:
             counted = bool(camera.noises[channel].gain) and not self.as_luma_chroma
             return fit_spectra(
@@ -99,7 +105,7 @@ class Observer:
                 rounding,
                 coarseness[channel] * quantisation,
                 luma,
-                exact_psf or self.field is not None,  # one periodogram can't judge a field
+                exact_psf,
             )
 
         first = fit(0)

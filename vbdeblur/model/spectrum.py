@@ -29,7 +29,9 @@ SCENE_SCATTER, NOISE_SCATTER, BAND_SCATTER = 0.3, 0.03, 0.04
 SECTORS, LOPSIDED = 12, 4.0  # of direction; a dearth of less than this factor is put down to chance or the PSF
 FADE = 13  # pixels over which the window falls beside a hole
 SLIGHT = 0.09  # of Σh²: from about gauss:0.9 down, a PSF erases too little for its error, or smeared noise, to show
+MILD = 0.03  # likewise, from about gauss:1.6
 OVER_PLAINEST = 3.0  # the mean power of noise in a band, over its first decile, with a margin
+ROUNDED_AWAY = 8.0  # times the variance of JPEG's rounding: the most noise that it can erase from the middle band
 FEW_PIXELS = 0.05  # of an image
 COLOURED = 1.3  # noise with less than this in the middle band, over the fine one, is white
 SMEARED_COST, MISFIT_COST = 10.0, 9.0  # in χ²: what each of those two terms must explain, to be believed
@@ -183,7 +185,7 @@ def fit_spectra(
     least, spread = max(least, QUIETEST), float(np.mean(np.square(centre_and_spread(kernel)[1][-2:])))
     if weights and np.mean(np.greater(weights, 0)) < FEW_PIXELS:  # as in a drawing of black and white
         known = known or least
-    bands = None if known else _plain_noise(crops, weights, bool(quantisation))
+    bands = None if known else _plain_noise(crops, weights, quantisation)
     if counted:
         bands = (counted * bands[0] / max(bands[1], least) if bands else counted), counted
     white = known or max(bands[1] if bands else 1e-4, least)
@@ -196,11 +198,16 @@ def fit_spectra(
     faultless, slight = bool(known) or kernel.ndim > 2, (kernel**2).sum() > SLIGHT
     smeared = not faultless and bool(luma or quantisation or (bands and bands[0] > COLOURED * bands[1] and not slight))
     misfit = not (faultless or exact_psf or luma or slight)
-    return replace(plain, **model.best(spread, bool(known or counted), smeared, misfit, luma))
+    found = replace(plain, **model.best(spread, bool(known or counted), smeared, misfit, luma))
+    if (
+        quantisation and bands and (kernel**2).sum() > MILD
+    ):  # coarser noise is hidden under the scene, and JPEG's is flat
+        return replace(found, smeared=min(found.smeared, bands[0]))
+    return found
 
 
 def _plain_noise(
-    crops: Sequence[Array], weights: Sequence[Array] | None, compressed: bool
+    crops: Sequence[Array], weights: Sequence[Array] | None, quantisation: float
 ) -> tuple[float, float] | None:
     """The noise of a pixel of weight 1, in the middle band and in the fine one."""
     blocks = as_blocks(crops)
@@ -214,8 +221,8 @@ def _plain_noise(
         return None
     pairs = (bands.middle, bands.coarse), (bands.fine, bands.middle)
     middle, fine = (float(noise_in(*pair, np.ones((1, len(bands.level))))[0][0]) for pair in pairs)
-    if not compressed:  # then noise is in every block, the plainest too
-        middle = min(middle, OVER_PLAINEST * float(np.quantile(bands.middle, 0.1)))
+    # Noise is in every block, the plainest too, unless JPEG rounded it to zero there.
+    middle = min(middle, OVER_PLAINEST * float(np.quantile(bands.middle, 0.1)) + ROUNDED_AWAY * quantisation)
     return max(middle, fine), fine
 
 

@@ -23,7 +23,7 @@ DOUBTFUL, POOR = 0.1, 0.3  # of `Spectra.peak_error`: from the first, a better P
 BRIGHT, FINEST = 20, 1.5  # the image's variance over the noise's, and the `fineness` that no scene of light has
 GROSS = 0.6  # likewise: no quirk of a scene goes so far
 WIDER = 1.1
-LEFT_OVER = 5.0  # the doubt from the blur that a narrow PSF leaves, per share of its width
+LEFT_OVER = 4.0  # the doubt from the blur that a narrow PSF leaves, per share of its width
 MOST_DOUBT = 1.5
 
 
@@ -54,7 +54,7 @@ class Misfit:
             return cls(
                 min(max(error + LEFT_OVER * max(wider - 1, 0), 1 - restraint), MOST_DOUBT), restraint, _notice(remedy)
             )
-        if min(source.shape) >= SMALLEST_SIDE and error <= GROSS:
+        if min(source.shape) >= SMALLEST_SIDE:
             return None
         return cls(error, notices=_notice("try a narrower one") if error > POOR else ())
 

@@ -21,9 +21,10 @@ RIVALS = "vb:patch", "vb:emission"
 SKEWS = 1.0, 4.0  # light on a dark ground is more skewed than the first, and photographs seldom reach the second
 UNCOUNTED = 2.5  # the least, where no shot noise says that the values count light: white print is skewed too
 CONTEST_SIDE = 112
-# The lead that the patch prior needs, in the noise's variance: at those two skews, and what a scene of points adds.
+# The lead that the patch prior needs, in the noise's variance: at those two skews, and what points add, and counts
+# on a dark ground.
 # Erasing faint stars predicts a little better, and loses their flux.
-HANDICAPS, FOR_POINTS = (-0.03, 0.01), 0.1
+HANDICAPS, FOR_POINTS, FOR_COUNTS = (-0.03, 0.01), 0.1, 0.15
 SPLIT = 0.5  # the noise that the contest adds, over the image's own
 
 
@@ -38,13 +39,14 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
     values = np.array([_binned(data.values) for data in sample])
     noise = sample[0].spectra.variance / 4
     skew = min(_skewness(values, noise), _skewness(_detail(values), noise))
-    if skew < SKEWS[0] * flat:
+    spectra = sample[0].spectra
+    counted = spectra.noisiness > 1 or sample[0].weights.max() > 1  # shot noise says that the values count light
+    if skew < SKEWS[0] * flat / spectra.noisiness:
         return "vb:patch" if flat else "vb:tv"
     points = pointedness(sample) if flat else 0.0
     if not flat or (points == 1 and skew > SKEWS[1]):  # in a contest, one star that the PSF misfits would decide
         return "vb:emission"
-    spectra = sample[0].spectra
-    if skew < UNCOUNTED and sample[0].weights.max() <= 1:
+    if skew < UNCOUNTED and not counted:
         return "vb:patch"
     if settings.linear_light:  # a photograph at night is as skewed in its light as a specimen is
         return "vb:patch"
@@ -52,8 +54,13 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
         return "vb:emission" if skew > SKEWS[1] else "vb:patch"
     crop = _busy_crop(sample[0])
     patch, emission = thread_map(lambda method: _prediction_error(method, crop), RIVALS)
+    dark = counted and max(skew, spectra.noisiness) > UNCOUNTED
     lead = (emission - patch) / (crop.spectra.variance * crop.values.size)
-    return "vb:patch" if lead > np.interp(skew, SKEWS, HANDICAPS) + FOR_POINTS * points else "vb:emission"
+    return (
+        "vb:patch"
+        if lead > np.interp(skew, SKEWS, HANDICAPS) + FOR_POINTS * points + FOR_COUNTS * dark
+        else "vb:emission"
+    )
 
 
 def _binned(values: Array) -> Array:
