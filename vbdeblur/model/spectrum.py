@@ -32,9 +32,10 @@ SLIGHT = 0.09  # of Σh²: from about gauss:0.9 down, a PSF erases too little fo
 MILD = 0.03  # likewise, from about gauss:1.6
 OVER_PLAINEST = 3.0  # the mean power of noise in a band, over its first decile, with a margin
 ROUNDED_AWAY = 8.0  # times the variance of JPEG's rounding: the most noise that it can erase from the middle band
+MOST_SMEARED = 12  # times the noise in the middle band; only chroma is smeared further
 FEW_PIXELS = 0.05  # of an image
 COLOURED = 1.3  # noise with less than this in the middle band, over the fine one, is white
-SMEARED_COST, MISFIT_COST = 10.0, 9.0  # in χ²: what each of those two terms must explain, to be believed
+SMEARED_COST, MISFIT_COST = 16.0, 9.0  # in χ²: what each of those two terms must explain, to be believed
 # The mean and the deviation, over scenes, of the slope, the rolloff and the logarithm of the plateau.
 USUAL, UNUSUAL = np.array([1.25, 0.1, -6.0]), np.array([0.3, 0.25, 2.5])
 SOFTEST = 2.4  # of the slope and the rolloff together
@@ -265,8 +266,9 @@ class _Model:
             np.log(2 * middle + self.least),
             max(spread / 4 * bool(luma or quantisation or middle > 2 * fine), 6 if luma else 1.5),
         )
+        loudest = 0 if luma else np.log(MOST_SMEARED * (middle + quantisation + self.least))
         starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
-        smeared = np.s_[5:7], starts, (-25, 0.15), (0, widest), SMEARED_COST
+        smeared = np.s_[5:7], starts, (-25, 0.15), (loudest, widest), SMEARED_COST
         misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
         for part, firsts, lowest, highest, price in [smeared] * may_smear + [misfit] * may_misfit:
             bounds = _with(low, part, lowest), _with(high, part, highest)

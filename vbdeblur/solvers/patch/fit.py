@@ -18,10 +18,13 @@ from vbdeblur.solvers.patch.coarse import Coarsening
 from vbdeblur.solvers.patch.draft import Draft
 from vbdeblur.solvers.patch.network import refine
 from vbdeblur.solvers.patch.stand_in import hole_variance
+from vbdeblur.solvers.patch.step import Stationary
 
-SLOPES, FLAT_CAUTION = (0.8, 1.15), 3.5  # of a flat spectrum and a photograph's; the further factor for the first
+SLOPES, FLAT_CAUTION = (0.8, 1.15), 4.2  # of a flat spectrum and a photograph's; the further factor for the first
+# The share of the waves that are longer than a patch falls as exp(−LONG_WAVES × L). The rim adds as much again.
+LONG_WAVES, RIPPLES = 10, 2.0
 COARSE_WAVES = 30  # their share falls as exp(−COARSE_WAVES × L)
-CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
+CAUTION = 1.15  # photographs outside the training set have this much more squared error than predicted
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,12 @@ class PatchFit:
 
     def solve(self, data: Likelihood) -> Posterior:
         data, coarsening, shape = _at_mean_noise(data), self.coarsening, data.values.shape
-        draft = Draft.of(coarsening.of(data), patch_prior(), self.strength)
+        coarse = coarsening.of(data)
+        draft = Draft.of(coarse, patch_prior(), self.strength)
         mean, variance = (part[draft.grid.frame] for part in refine(draft, coarsening.ratio))
-        variance = self.caution * coarsening.interpolate(variance, shape) + hole_variance(data)
+        variance = (
+            self.caution * coarsening.interpolate(variance, shape) + hole_variance(data) + _ripple_variance(coarse)
+        )
         mean = coarsening.enlarge(mean, shape)
         return Posterior(mean + _left_in_residuals(data, mean), variance)
 
@@ -46,6 +52,12 @@ def _at_mean_noise(data: Likelihood) -> Likelihood:
         return data
     scaled = {name: factor * getattr(data.spectra, name) for name in ("white", "smeared", "quantisation")}
     return replace(data, weights=data.weights * factor, spectra=replace(data.spectra, noisiness=1.0, **scaled))
+
+
+def _ripple_variance(data: Likelihood) -> float:
+    """Of waves longer than a patch. A long trail erases some, and only the Gaussian prior speaks of them."""
+    model = Stationary.of(data, 1.0)
+    return RIPPLES * model.grid.mean(np.exp(-LONG_WAVES * model.grid.laplacian) / (model.seen + 1 / model.scene))
 
 
 def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
