@@ -76,7 +76,7 @@ def _in_focus(kernel: Array) -> Array:
 def _is_black(planes: Array) -> Array:
     """Where a pixel and its eight neighbours are all exactly 0, so that there is neither pedestal nor noise."""
     lit = np.pad(planes != 0, [(0, 0), (1, 1), (1, 1)], "reflect")
-    return ~sliding_window_view(lit, (3, 3), (1, 2)).any(axis=(3, 4))
+    return np.asarray(~sliding_window_view(lit, (3, 3), (1, 2)).any(axis=(3, 4)))
 
 
 def _is_symmetric(planes: Array) -> bool:

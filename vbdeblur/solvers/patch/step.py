@@ -15,7 +15,7 @@ from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.priors.patch import SCALES, SIDE, PatchPrior
 
 STRIDE = SIDE // 2
-CHUNK = 512  # patches at a time, so that the work stays in cache
+CHUNK = 256  # patches at a time, so that the work stays in cache
 INFORMED = 0.45  # a direction with less signal than this, over its noise, is left to the prior
 TYPICAL = (0.3, 0.03)  # at this value of the Laplacian, a photograph that spans 1 has this much power
 RISE = np.sin(np.pi * (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE) ** 2  # overlapping halves sum to 1
