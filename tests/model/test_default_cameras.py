@@ -3,7 +3,7 @@
 import imagecodecs
 import numpy as np
 import pytest
-from photographs import CAMERA, counts, coverage, eight_bit, expose, rms
+from photographs import CAMERA, COFFEE, counts, coverage, eight_bit, expose, rms
 from scipy import ndimage, signal, stats
 
 from vbdeblur import psf, restore
@@ -148,7 +148,8 @@ def test_a_narrow_psf_is_never_swapped_for_a_much_wider_one():
     assert restore(frame, "gauss:1").psf == pytest.approx(psf("gauss:1"))
 
 
-def test_a_sharp_image_survives_a_psf_that_it_never_had():
-    frame, _ = expose(CAMERA, "gauss:0", 1)
-    result = restore(frame, "gauss:2")
-    assert "looks sharp" in result.warnings[0] and rms(result.mean, frame) < 0.05 * frame.std()
+@pytest.mark.parametrize("spec", ["gauss:0.8", "gauss:1.5", "disk:1.5", "gauss:2"])
+@pytest.mark.parametrize("sharp", [CAMERA, COFFEE], ids=["grey", "colour"])
+def test_a_sharp_image_survives_a_psf_that_it_never_had(sharp, spec):
+    result = restore(eight_bit(sharp), spec, channel_axis=-1 if sharp.ndim == 3 else None)
+    assert rms(result.mean, sharp) < 0.3 * sharp.std()

@@ -45,7 +45,8 @@ class Stretched(Form):
 def better_psf(source: Source, psf: PSF, discredited: bool = False) -> PSF | None:
     """A formula that explains the image clearly better than `psf` does. Its `spec` is gauss:0 for a sharp image.
 
-    Less is asked of it if `psf` is `discredited` already, and fits worse than no blur.
+    It is `psf` itself if the image bears that out, and None if the image can't tell.
+    Any will do if `psf` is `discredited` already, and fits no better than no blur.
     """
     if psf.kernel.ndim != 2 or min(source.shape) < SMALLEST_SIDE or not (frame := Frame(source)).has_detail():
         return None
@@ -56,9 +57,9 @@ def better_psf(source: Source, psf: PSF, discredited: bool = False) -> PSF | Non
     # A scene's quirks mislead most where nothing fits well, and under wings, which no formula here has.
     winged = max(np.divide(centre_and_spread(kernel)[1], np.add(mean_reach(kernel), 0.1))) > WINGED
     lead = SURELY if winged else float(np.interp(standings.best.gain, WELL, (SURELY, CLEARLY)))
-    lead = CLEARLY if discredited and own < 0 else lead
+    lead = -np.inf if discredited and own < CLEARLY else lead
     if max(standings.best.gain, CLEARLY) < own + lead:
-        return None
+        return psf if own >= CLEARLY else None
     if standings.best.gain < CLEARLY and scale == 1:
         return PSF(np.ones((1, 1)), "estimate", "gauss:0")
     return standings.psf(standings.best)

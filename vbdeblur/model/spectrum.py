@@ -28,7 +28,7 @@ COARSENING, COARSEST = 0.84, 5.0  # the variance of JPEG's rounding grows as exp
 SCENE_SCATTER, NOISE_SCATTER, BAND_SCATTER = 0.3, 0.03, 0.04
 SECTORS, LOPSIDED = 12, 4.0  # of direction; a dearth of less than this factor is put down to chance or the PSF
 FADE = 13  # pixels over which the window falls beside a hole
-SLIGHT = 0.09  # of Σh²: from about gauss:0.9 down, a PSF erases too little for its error, or smeared noise, to show
+SLIGHT = 0.09  # of Σh²: from about gauss:0.9 down, a PSF erases too little for smeared noise to show
 MILD = 0.03  # likewise, from about gauss:1.6
 OVER_PLAINEST = 3.0  # the mean power of noise in a band, over its first decile, with a margin
 ROUNDED_AWAY = 8.0  # times the variance of JPEG's rounding: the most noise that it can erase from the middle band
@@ -76,7 +76,10 @@ class Spectra:
 
     def misfit(self, laplacian: Array) -> Array:
         """The power of the error in H."""
-        size = self.least_error + self.psf_error * np.exp(-self.psf_decay * laplacian)
+        # The finest detail depends on how the PSF was sampled, so it is the least sure.
+        size = (
+            self.least_error + LEAST_PSF_ERROR * laplacian**2 / 2 + self.psf_error * np.exp(-self.psf_decay * laplacian)
+        )
         return size * (laplacian / (laplacian + self.psf_knee)) ** 2
 
     @property
@@ -198,7 +201,7 @@ def fit_spectra(
     # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
     faultless, slight = bool(known) or kernel.ndim > 2, (kernel**2).sum() > SLIGHT
     smeared = not faultless and bool(luma or quantisation or (bands and bands[0] > COLOURED * bands[1] and not slight))
-    misfit = not (faultless or exact_psf or luma or slight)
+    misfit = not (faultless or exact_psf or luma)
     found = replace(plain, **model.best(spread, bool(known or counted), smeared, misfit, luma))
     if (
         quantisation and bands and (kernel**2).sum() > MILD

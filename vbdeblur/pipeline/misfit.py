@@ -19,9 +19,8 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.solvers.emission.pointedness import fineness
 
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
-DOUBTFUL, POOR = 0.1, 0.3  # of `Spectra.peak_error`: from the first, a better PSF is sought; the second is always told
+DOUBTFUL, GROSS = 0.1, 0.35  # of `Spectra.peak_error`: from the first a better PSF is sought; the second is always told
 BRIGHT, FINEST = 20, 1.5  # the image's variance over the noise's, and the `fineness` that no scene of light has
-GROSS = 0.6  # likewise: no quirk of a scene goes so far
 WIDER = 1.1
 LEFT_OVER = 4.0  # the doubt from the blur that a narrow PSF leaves, per share of its width
 MOST_DOUBT = 1.5
@@ -35,16 +34,17 @@ class Misfit:
 
     @classmethod
     def of(cls, source: Source, psf: PSF, sample: Sequence[Likelihood]) -> Misfit | None:
-        """None if no rival bears out what the spectrum suggested, which was then a quirk of the scene."""
+        """None if the image bears the PSF out after all, so that what the spectrum showed was a quirk of the scene."""
         spectra = sample[0].spectra
         error = min(spectra.peak_error, MOST_DOUBT)
-        suspect = (error > DOUBTFUL or spectra.soft) and psf.kernel.max() <= SLIGHT
+        suspect = error > GROSS or ((error > DOUBTFUL or spectra.soft) and psf.kernel.max() <= SLIGHT)
         if not suspect or psf.origin == "estimate" or psf.kernel.ndim > 2:
             return cls(error)
         from vbdeblur.blind import better_psf
-        from vbdeblur.blind.given import SMALLEST_SIDE
 
-        if better := better_psf(source, psf, error > GROSS):
+        if (better := better_psf(source, psf, error > GROSS)) is psf:
+            return None
+        if better:
             wider = math.hypot(*mean_reach(better.kernel)) / math.hypot(*mean_reach(psf.kernel))
             if wider < WIDER and error <= DOUBTFUL:  # the scene looked soft, which a narrower PSF doesn't explain
                 return cls(error)
@@ -54,9 +54,7 @@ class Misfit:
             return cls(
                 min(max(error + LEFT_OVER * max(wider - 1, 0), 1 - restraint), MOST_DOUBT), restraint, _notice(remedy)
             )
-        if min(source.shape) >= SMALLEST_SIDE:
-            return None
-        return cls(error, notices=_notice("try a narrower one") if error > POOR else ())
+        return cls(error, notices=_notice("try a narrower one") if error > GROSS else ())
 
     @classmethod
     def of_light(cls, psf: PSF, sample: Sequence[Likelihood]) -> Misfit:

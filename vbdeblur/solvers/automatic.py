@@ -54,7 +54,7 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
         return "vb:emission" if skew > SKEWS[1] else "vb:patch"
     crop = _busy_crop(sample[0])
     patch, emission = thread_map(lambda method: _prediction_error(method, crop), RIVALS)
-    dark = counted and max(skew, spectra.noisiness) > UNCOUNTED
+    dark = counted and max(skew, spectra.noisiness) > UNCOUNTED and values.var() > 4 * noise  # not photons alone
     lead = (emission - patch) / (crop.spectra.variance * crop.values.size)
     return (
         "vb:patch"
