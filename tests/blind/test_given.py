@@ -30,8 +30,9 @@ def photograph(kernel, gamma=1):
     [("disk:4", "gauss:3", "disk:4"), ("gauss:0", "disk:4", "gauss:0"), ("motion:11,30", "motion:11,30", None)],
 )
 def test_a_better_psf_is_named_only_where_there_is_one(truth, given, named):
-    found = better_psf(ArraySource(photograph(vbdeblur.psf(truth))[None]), PSF(vbdeblur.psf(given)))
-    assert found is None if named is None else kernels.likeness(found.kernel, vbdeblur.psf(named)) > 0.999
+    psf = PSF(vbdeblur.psf(given))
+    found = better_psf(ArraySource(photograph(vbdeblur.psf(truth))[None]), psf)
+    assert found is psf if named is None else kernels.likeness(found.kernel, vbdeblur.psf(named)) > 0.999
 
 
 def test_refining_mends_a_width():

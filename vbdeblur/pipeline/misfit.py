@@ -19,7 +19,7 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.solvers.emission.pointedness import fineness
 
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
-DOUBTFUL, GROSS = 0.1, 0.35  # of `Spectra.peak_error`: from the first a better PSF is sought; the second is always told
+DOUBTFUL, GROSS = 0.1, 0.22  # of `Spectra.peak_error`: from the first a better PSF is sought; the second is always told
 BRIGHT, FINEST = 20, 1.5  # the image's variance over the noise's, and the `fineness` that no scene of light has
 WIDER = 1.1
 LEFT_OVER = 4.0  # the doubt from the blur that a narrow PSF leaves, per share of its width

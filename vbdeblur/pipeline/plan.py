@@ -88,8 +88,6 @@ class Plan:
         posteriors, failures = zip(*solved, strict=True)
         data, back = [first, *others], np.linalg.inv(LUMA_CHROMA) if self.observer.as_luma_chroma else None
         mean, variance = np.stack([part.mean for part in posteriors]), self._variance(data, posteriors)
-        if (kept := self.misfit.restraint) < 1 and abilities(self.settings.method).chooses:
-            mean = kept * mean + (1 - kept) * np.stack([seen.values for seen in data])
         if back is not None:
             mean, variance = mix(back, mean), None if variance is None else mix(back**2, variance)
         flags = {name: np.stack([view.flags[name] for view in views]) for name in views[0].flags}
@@ -132,8 +130,13 @@ class Plan:
                 if variance is not None:
                     variance[channel] += view.lights.variance
         mean, variance = units.encode(mean), None if variance is None else units.encode_variance(mean, variance)
-        if lights := [view.lights.lost for view in views if view.lights]:
-            mean += np.max(lights, 0) * np.nan_to_num(block.values - mean, posinf=0, neginf=0)
+        # Where sharpening can't be trusted, go back towards the input.
+        withheld = [view.lights.lost for view in views if view.lights]
+        if self.misfit.restraint < 1 and abilities(self.settings.method).chooses:
+            withheld.append(np.full(mean.shape[1:], 1 - self.misfit.restraint))
+        if withheld:
+            recorded = np.stack([~(view.flags["missing"] | view.flags["hot"]) for view in views])
+            mean += np.max(withheld, 0) * np.where(recorded, block.values - mean, 0)
         for channel, view in enumerate(views):
             kept = view.flags["unblurred"]
             mean[channel][kept] = block.values[channel][kept]

@@ -76,7 +76,7 @@ def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
 def _caution(spectra: Spectra, coarsening: Coarsening) -> float:
     """A spectrum that is still flat where a wide blur cuts it off, as small print's is, goes on unseen."""
     last, before = spectra.scene(np.array([1.5, 0.55]) / coarsening.ratio**2)
-    slope = SLOPES[0] if spectra.psf_error else np.log(before / last)  # a misfit is such a spectrum too
+    slope = np.log(before / last) - spectra.peak_error  # print can pass for a misfit
     return CAUTION * float(np.interp(slope, SLOPES, (FLAT_CAUTION, 1))) ** min(np.log2(coarsening.ratio), 1)
 
 
