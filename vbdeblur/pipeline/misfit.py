@@ -19,7 +19,8 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.solvers.emission.pointedness import fineness
 
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
-DOUBTFUL, GROSS = 0.1, 0.22  # of `Spectra.peak_error`: from the first a better PSF is sought; the second is always told
+DOUBTFUL = 0.1  # of `Spectra.peak_error`: from this, a better PSF is sought
+GROSS = 4.0  # of `_excess`
 BRIGHT, FINEST = 20, 1.5  # the image's variance over the noise's, and the `fineness` that no scene of light has
 WIDER = 1.1
 LEFT_OVER = 4.0  # the doubt from the blur that a narrow PSF leaves, per share of its width
@@ -37,12 +38,13 @@ class Misfit:
         """None if the image bears the PSF out after all, so that what the spectrum showed was a quirk of the scene."""
         spectra = sample[0].spectra
         error = min(spectra.peak_error, MOST_DOUBT)
-        suspect = error > GROSS or ((error > DOUBTFUL or spectra.soft) and psf.kernel.max() <= SLIGHT)
+        gross = error > DOUBTFUL and _excess(sample[0]) > GROSS
+        suspect = gross or ((error > DOUBTFUL or spectra.soft) and psf.kernel.max() <= SLIGHT)
         if not suspect or psf.origin == "estimate" or psf.kernel.ndim > 2:
             return cls(error)
         from vbdeblur.blind import better_psf
 
-        if (better := better_psf(source, psf, error > GROSS)) is psf:
+        if (better := better_psf(source, psf, gross)) is psf:
             return None
         if better:
             wider = math.hypot(*mean_reach(better.kernel)) / math.hypot(*mean_reach(psf.kernel))
@@ -54,7 +56,7 @@ class Misfit:
             return cls(
                 min(max(error + LEFT_OVER * max(wider - 1, 0), 1 - restraint), MOST_DOUBT), restraint, _notice(remedy)
             )
-        return cls(error, notices=_notice("try a narrower one") if error > GROSS else ())
+        return cls(error, notices=_notice("try a narrower one") if gross else ())
 
     @classmethod
     def of_light(cls, psf: PSF, sample: Sequence[Likelihood]) -> Misfit:
@@ -65,6 +67,14 @@ class Misfit:
         if bright and (ratio := fineness(sample)) > FINEST:
             return cls(min(ratio**0.5 - 1, MOST_DOUBT), notices=_notice("try a narrower one, or --psf auto"))
         return cls()
+
+
+def _excess(data: Likelihood) -> float:
+    """The power that the PSF would have erased, over what it and the noise explain, where that is most."""
+    grid, spectra = Grid((64, 64), data.kernel.shape), data.spectra
+    scene = spectra.scene(grid.laplacian)
+    explained = scene * power(grid.transfer(data.kernel)) + spectra.noisiness * spectra.random(grid.laplacian)
+    return float(np.quantile(spectra.misfit(grid.laplacian) * scene / explained, 0.97))
 
 
 def _notice(remedy: str) -> tuple[Notice, ...]:
