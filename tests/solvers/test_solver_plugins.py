@@ -63,7 +63,7 @@ def test_the_example_takes_a_field(command, tmp_path):
     field = np.array([[np.eye(5), np.eye(5)[::-1]]])
     blur, scene = vbdeblur.Blur(field, (40, 300)), blocks((44, 304))
     frame = blur.apply(scene) + np.random.default_rng(0).normal(0, 0.01, (40, 300))
-    whole, middle = (vbdeblur.restore(frame, psf, method="wiener").mean for psf in (field, blur.kernel))
+    whole, middle = (vbdeblur.restore(frame, psf, method="wiener", noise=0.01).mean for psf in (field, blur.kernel))
     assert rms(whole, scene[blur.frame]) < 0.8 * rms(middle, scene[blur.frame])
 
 

@@ -21,7 +21,7 @@ def test_training_unrolls_the_rounds_as_restoring_does():
     scene = (CAMERA[:96, :96, None] / 255).astype(np.float32)
     ((data, truth),) = photograph_of(scene, Lens(kernel, kernel, 0, 94), np.random.default_rng(0))
     example, draft = Example.of(data, truth, 100)[0], Draft.of(data, patch_prior())
-    session = network._session(1)
+    session = network._session()
 
     def step(*tensors):
         return map(
