@@ -34,7 +34,7 @@ CONVINCING, WEAK, SURE, EXACT = 0.7, 2, 3, 12  # gains over no blur, in units of
 RINGS = 0.05  # the right kernel stays below this
 NATURAL_SOFTNESS = 0.7  # the standard deviation, in pixels, that sharp pictures have
 # More doubt is due to a kernel with little gain, and to a long one, which is seldom the same all over the frame.
-WEAK_DOUBT, LONG_DOUBT, LONGEST = 0.4, 0.25, 80
+LEAST_DOUBT, WEAK_DOUBT, LONG_DOUBT, LONGEST = 0.07, 0.4, 0.33, 80
 MUCH = 0.11  # of the image's detail
 PLAINLY_BLURRED = families.gauss(2)
 UNCHANGED = PSF(NO_BLUR, "estimate", "gauss:0", linear_light=False)
@@ -111,7 +111,7 @@ def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advan
     if is_blur and (not whole or sharpness.share < allowed):
         return replace(
             found,
-            doubt=ESTIMATE_DOUBT + WEAK_DOUBT / max(gain, 1) + LONG_DOUBT * min(uniform.extent / LONGEST, 1) ** 2,
+            doubt=LEAST_DOUBT + WEAK_DOUBT / max(gain, 1) + LONG_DOUBT * min(uniform.extent / LONGEST, 1) ** 2,
             notices=(SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else (),
             # In light, a kernel's error at the lamps would swamp the shadows, which the curve then magnifies.
             linear_light=uniform.linear and not (frame.is_night and gain < EXACT),
