@@ -252,7 +252,7 @@ class _Model:
         """`spread` is the PSF's variance."""
         cells, log, quantisation = self.cells, np.log(self.plain.white), self.plain.quantisation
         off, noise = -60.0, (log, log) if white_known else (np.log(self.least), 0)
-        low = np.array([-25, 0.5, 0, -9, noise[0], off, 0.5, off, 0])
+        low = np.array([-25, 0, 0, -9, noise[0], off, 0.5, off, 0])
         # A scene that stayed flat far past the blur's main lobe would pass for noise.
         high = np.array([5, 2.5, 1, np.log(min(5 * self.plain.psf_knee, 4)), noise[1], off, 0.5, off, 0])
         if luma:
@@ -314,7 +314,8 @@ class _Model:
         def residuals(t: Array) -> Array:
             signal, misfit, random = self._powers(t, cells.laplacian, cells.passed)
             errors = trust * (np.log((signal + misfit) * cells.favour + cells.noisiness * random + hidden) - observed)
-            parts = [2 * np.arcsinh(errors / 2), (t[:, 1:4] - USUAL) / UNUSUAL]  # a grating is one wild cell
+            # Both have long tails: a grating is one wild cell, and print is as flat as no photograph.
+            parts = [2 * np.arcsinh(errors / 2), np.arcsinh((t[:, 1:4] - USUAL) / UNUSUAL)]
             if self.bands:
                 model = self._powers(t, BANDS, 0)[2] + hidden_in_bands
                 excess = np.log(model / (np.maximum(self.bands, self.least) + hidden_in_bands)) / BAND_SCATTER
