@@ -48,8 +48,10 @@ def better_psf(source: Source, psf: PSF, discredited: bool = False) -> PSF | Non
     It is `psf` itself if the image bears that out, and None if the image can't tell.
     Any will do if `psf` is `discredited` already, and fits no better than no blur.
     """
-    if psf.kernel.ndim != 2 or min(source.shape) < SMALLEST_SIDE or not (frame := Frame(source)).has_detail():
+    if psf.kernel.ndim != 2 or min(source.shape) < SMALLEST_SIDE:
         return None
+    if not (frame := Frame(source)).has_detail():
+        return psf  # edges that all run one way, as a barcode's do, can't contradict it
     kernel, scale = kernels.at_most(psf.kernel, WIDEST)
     evidence = Evidence([frame.crop(scale, SIDES[0], False)])
     standings = _formulas(evidence, kernel, scale, False)

@@ -50,8 +50,11 @@ class Sensor:
             bottom = -math.inf
         elif bottom == 0:
             found = noises(top, bottom)
-        if quantisation:  # JPEG erased the detail in which the noise's growth with the signal shows
-            found = tuple(Noise(noise.typical) for noise in found)
+        # JPEG erases the detail that shows shot noise, and a trend within the rounding is the scene's edges.
+        found = tuple(
+            Noise(noise.typical) if quantisation or (noise.typical <= rounding and noise.gain < step / 4) else noise
+            for noise in found
+        )
         deviation = math.sqrt(max(noise.typical for noise in found) + quantisation)
         overlays = Overlays.under(kernel, span(thinned(values).astype(float)), deviation, RIPPLE * quantisation**0.5)
         sensor = cls(found, rounding, quantisation, bottom, ceilings, overlays)

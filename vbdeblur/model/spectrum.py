@@ -76,10 +76,7 @@ class Spectra:
 
     def misfit(self, laplacian: Array) -> Array:
         """The power of the error in H."""
-        # The finest detail depends on how the PSF was sampled, so it is the least sure.
-        size = (
-            self.least_error + LEAST_PSF_ERROR * laplacian**2 / 2 + self.psf_error * np.exp(-self.psf_decay * laplacian)
-        )
+        size = self.least_error + self.psf_error * np.exp(-self.psf_decay * laplacian)
         return size * (laplacian / (laplacian + self.psf_knee)) ** 2
 
     @property
