@@ -11,7 +11,7 @@ from vbdeblur.core.notices import Notice
 if TYPE_CHECKING:
     from vbdeblur.optics.blur import Blur
 
-ESTIMATE_DOUBT = 0.15  # see `PSF.doubt`
+ESTIMATE_DOUBT = 0.12  # see `PSF.doubt`
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,6 +53,7 @@ class Misfit:
             remedy = f"--psf {better.spec} fits better" if better.kernel.size > 1 else "the image looks sharp already"
             # The default is bolder than a linear filter, the more so the worse the PSF.
             restraint = _restraint(sample, better.kernel) * min(wider, 1) / (1 + error**2)
+            restraint = restraint if error > DOUBTFUL else 1.0  # too narrow a PSF only leaves the image soft
             return cls(
                 min(max(error + LEFT_OVER * max(wider - 1, 0), 1 - restraint), MOST_DOUBT), restraint, _notice(remedy)
             )
