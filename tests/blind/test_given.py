@@ -55,3 +55,9 @@ def test_only_one_plane_kernel_can_be_refined():
 @pytest.mark.parametrize("gamma", [1, 2.2])
 def test_the_data_say_which_curve_the_blur_acted_under(gamma):
     assert adds_in_light(ArraySource(photograph(SHAKE, gamma)[None]), SHAKE) == (gamma > 1)
+
+
+def test_a_kernel_of_two_far_parts_keeps_its_brighter_one_when_cut():
+    kernel = np.zeros((41, 41))
+    kernel[:2, :2], kernel[-2:, -2:] = 0.15, 0.1
+    assert kernels.reframe(kernel, 4, 11).max() > 0.24

@@ -94,9 +94,10 @@ def reframe(kernel: Array, margin: int, widest: int = WIDEST) -> Array:
     """The kernel's body with room to grow on each side: this is how its size is found."""
     padded = np.pad(kernel, margin + 1)
     window = []
-    for places in np.nonzero(_body(padded)):
+    for places, peak in zip(np.nonzero(_body(padded)), np.unravel_index(padded.argmax(), padded.shape), strict=True):
         reach = min(int(np.ptp(places)) // 2 + margin, widest // 2)
-        middle = int(places.min() + places.max()) // 2
+        # Cut to `widest`, a window midway between two far parts would hold neither.
+        middle = int(np.clip((places.min() + places.max()) // 2, peak - reach, peak + reach))
         window.append(slice(middle - reach, middle + reach + 1))
     kept = padded[*window]
     return kept / kept.sum()
