@@ -66,7 +66,8 @@ def test_a_barcode_does_not_contradict_its_exact_psf():
     bars = np.tile(np.repeat(np.random.default_rng(1).integers(0, 2, 90), 3) * 200.0 + 25, (120, 1))
     frame, truth = expose(bars, "motion:25,0", 2)
     result = restore(frame, "motion:25,0")
-    assert not result.warnings and np.std(result.mean - truth) < 0.65 * np.std(frame - truth)
+    assert result.reports[0].psf_error == 0 and not result.reports[0].notices
+    assert np.std(result.mean - truth) < 0.4 * np.std(frame - truth)
 
 
 def test_upsampled_chroma_noise_is_not_sharpened():
