@@ -14,7 +14,7 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.base import Posterior
+from vbdeblur.solvers.base import Posterior, residual_of
 
 CELL = 16  # pixels
 NOISE_MARGIN, SIGNAL_MARGIN = 4.0, 0.04  # a residual's power may be these multiples of the noise's and the signal's
@@ -33,28 +33,31 @@ class Failure:
 
 def check(data: Likelihood, result: Posterior, strength: float, peaked: bool) -> Failure | None:
     """A `peaked` prior gathers light into points, which lie far outside the Gaussian posterior's range."""
-    judge, finite = _Judge(data, strength), np.isfinite(result.mean)
-    mean = result.mean if finite.all() else np.where(finite, result.mean, data.values + FURTHEST * np.ptp(data.values))
-    flagged = judge.unexplained(mean)
+    judge, finite, judged = _Judge(data, strength), np.isfinite(result.mean), result
+    if not finite.all():
+        judged = Posterior(np.where(finite, result.mean, data.values + FURTHEST * np.ptp(data.values)), None)
+    mean, misfit = judged.mean, judge.misfit(judged)
+    flagged = judge.unexplained(misfit)
     wild = not peaked and np.ptp(mean) > ORDINARY_RANGE * np.ptp(data.values) + data.spectra.variance**0.5
     if not (flagged.any() or wild):
         return None
     plain, error = _gaussian_posterior(data)
+    beyond_plain = judge.unexplained(judge.misfit(Posterior(plain, None)))
     if peaked:  # it is gentler by itself where the PSF fits badly, and the Gaussian posterior would ring there
-        failed = judge.unexplained(mean, HOPELESS) & ~judge.unexplained(plain)
+        failed = judge.unexplained(misfit / HOPELESS) & ~beyond_plain
     else:
         failed = flagged = flagged | (_cells((mean - plain) ** 2) > FURTHEST**2 * (error + _contrast(plain)))
     if not failed.any():
         return Failure(_enlarged(flagged, data), result) if flagged.any() else None
     # Where no blurred scene explains the data, they are best left as they are.
-    hopeless, share = (_spread(cells, data) for cells in (failed & judge.unexplained(plain), failed))
+    hopeless, share = (_spread(cells, data) for cells in (failed & beyond_plain, failed))
     safe = plain + hopeless * (data.values - plain)
     variance = result.variance
     if variance is not None:
         doubt = np.maximum(error, _enlarged(_contrast(safe), data) / 4)
         variance = np.nan_to_num(variance) * (1 - share) + share * doubt
-    fallback = replace(result, mean=np.where(share < 1, mean + share * (safe - mean), safe), variance=variance)
-    return Failure(_enlarged(flagged, data), fallback)
+    mean = np.where(share < 1, mean + share * (safe - mean), safe)
+    return Failure(_enlarged(flagged, data), replace(result, mean=mean, variance=variance, residual=None))
 
 
 class _Judge:
@@ -63,20 +66,15 @@ class _Judge:
         grid = Grid((32,) * data.values.ndim, (1,) * data.values.ndim)
         self.noise = NOISE_MARGIN * grid.mean(data.spectra.noise(grid.laplacian)) / min(strength, 1) + HARMLESS**2
 
-    def unexplained(self, mean: Array, margin: float = 1.0) -> Array:
-        """The cells whose residuals are too large."""
-        if not self.weights.any():
-            return _cells(self.weights) > 0
-        misfit = _cells(self.weights * (self.data.values - self._blurred(mean)) ** 2) / margin
+    def misfit(self, result: Posterior) -> Array:
+        """The residual's power in each cell."""
+        return _cells(self.weights * residual_of(self.data, result) ** 2 if self.weights.any() else self.weights)
+
+    def unexplained(self, misfit: Array) -> Array:
+        """The cells in which that is too large."""
         if (misfit <= self.noise).all():
             return misfit > self.noise
         return ~(misfit <= self.noise + SIGNAL_MARGIN * _contrast(self.data.values, self.data.weights))
-
-    def _blurred(self, mean: Array) -> Array:
-        if blur := self.data.field:
-            return blur.apply(np.pad(mean, blur.reach, "edge"))
-        grid = Grid(mean.shape, self.data.kernel.shape)
-        return grid.filter(np.pad(mean, grid.margins, "edge"), grid.transfer(self.data.kernel))[grid.frame]
 
 
 def _seen(data: Likelihood) -> Array:

@@ -11,10 +11,9 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
-from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.solvers import load_solver
-from vbdeblur.solvers.base import Fit
+from vbdeblur.solvers.base import Fit, residual_of
 from vbdeblur.solvers.emission.pointedness import pointedness
 
 RIVALS = "vb:patch", "vb:emission"
@@ -96,9 +95,7 @@ def _prediction_error(method: str, data: Likelihood) -> float:
     noise = deviation * np.random.default_rng(0).standard_normal(deviation.shape, np.float32)
     noisier = replace(spectra, white=spectra.white + SPLIT**2 * spectra.variance)
     given = replace(data, values=data.values + SPLIT * noise, spectra=noisier)
-    mean = load_solver(method)([given], Settings()).solve(given).mean
-    grid = Grid(mean.shape, data.kernel.shape)
-    predicted = grid.filter(np.pad(mean, grid.margins, "edge"), grid.transfer(data.kernel))[grid.frame]
-    margins = (min(k // 3, n // 4) for k, n in zip(data.kernel.shape, mean.shape, strict=True))
+    predicted = given.values - residual_of(given, load_solver(method)([given], Settings()).solve(given))
+    margins = (min(k // 3, n // 4) for k, n in zip(data.kernel.shape, predicted.shape, strict=True))
     inside = tuple(slice(margin, -margin or None) for margin in margins)
     return float((data.weights * (predicted - data.values + noise / SPLIT) ** 2)[inside].sum(dtype=float))

@@ -11,6 +11,7 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import cores, thread_map
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.likelihood import Likelihood
 
@@ -41,11 +42,23 @@ class Posterior:
     converged: bool = True
     diagnostics: dict[str, float] = field(default_factory=dict)
     errors: Errors | None = None  # if None, draws get the correlations of a stationary Gaussian posterior
+    residual: Array | None = None  # the data less the blurred mean, if the solver has it to hand
 
     @classmethod
     def unseen(cls, data: Likelihood) -> Posterior:
         """For a region with no data: anything in the image's range is possible."""
         return cls(data.values, np.ones_like(data.values))
+
+
+def residual_of(data: Likelihood, posterior: Posterior) -> Array:
+    """The solver's own, or else that of the mean with its edges continued."""
+    if posterior.residual is not None:
+        return posterior.residual
+    if blur := data.field:
+        return data.values - blur.apply(np.pad(posterior.mean, blur.reach, "edge"))
+    grid = Grid(data.values.shape, data.kernel.shape)
+    scene = np.pad(posterior.mean, grid.margins, "edge")
+    return data.values - grid.filter(scene, grid.transfer(data.kernel))[grid.frame]
 
 
 @dataclass(frozen=True)
