@@ -21,7 +21,7 @@ from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import TIFF, output_format
 from vbdeblur.files.picture import Picture, Record
-from vbdeblur.files.psf_file import ESTIMATE, psf_axes
+from vbdeblur.files.psf_file import estimate_record, psf_axes
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.writing import filling, is_turned_over, write_draft
 from vbdeblur.pipeline.run import Progress, Summary, restore_image
@@ -134,8 +134,9 @@ def _stage(progress: Progress, start: float, end: float, number: int, count: int
 
 
 def _estimate(series: Series, record: Record) -> Picture:
-    kernel = series.found_kernel.astype(np.float32)
-    return Picture(kernel, psf_axes(kernel), name=series.picture.name, record=ESTIMATE | record)
+    found = series.found
+    kernel = found.kernel.astype(np.float32)
+    return Picture(kernel, psf_axes(kernel), name=series.picture.name, record=estimate_record(found) | record)
 
 
 def _joined(first: Summary, second: Summary) -> Summary:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vbdeblur import __version__
 from vbdeblur.batch.request import Request
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import DeblurError
@@ -38,9 +38,9 @@ class Series:
         return tuple(map(spans.get, self.picture.axes, whole(self.picture.pixels.shape)))
 
     @property
-    def found_kernel(self) -> Array:
+    def found(self) -> PSF:
         """What is saved of an estimate."""
-        return self.psfs[0].kernel
+        return self.psfs[0]
 
     def decode(self) -> None:
         """Once, before any threads ask."""
@@ -52,6 +52,8 @@ class Series:
         if linear_light is None:
             linear_light = LINEAR_LIGHT[self.picture.tone]
         found = estimate_blur(self.image, start, cores, progress, self.picture.bottom_up, self.window, linear_light)
+        if self.settings.linear_light is not None:
+            found = replace(found, linear_light=self.settings.linear_light)
         return replace(self, psfs=(found,))
 
     def psf_names(self, typed: tuple[str, ...]) -> tuple[str, ...]:
@@ -83,10 +85,11 @@ def prepare(picture: Picture, request: Request) -> Series:
     if request.subject:
         subject = read_mask(request.subject, picture) if isinstance(request.subject, Path) else request.subject
         image = with_subject(image, subject)
-    settings = request.settings
-    if settings.linear_light is None and (request.combine or not request.finds_psf):  # an estimate has the last word
+    settings, psfs = request.settings, () if request.is_blind else request.psfs_for(picture)
+    # An estimate has the last word, whether it is new or saved, unless the file's values are light already.
+    is_estimate = request.finds_psf or (bool(psfs) and psfs[0].linear_light is not None)
+    if settings.linear_light is None and (request.combine or not is_estimate or picture.tone == "linear"):
         settings = replace(settings, linear_light=LINEAR_LIGHT[picture.tone])
-    psfs = () if request.is_blind else request.psfs_for(picture)
     if psfs:
         split(image, [psf.ndim for psf in psfs])  # which refuses those that don't fit
     return Series(picture, image, _window(request.region, picture), settings, psfs)

@@ -14,7 +14,6 @@ from vbdeblur.combine.run import combine
 from vbdeblur.combine.scratch import spool
 from vbdeblur.combine.shot import Shot, World
 from vbdeblur.combine.warp import same_size
-from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.failures import explain
 from vbdeblur.files.picture import Picture
@@ -22,7 +21,7 @@ from vbdeblur.files.psf import load_psfs
 from vbdeblur.files.psf_setting import Setting
 from vbdeblur.files.reading import open_picture
 from vbdeblur.files.shot_psfs import split_psfs
-from vbdeblur.optics.psf import PSF
+from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.pipeline.parts import Image
 from vbdeblur.pipeline.progress import Progress
 
@@ -34,8 +33,8 @@ class CombinedSeries(Series):
     shot_psfs: tuple[PSF, ...] = ()
 
     @property
-    def found_kernel(self) -> Array:
-        return same_size([psf.kernel for psf in self.shot_psfs])
+    def found(self) -> PSF:
+        return PSF(same_size([psf.kernel for psf in self.shot_psfs]), "estimate", doubt=ESTIMATE_DOUBT)
 
     def psf_names(self, typed: tuple[str, ...]) -> tuple[str, ...]:
         specs = tuple(psf.spec for psf in self.shot_psfs if psf.spec)

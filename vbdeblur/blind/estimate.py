@@ -12,6 +12,7 @@ from vbdeblur.blind.evidence import NO_BLUR
 from vbdeblur.blind.fields import find_field, moves_otherwise
 from vbdeblur.blind.formulas import Formula, closest_formula
 from vbdeblur.blind.frame import Frame
+from vbdeblur.blind.fringes import find_fringes
 from vbdeblur.blind.given import refine_psf
 from vbdeblur.blind.search import Standings, search
 from vbdeblur.blind.sharpness import Sharpness
@@ -20,6 +21,7 @@ from vbdeblur.blind.streaks import find_streak
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
+from vbdeblur.model.fringes import Defringed, Defringer
 from vbdeblur.model.source import Source
 from vbdeblur.optics import families
 from vbdeblur.optics.limits import MAX_PSF_WIDTH
@@ -76,7 +78,7 @@ def estimate_psf(
         found = refine_psf(Frame(source), start, linear_light)
     else:
         family = start.removesuffix("auto").removesuffix(":")
-        found = _from_stars(source, family) or _estimate(Frame(source), family, linear_light, whole, advance)
+        found = _from_stars(source, family) or _from_scene(source, family, linear_light, whole, advance)
     advance(1)
     return found
 
@@ -93,6 +95,14 @@ def _from_stars(source: Source, family: str) -> PSF | None:
 
 def _middle(kernel: Array) -> Array:
     return kernel if kernel.ndim == 2 else kernel[len(kernel) // 2, kernel.shape[1] // 2]
+
+
+def _from_scene(source: Source, family: str, linear: bool | None, whole: bool, advance: Callable[[float], None]) -> PSF:
+    """The fringes are found first, since they would widen the kernel. No formula gives a PSF that has them."""
+    if not (fringes := find_fringes(source) if whole and not family else None):
+        return _estimate(Frame(source), family, linear, whole, advance)
+    found = _estimate(Frame(Defringed(source, Defringer(fringes, source.shape))), family, linear, whole, advance)
+    return replace(found, spec=None, fringes=fringes)
 
 
 def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advance: Callable[[float], None]) -> PSF:

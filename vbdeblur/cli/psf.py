@@ -81,10 +81,12 @@ def command(
         bottom_up = any(extension_of(Path(name)) in FITS.extensions for name in (spec, output or ""))
         psf = load_psfs([spec], Setting(bottom_up=bottom_up))[0]
     kernel = psf.kernel
-    saved = output and _save(kernel, psf.origin == "estimate", output, matrix)
+    saved = output and _save(psf, output, matrix)
     if quiet:
         return
     click.echo("\n".join((_describe_field if psf.is_field else _describe)(kernel, bottom_up)))
+    if psf.fringes:
+        click.echo(f"colour fringes: {psf.fringes}")
     if psf.spec:
         click.echo(f"found --psf {psf.spec}")
     elif is_blind(spec) and not output:
@@ -96,6 +98,7 @@ def command(
 
 
 def _estimate(picture: Picture, spec: str, quiet: bool) -> PSF:
+    from vbdeblur.batch.series import LINEAR_LIGHT
     from vbdeblur.core.threads import available_cores
     from vbdeblur.pipeline.estimating import estimate_blur
 
@@ -105,15 +108,16 @@ def _estimate(picture: Picture, spec: str, quiet: bool) -> PSF:
         def advance(share: float) -> None:
             bar.update(round(100 * share) - bar.pos)
 
-        return estimate_blur(picture.image(), spec, available_cores(), advance, picture.bottom_up)
+        light = LINEAR_LIGHT[picture.tone]
+        return estimate_blur(picture.image(), spec, available_cores(), advance, picture.bottom_up, None, light)
 
 
-def _save(kernel: Array, estimated: bool, path: Path, frame: tuple[int, ...] | None) -> str:
+def _save(psf: PSF, path: Path, frame: tuple[int, ...] | None) -> str:
     """Returns what was written, in words."""
     if frame is None:
-        from vbdeblur.files.psf_file import ESTIMATE, write_psf_file
+        from vbdeblur.files.psf_file import estimate_record, write_psf_file
 
-        write_psf_file(path, kernel, ESTIMATE if estimated else None)
+        write_psf_file(path, psf.kernel, estimate_record(psf) if psf.origin == "estimate" else None)
         return str(path)
 
     from scipy import sparse
@@ -121,7 +125,7 @@ def _save(kernel: Array, estimated: bool, path: Path, frame: tuple[int, ...] | N
     from vbdeblur.files.staging import naming, staged
     from vbdeblur.optics.blur import Blur
 
-    blur = Blur(kernel, frame)
+    blur = Blur(psf.kernel, frame)
     matrix = blur.tosparse()
     with staged(path) as drafts, naming(path), drafts[path].open("wb") as file:
         sparse.save_npz(file, matrix)

@@ -19,7 +19,7 @@ from vbdeblur.optics import families
 from vbdeblur.optics.field import measured_field
 from vbdeblur.optics.limits import check_psf_values
 from vbdeblur.optics.measured import as_kernel, may_hold_many, resample
-from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
+from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import MICROSCOPES, Formula, parse_spec
 
 if TYPE_CHECKING:
@@ -83,10 +83,10 @@ def _from_formula(formula: Formula, setting: Setting, channels: Sequence[Channel
 def _from_file(path: Path, setting: Setting) -> list[PSF]:
     from vbdeblur.files.psf_file import read_psf_file
 
-    values, sampling, notes, estimated = read_psf_file(path)
-    if estimated:  # a repair could take its faint parts for noise
+    values, sampling, notes, estimate = read_psf_file(path)
+    if estimate:  # a repair could take its faint parts for noise
         kernel = measured_field(values) if _is_field(values) else as_kernel(values, repair=False)[0]
-        return [PSF(kernel, "estimate", doubt=ESTIMATE_DOUBT)]
+        return [PSF(kernel, "estimate", **estimate)]
     found = (_resampled(_from_values(each), sampling, setting) for each in _per_band(_checked(values), setting))
     return [replace(each, notices=(*notes, *each.notices)) for each in found]
 

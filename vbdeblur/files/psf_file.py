@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from vbdeblur.files.reading import open_picture
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.table import read_table
 from vbdeblur.files.writing import write_picture
-from vbdeblur.optics.limits import check_psf_values
+from vbdeblur.optics.fringes import Fringe, Fringes
+from vbdeblur.optics.limits import MAX_PSF_WIDTH, check_psf_values
+from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 ESTIMATE = {"content": "estimated PSF"}  # in the record of a file
@@ -35,7 +37,7 @@ class StoredPSF(NamedTuple):
     values: Array  # brightnesses
     sampling: Sampling
     notes: list[Notice]
-    estimated: bool = False  # by us
+    estimate: dict[str, Any] | None = None  # if it is ours: what was found beside the kernel, as fields of `PSF`
 
 
 def read_psf_file(path: Path) -> StoredPSF:
@@ -50,7 +52,7 @@ def read_psf_file(path: Path) -> StoredPSF:
     if identify(path) in (NPY, FITS):  # they don't name their axes
         return StoredPSF(values, sampling, notes)
     if values.ndim == 4 and picture.axes.endswith("YX") and "C" not in picture.axes:  # a field, whatever their names
-        return StoredPSF(values, sampling, notes, ESTIMATE.items() <= picture.record.items())
+        return StoredPSF(values, sampling, notes, _findings(picture.record))
     if picture.size("C") > 1 or picture.size("T") > 1:
         raise DeblurError(f"it holds several channels or times ({picture.axes}): save each channel's PSF by itself")
     if "S" in picture.axes:
@@ -58,7 +60,30 @@ def read_psf_file(path: Path) -> StoredPSF:
         notes += [
             Notice("psf-colours", "The PSF's colours differ, and were averaged: repeat --psf to give one per channel.")
         ] * differ
-    return StoredPSF(values, sampling, notes, ESTIMATE.items() <= picture.record.items())
+    return StoredPSF(values, sampling, notes, _findings(picture.record))
+
+
+def estimate_record(psf: PSF) -> Record:
+    """All that a restoration takes from an estimate, besides its kernel."""
+    fringes = psf.fringes and [each._asdict() for each in psf.fringes]
+    found = {"doubt": psf.doubt, "unresolved": psf.unresolved, "linear_light": psf.linear_light, "fringes": fringes}
+    return ESTIMATE | found
+
+
+def _findings(record: Record) -> dict[str, Any] | None:
+    """Release 0.1.0 saved the kernel alone."""
+    if not ESTIMATE.items() <= record.items():
+        return None
+    try:
+        doubt, unresolved = float(record.get("doubt", ESTIMATE_DOUBT)), float(record.get("unresolved", 0))
+        colours = [Fringe(*map(float, Fringe(**each))) for each in record.get("fringes") or ()]
+        fringes, linear_light = Fringes(*colours) if colours else None, record.get("linear_light")
+        is_sound = np.all(np.abs([doubt, unresolved, *np.ravel(colours)]) <= MAX_PSF_WIDTH) and unresolved >= 0
+    except (TypeError, ValueError):
+        is_sound = False
+    if not is_sound or linear_light not in (None, True, False):
+        raise DeblurError("the record of what was estimated with it is damaged: estimate it again")
+    return {"doubt": doubt, "unresolved": unresolved, "linear_light": linear_light, "fringes": fringes}
 
 
 def _sampling(picture: Picture) -> Sampling:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.notices import Notice
+from vbdeblur.optics.fringes import Fringes
 
 if TYPE_CHECKING:
     from vbdeblur.optics.blur import Blur
@@ -24,6 +25,7 @@ class PSF:
     nodes: tuple[Array, ...] | None = None  # a field's rows and columns, unless evenly spaced from corner to corner
     linear_light: bool | None = None  # of an estimate: whether it was found to act under the sRGB curve
     unresolved: float = 0.0  # of an estimate: the standard deviation of blur that it may leave, in pixels
+    fringes: Fringes | None = None  # of an estimate: how red and blue differ from green, which the kernel is of
     rivals: tuple[PSF, ...] = ()  # of an estimate: the runners-up, for the preview
 
     @property
