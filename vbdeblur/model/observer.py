@@ -13,6 +13,7 @@ from vbdeblur.core.threads import thread_map
 from vbdeblur.model import jpeg
 from vbdeblur.model.camera import Camera, View
 from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
+from vbdeblur.model.fringes import Defringer
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.source import Block
 from vbdeblur.model.spectrum import LEAST_PSF_ERROR, Spectra, fit_spectra
@@ -33,6 +34,7 @@ class Observer:
     camera: Camera
     kernel: Array  # of a field, one that passes what it passes on average
     field: Blur | None  # the whole image's operator, where the kernel varies
+    defringer: Defringer | None = None
     as_luma_chroma: bool = False
     typical: tuple[float, ...] = ()  # per stored channel: the noise's variance in a pixel of weight 1
     noisiness: float = 1.0  # see `Spectra`
@@ -60,6 +62,7 @@ class Observer:
         ):
             return self.seen[1]
         blur = self._blur(block)
+        block = self.defringer(block) if self.defringer else block
         return self.camera.observe(block, blur.kernel_at if blur else lambda position: self.kernel)
 
     def likelihoods(self, block: Block, views: Sequence[View], spectra: Sequence[Spectra]) -> list[Likelihood]:

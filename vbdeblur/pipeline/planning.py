@@ -10,6 +10,7 @@ import numpy as np
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
 from vbdeblur.model.camera import Camera, View
+from vbdeblur.model.fringes import Defringer
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.observer import Observer
 from vbdeblur.model.sample import choose_sample
@@ -32,7 +33,7 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     kernel = field.rms_kernel() if field else psf.kernel
     blocks = choose_sample(source, kernel.shape)
     camera = Camera.fit(blocks, source.dtype, kernel, psf.doubt, settings)
-    observer, views = Observer(camera, kernel, field).calibrated(blocks)
+    observer, views = Observer(camera, kernel, field, Defringer.of(source, psf.fringes)).calibrated(blocks)
     colour = source.channels == 3
     observer = replace(observer, as_luma_chroma=colour and not abilities(method or settings.method).on_light)
     spectra = observer.spectra(views)
