@@ -36,6 +36,7 @@ class View:
     trust: Array  # 0 where a pixel is missing, and under 1 where a light's glare was taken out of it
     flags: dict[str, Array]  # "missing", "hot", "clipped" and "unblurred"
     lights: Lights | None = None  # taken out of `values`, and to be put back into the result
+    blown: Array | None = None  # pixels at the ceiling, if any: the light there may have been any brighter
 
     def weights(self, typical: float) -> Array:
         return (self.trust * (np.float32(typical) / self.variance)).astype(np.float32, copy=False)
@@ -126,4 +127,6 @@ class Camera:
             values = fill_missing(values - lights.glare, trust > IGNORED)
         if low.any() or high.any():
             values = past_limits(values, low, high & (trust > IGNORED), np.sqrt(view.variance))
-        return View(values, view.variance, trust, view.flags | {"clipped": low | high}, lights)
+        return View(
+            values, view.variance, trust, view.flags | {"clipped": low | high}, lights, high if high.any() else None
+        )

@@ -28,6 +28,8 @@ class Likelihood:
     origin: Shape  # where the region starts in the image
     guide: Array | None = None  # for a chroma: the restored luma, whose edges it shares
     field: Blur | None = None  # the region's operator, where the kernel varies across it
+    bounded: Array | None = None  # from 0 to 1: how far each value is only a lower bound, since it was clipped
+    shades: tuple[float, float, float] | None = None  # in linear light: this channel's black; luma's black and white
 
     @property
     def blur(self) -> Blur:
@@ -43,7 +45,9 @@ class Likelihood:
 
     def crop(self, region: Region) -> Likelihood:
         origin = tuple(start + (part.start or 0) for start, part in zip(self.origin, region, strict=True))
-        cropped = replace(self, values=self.values[region], weights=self.weights[region], origin=origin, field=None)
+        planes = {name: getattr(self, name) for name in ("values", "weights", "guide", "bounded")}
+        parts = {name: plane[region] for name, plane in planes.items() if plane is not None}
+        cropped = replace(self, origin=origin, field=None, **parts)
         return cropped.under(self.field and self.field.crop(region))
 
     def under(self, field: Blur | None) -> Likelihood:

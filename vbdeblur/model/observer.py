@@ -68,15 +68,24 @@ class Observer:
     def likelihoods(self, block: Block, views: Sequence[View], spectra: Sequence[Spectra]) -> list[Likelihood]:
         blur = self._blur(block)
         values, weights = self._channels(views)
+        units, mixed = self.camera.units, self.as_luma_chroma
+        offsets = (units.offset / units.scale).astype(np.float32)
+        offsets = mix(LUMA_CHROMA, offsets) if mixed else offsets
         if blur:  # the offset was taken from the data, and a field doesn't keep an even scene quite even
-            offset = (self.camera.units.offset / self.camera.units.scale).astype(np.float32)
-            values = values - (mix(LUMA_CHROMA, offset) if self.as_luma_chroma else offset) * np.float32(
-                blur.flat_field - 1
+            values = values - offsets * np.float32(blur.flat_field - 1)
+        bounds = [None if view.blown is None else view.blown.astype(np.float32) for view in views]
+        if mixed and (blown := [bound for bound in bounds if bound is not None]):
+            bounds = [np.sum(blown, 0) / np.float32(3), None, None]
+
+        def likelihood(channel: int) -> Likelihood:
+            black, luma = (-float(offsets.flat[index]) for index in (channel, 0 if mixed else channel))
+            shades = (black, luma, luma + 1 / units.scale) if units.white else None
+            data = Likelihood(
+                values[channel], weights[channel], self.kernel, spectra[channel], self.known, block.origin
             )
-        return [
-            Likelihood(seen, weight, self.kernel, own, self.known, block.origin).under(blur)
-            for seen, weight, own in zip(values, weights, spectra, strict=True)
-        ]
+            return replace(data, bounded=bounds[channel], shades=shades).under(blur)
+
+        return [likelihood(channel) for channel in range(len(values))]
 
     def spectra(self, views: Sequence[Sequence[View]], exact_psf: bool = False) -> list[Spectra]:
         """Of each solved channel. Chroma's noise is measured anew, since a camera ties the colours' noise together."""
