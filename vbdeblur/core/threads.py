@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -16,7 +17,8 @@ from vbdeblur.core.quotas import cores_allowed
 
 T = TypeVar("T")
 R = TypeVar("R")
-_budget: ContextVar[int] = ContextVar("cores", default=1)  # so work inside a worker thread stays on it
+# The cores, with threads for all but the caller's. By default there is one, so work inside a helper stays on it.
+_budget: ContextVar[tuple[int, ThreadPoolExecutor | None]] = ContextVar("cores", default=(1, None))
 
 
 def available_cores() -> int:
@@ -27,7 +29,7 @@ def available_cores() -> int:
 
 def cores() -> int:
     """How many threads the calling code may start."""
-    return _budget.get()
+    return _budget.get()[0]
 
 
 @cache
@@ -39,21 +41,42 @@ def _libraries() -> ThreadpoolController:
 @contextmanager
 def using_cores(count: int | None = None) -> Iterator[None]:
     """Let the enclosed work use `count` threads of ours, and none of BLAS's own."""
-    token = _budget.set(count or available_cores())
-    try:
-        with _libraries().limit(limits=1):
+    count = count or available_cores()
+    with _libraries().limit(limits=1), ThreadPoolExecutor(max(count - 1, 1)) as helpers:  # they start when needed
+        token = _budget.set((count, helpers))
+        try:
             yield
-    finally:
-        _budget.reset(token)
+        finally:
+            _budget.reset(token)
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`map` over the budget of cores, in order."""
-    items = list(items)
-    if min(cores(), len(items)) < 2:
-        return [function(item) for item in items]
-    pool = ThreadPoolExecutor(cores())
+    """`map` over the budget of cores, in order. The caller works too, since waking a thread takes a while."""
+    waiting, (count, helpers) = deque(enumerate(items)), _budget.get()
+    if helpers is None or (count := min(count, len(waiting))) < 2:
+        return [function(item) for _, item in waiting]
+    results: dict[int, R] = {}
+
+    def work() -> None:
+        try:
+            while task := _next(waiting):
+                results[task[0]] = function(task[1])
+        finally:
+            waiting.clear()  # after a failure or an interrupt, nothing more is begun
+
+    helping = [helpers.submit(work) for _ in range(count - 1)]
     try:
-        return list(pool.map(function, items))
+        Context().run(work)
     finally:
-        pool.shutdown(cancel_futures=True)
+        helping = [future for future in helping if not future.cancel()]
+        wait(helping)
+    for future in helping:
+        future.result()
+    return [results[index] for index in range(len(results))]
+
+
+def _next(waiting: deque[T]) -> T | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

@@ -41,7 +41,9 @@ class Grid:
 
     def embed(self, values: Array) -> Array:
         """The frame's values on the grid, with zeros around."""
-        return np.pad(values, self.margins)
+        image = np.zeros(self.shape, values.dtype)
+        image[self.frame] = values
+        return image
 
     def extend(self, values: Array) -> Array:
         """The frame's values on the grid, each edge fading into the opposite one."""
@@ -55,10 +57,16 @@ class Grid:
 
     def transfer(self, kernel: Array) -> Array:
         """The spectrum of a kernel whose origin is index n // 2. One larger than the grid wraps round."""
-        image = np.zeros(self.shape, np.float32)
-        places = [(np.arange(k) - k // 2) % n for k, n in zip(kernel.shape, self.shape, strict=True)]
-        np.add.at(image, np.ix_(*places), kernel.astype(np.float32))
-        return self.forward(image)
+        spectrum = kernel.astype(np.float32)
+        for axis in reversed(range(kernel.ndim)):  # one at a time, so that no empty row is transformed
+            n, k = self.shape[axis], kernel.shape[axis]
+            lines = np.zeros((*spectrum.shape[:axis], n, *spectrum.shape[axis + 1 :]), spectrum.dtype)
+            for start in range(0, k, n):
+                places = (np.arange(start, min(start + n, k)) - k // 2) % n
+                lines.swapaxes(0, axis)[places] += spectrum.swapaxes(0, axis)[start : start + n]
+            transform = fft.rfft if axis == kernel.ndim - 1 else fft.fft
+            spectrum = transform(lines, axis=axis, overwrite_x=True, workers=fft_workers(lines.size))
+        return spectrum
 
     @cached_property
     def frequencies(self) -> tuple[Array, ...]:

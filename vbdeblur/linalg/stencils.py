@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -30,14 +30,29 @@ def free_laplacian(image: Array) -> Array:
     return result
 
 
-def neighbour_mean(image: Array) -> Array:
-    """With the weights ¼, ½, ¼ on each axis."""
+def neighbour_mean(image: Array, own: int = 2) -> Array:
+    """With weights in the ratio 1 : `own` : 1 on each axis."""
     for axis in range(image.ndim):
         total = neighbour_sum(image, axis)
-        total += image
-        total += image
+        for _ in range(own):
+            total += image
         image = total
-    return image * 0.25**image.ndim
+    image *= (2 + own) ** -image.ndim
+    return image
+
+
+def box_sums(image: Array, count: int) -> Iterator[Array]:
+    """Over squares of 3, 9, 27... pixels a side in each plane, which is mirrored at its edges."""
+    margin = 3**count // 2
+    padded = np.pad(image, [(0, 0)] * (image.ndim - 2) + [(margin, margin)] * 2, "symmetric")
+    total = padded.reshape(-1)
+    for spacing in (3**level for level in range(count)):
+        for step in (spacing, spacing * padded.shape[-1]):
+            total, parts = np.empty_like(total), total
+            np.add(parts[: -2 * step], parts[2 * step :], out=total[step:-step])
+            total[:step] = total[-step:] = 0
+            total += parts
+        yield total.reshape(padded.shape)[..., margin:-margin, margin:-margin]
 
 
 def transport(potential: Array, mobility: Array, rates: Sequence[float]) -> Array:

@@ -21,6 +21,7 @@ _COSINES = np.kron(*[fft.dct(np.eye(SIDE), norm="ortho")] * 2)
 COARSE = (_DOWN + _RIGHT > 0) & (_DOWN + _RIGHT <= 2)
 MIDDLE = (np.minimum(_DOWN, _RIGHT) >= 1) & (np.maximum(_DOWN, _RIGHT) <= 3) & ~COARSE
 FINE = np.minimum(_DOWN, _RIGHT) >= 4
+_AVERAGES = np.array([band / band.sum() for band in (COARSE, MIDDLE, FINE)])
 
 
 def as_blocks(crops: Sequence[Array], origins: Sequence[Sequence[int]] | None = None) -> Array:
@@ -55,8 +56,8 @@ class Bands:
     def of(cls, blocks: Array) -> Bands:
         """Leaving out those with a missing pixel, and the constant ones, which show no noise."""
         blocks = blocks[np.isfinite(blocks).all(1)]
-        waves = cosines(blocks[np.ptp(blocks, axis=1) > 0])
-        return cls(waves[:, 0] / SIDE, *(np.square(waves[:, band]).mean(1) for band in (COARSE, MIDDLE, FINE)))
+        waves = cosines(blocks[(blocks != blocks[:, :1]).any(1)])
+        return cls(waves[:, 0] / SIDE, *(_AVERAGES @ np.square(waves).T))
 
 
 def leak_under(kernel: Array) -> float:

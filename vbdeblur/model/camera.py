@@ -58,7 +58,7 @@ class Camera:
         cls, sample: Sequence[Block], dtype: np.dtype, kernel: Array, psf_doubt: float, settings: Settings
     ) -> Camera:
         sensor = Sensor.of(sample, dtype, kernel)
-        kept = [np.isfinite(block.values) & ~sensor.overlaid(block.values) for block in sample]
+        kept = [np.isfinite(block.values) & ~sensor.overlaid(block) for block in sample]
         channels = [
             np.concatenate([block.values[channel][use[channel]] for block, use in zip(sample, kept, strict=True)])
             for channel in range(len(sample[0].values))
@@ -74,7 +74,7 @@ class Camera:
 
     def observe(self, block: Block, kernel_at: KernelAt) -> list[View]:
         """Each channel. `kernel_at` gives the PSF around a position in the block."""
-        overlaid, levels = self.sensor.overlaid(block.values), self.levels.decode(block.values).astype(np.float32)
+        overlaid, levels = self.sensor.overlaid(block), self.levels.decode(block.values).astype(np.float32, copy=False)
         deviations = self.given if block.noise is None else block.noise
 
         def observe(channel: int) -> View:
@@ -116,8 +116,9 @@ class Camera:
     def _unclipped(self, view: View, stored: Array, kernel_at: KernelAt) -> View:
         """Pixels at the sensor's limits give bounds, not values."""
         values, trust, present, lights = view.values, view.trust, view.trust > 0, None
-        top = float(stored.max(where=present, initial=0))
-        low, high = present & (stored == self.sensor.bottom), present & (stored == top) & (top in self.sensor.ceilings)
+        top = (stored if present.all() else stored[present]).max(initial=0)
+        low = present & (stored == 0) if self.sensor.bottom == 0 else np.zeros_like(present)
+        high = present & (stored == top) if float(top) in self.sensor.ceilings else np.zeros_like(present)
         if high.any():
             typical = float(np.median(thinned(view.variance)))
             lights = find_lights(values, view.weights(typical), high, kernel_at, typical, self.psf_doubt)

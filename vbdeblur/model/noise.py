@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.stencils import box_sums
 from vbdeblur.model.blocks import FEWEST, MOST_LEAK, Bands, as_blocks, noise_in
 
 NOTABLE = 0.012  # by this much of `noise_in`'s cost shot noise must beat constant noise, or texture would pass for it
-SCALES = (27, 9, 3)  # pixels: of the averages from which a pixel's expected value is found
+SCALES = 3  # averages, 27, 9 and 3 pixels wide, from which a pixel's expected value is found
 TRUST = 4.0  # photons' worth of trust in the wider average
 
 
@@ -63,9 +63,9 @@ class Noise:
         if not self.gain:
             return np.array(self.typical, np.float32)
         own = np.float32(self.gain) * values + np.float32(self.floor)
-        variance = np.full_like(own, self.typical)
-        for side in SCALES:
-            others, doubt = side**2 - 1, np.float32(TRUST * self.gain**2) / variance
-            total = side**2 * ndimage.uniform_filter(own, side, axes=(-2, -1)) - own
-            variance = np.maximum((total + doubt * variance) / (others + doubt), np.float32(self.least))
+        variance, trust = np.array(self.typical, np.float32), np.float32(TRUST * self.gain**2)
+        own, totals = own - trust, list(box_sums(own, SCALES))
+        for level in reversed(range(SCALES)):
+            variance = (totals[level] - own) / (9 ** (level + 1) - 1 + trust / variance)
+            np.maximum(variance, np.float32(self.least), out=variance)
         return variance

@@ -52,37 +52,39 @@ class Overlays:
         )
 
     def find(self, values: Array, ceilings: tuple[float, ...]) -> Array:
-        """In the planes of one channel, in its stored units."""
-        found = np.zeros(values.shape, bool)
+        """In each plane, in its stored units."""
         if min(values.shape[-2:]) <= 2 * STROKE:
-            return found
-        values = values.astype(np.float32 if values.itemsize <= 2 else float)
-        for plane, mask in zip(
-            values.reshape(-1, *values.shape[-2:]), found.reshape(-1, *values.shape[-2:]), strict=True
-        ):
-            sharp = self._sharp_edges(plane)
+            return np.zeros(values.shape, bool)
+        planes = values.astype(np.float32 if values.itemsize <= 2 else float, "C").reshape(-1, *values.shape[-2:])
+        found = np.zeros(planes.shape, bool)
+        for plane, sharp, mask in zip(planes, self._sharp_edges(planes), found, strict=True):
+            if np.count_nonzero(sharp) < FEWEST_STEPS:
+                continue
             levels, counts = np.unique(plane[sharp], return_counts=True)
             for index in np.argsort(-counts)[:MOST_VALUES]:
                 if counts[index] >= FEWEST_STEPS:
                     mask |= self._areas(plane, levels[index], sharp, float(levels[index]) in ceilings)
-        return found
+        return found.reshape(values.shape)
 
-    def _sharp_edges(self, plane: Array) -> Array:
+    def _sharp_edges(self, planes: Array) -> Array:
         """The last pixel of a flat run, where a step follows that stops short. It may be shared with one more pixel."""
-        sharp = np.zeros(plane.shape, bool)
-        for axis, least in enumerate(self.steps):
-            steps = np.diff(plane, axis=axis)
-            places = np.unravel_index(np.flatnonzero(np.abs(steps, out=steps) > least), steps.shape)
-            lines, marks, along = np.moveaxis(plane, axis, 0), np.moveaxis(sharp, axis, 0), places[1 - axis]
-            for way, at in ((1, places[axis]), (-1, places[axis] + 1)):
-                run = ((at + way * np.arange(-1, 5)[:, None]).clip(0, len(lines) - 1), along)
-                before, inside, first, second, third, fourth = lines[run]
+        flat, sharp = planes.reshape(-1), np.zeros(planes.size, bool)
+        for least, length, stride in zip(self.steps, planes.shape[1:], (planes.shape[2], 1), strict=True):
+            steps = flat[stride:] - flat[:-stride]
+            places = np.flatnonzero(np.abs(steps, out=steps) > least)
+            places = places[places // stride % length < length - 1]
+            if not len(places):
+                continue
+            for way, at in ((1, places), (-1, places + stride)):
+                line = at // stride % length
+                run = (line + way * np.arange(-1, 5)[:, None]).clip(0, length - 1) - line
+                before, inside, first, second, third, fourth = flat[at + run * stride]
                 whole = abs(first - inside) > least + STEEPER * abs(second - first)
                 shared = abs(second - inside) > 3 * least + STEEPER * abs(fourth - second)
-                kept = (abs(inside - before) <= self.ripple) & (whole | shared) & (at != run[0][0])
+                kept = (abs(inside - before) <= self.ripple) & (whole | shared) & (run[0] != 0)
                 kept &= (second != third) | (third != fourth) | (not self.has_rim)
-                marks[at[kept], along[kept]] = True
-        return sharp
+                sharp[at[kept]] = True
+        return sharp.reshape(planes.shape)
 
     def _areas(self, plane: Array, level: float, sharp: Array, clipped: bool) -> Array:
         same = plane == level

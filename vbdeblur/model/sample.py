@@ -28,7 +28,7 @@ def choose_sample(source: Source, kernel: Shape) -> list[Block]:
         found = []
         for corner in product(*starts):
             block = source.read(tuple(slice(c, c + side) for c, side in zip(corner, sides, strict=True)))
-            if present := float(np.isfinite(block.values).mean()):
+            if present := np.count_nonzero(np.isfinite(block.values)) / block.values.size:
                 found.append((0.0 if small else _detail(block), present, block))
             if len(found) == CANDIDATES:
                 break
@@ -49,5 +49,7 @@ def choose_sample(source: Source, kernel: Shape) -> list[Block]:
 
 def _detail(block: Block) -> float:
     values = block.values[:, *(slice(None, None, 2),) * len(block.origin)].astype(float)
-    values[~np.isfinite(values)] = np.nan
-    return float(sum(np.nansum(np.diff(values, axis=axis) ** 2) for axis in range(1, values.ndim)))
+    with np.errstate(invalid="ignore"):
+        steps = np.concatenate([np.diff(values, axis=axis).ravel() for axis in range(1, values.ndim)])
+    steps = steps[np.isfinite(steps)] if block.values.dtype.kind == "f" else steps
+    return float(steps @ steps)

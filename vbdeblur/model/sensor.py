@@ -58,14 +58,16 @@ class Sensor:
         deviation = math.sqrt(max(noise.typical for noise in found) + quantisation)
         overlays = Overlays.under(kernel, span(thinned(values).astype(float)), deviation, RIPPLE * quantisation**0.5)
         sensor = cls(found, rounding, quantisation, bottom, ceilings, overlays)
-        is_drawing = all(sensor.overlaid(block.values).mean() > DRAWING for block in sample)
+        is_drawing = all(sensor.overlaid(block).mean() > DRAWING for block in sample)
         return replace(sensor, overlays=None) if is_drawing else sensor
 
-    def overlaid(self, values: Array) -> Array:
+    def overlaid(self, block: Block) -> Array:
         """The pixels of a block that never went through the blur, in any channel."""
         if self.overlays is None:
-            return np.zeros(values.shape[1:], bool)
-        return np.any([self.overlays.find(channel, self.ceilings) for channel in values], 0)
+            return np.zeros(block.values.shape[1:], bool)
+        if (search := (self.overlays, self.ceilings)) not in block.found:
+            block.found[search] = self.overlays.find(block.values, self.ceilings).any(0)
+        return block.found[search]
 
 
 def _step(integers: Array) -> float:

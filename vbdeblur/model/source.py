@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ class Block:
     values: Array  # any real type; values that are not finite are missing
     origin: Shape  # where the region starts in the image
     noise: Array | None = None  # the user's standard deviations, shaped like `values`
+    found: dict[Hashable, Array] = field(default_factory=dict, init=False)  # what searches gave, by their settings
 
     @property
     def region(self) -> Region:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.least_squares import least_squares
 from vbdeblur.model.blocks import FEWEST, Bands, as_blocks, noise_in
@@ -115,15 +116,18 @@ class Periodogram:
     def of(cls, crops: Sequence[Array], weights: Sequence[Array] | None, kernel: Array, white: float) -> Periodogram:
         """It is taken of the gradients, whose spectrum is flat enough not to leak into the blur's zeros."""
         grid, frame = Grid(crops[0].shape, (1,) * kernel.ndim), taper(crops[0].shape)
-        windows = [_clear_of_holes(frame, own) for own in weights] if weights else [frame] * len(crops)
-        slopes = (
-            np.diff(crop, axis=axis, append=crop.take([-1], axis)) * window
-            for crop, window in zip(crops, windows, strict=True)
-            for axis in range(crop.ndim)
-        )
-        total = np.asarray(sum(power(grid.forward(grid.embed(slope))) for slope in slopes))
+        windows = thread_map(partial(_clear_of_holes, frame), weights) if weights else [frame] * len(crops)
         distinct = [frame] if all(window is frame for window in windows) else windows
-        overlap = grid.inverse(np.mean([power(grid.forward(grid.embed(window))) for window in distinct], 0))
+
+        def of_slopes(axis: int) -> Array:
+            slopes = (np.diff(crop, axis=axis, append=crop.take([-1], axis)) for crop in crops)
+            return np.asarray(sum(map(spectrum_of, map(np.multiply, slopes, windows))))
+
+        def spectrum_of(image: Array) -> Array:
+            return power(grid.forward(grid.embed(image)))
+
+        total = np.sum(thread_map(of_slopes, range(kernel.ndim)), 0)
+        overlap = grid.inverse(np.mean(thread_map(spectrum_of, distinct), 0))
         noisiness = 1.0
         if weights:
             noisiness = max(
@@ -136,7 +140,7 @@ class Periodogram:
         data = total[use] / laplacian / (len(crops) * overlap.flat[0])
         favour = _favour(grid, use, data - 0.9 * noisiness * white, passed)
         ring, seen = 4 * np.log(laplacian / LOWEST), -1.5 * np.log((passed * favour).clip(1e-10))
-        cell = 40 * ring.astype(np.int32) + seen.astype(np.int32)
+        cell = (40 * ring.astype(np.int32) + seen.astype(np.int32)).astype(np.intp)
         count = np.bincount(cell)
         full = count > 2
         means = (np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed * favour, favour))

@@ -20,6 +20,7 @@ class Units:
     offset: Array  # per channel, shaped to broadcast over a block
     scale: float
     white: float | None = None  # the stored value of white, if the sRGB curve is to be undone
+    precision: type[np.floating] = np.float64  # that the stored values need
 
     @classmethod
     def of(cls, channels: Sequence[Array], dtype: np.dtype, axes: int, linear_light: bool) -> Units:
@@ -31,22 +32,27 @@ class Units:
         scale = max(map(span, lights)) or max(
             float(np.ptp(_linear(v.astype(float), white))) for v in channels if len(v)
         )
-        return cls(offset, scale or float(abs(offset).max()) or 1.0, white)
+        narrow = dtype.kind in "iu" and dtype.itemsize <= 2
+        return cls(offset, scale or float(abs(offset).max()) or 1.0, white, np.float32 if narrow else np.float64)
 
     def decode(self, stored: ArrayLike) -> Array:
         stored = np.asarray(stored)
         if stored.dtype.kind in "iu" and stored.itemsize <= 2:
-            return (_linear(stored.astype(np.float32), self.white) - self.offset.astype(np.float32)) / self.scale
-        decoded = (_linear(stored.astype(float), self.white) - self.offset) / self.scale
-        return np.where(np.isinf(stored), stored, decoded.clip(-WILDEST, WILDEST))
+            light = _linear(stored.astype(np.float32), self.white) if self.white else stored
+            decoded = light - self.offset.astype(np.float32)
+            decoded /= self.scale
+            return decoded
+        decoded = np.asarray(_linear(stored.astype(float), self.white) - self.offset)
+        decoded /= self.scale
+        return decoded.clip(-WILDEST, WILDEST, out=decoded, where=np.isfinite(stored))
 
     def encode(self, values: Array) -> Array:
-        light = values * np.float64(self.scale) + self.offset
+        light = values * self.precision(self.scale) + self.offset.astype(self.precision)
         if not self.white:
             return light
         light = np.maximum(light, 0).astype(np.float32)
         curved = np.where(light < TOE / TOE_SLOPE, light * TOE_SLOPE, 1.055 * light ** (1 / 2.4) - 0.055)
-        return self.white * curved.astype(float)
+        return self.precision(self.white) * curved
 
     def decode_deviation(self, stored: Array, deviation: Array | float) -> Array:
         if not self.white:
@@ -57,7 +63,7 @@ class Units:
 
     def encode_variance(self, mean: Array, variance: Array) -> Array:
         if not self.white:
-            return variance * np.float64(self.scale**2)
+            return variance * self.precision(self.scale**2)
         # The curve is too steep near black for its slope to stand for it.
         mean, deviation = np.maximum(mean, self.decode(0.0)), np.sqrt(variance)
         return ((self.encode(mean + deviation) - self.encode(mean - deviation)) / 2) ** 2

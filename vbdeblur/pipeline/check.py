@@ -101,10 +101,10 @@ def _gaussian_posterior(data: Likelihood) -> tuple[Array, float]:
 
 def _cells(values: Array) -> Array:
     """The mean over each."""
-    for axis in (-2, -1):
-        starts = np.arange(0, values.shape[axis], CELL)
-        sizes = np.diff(starts, append=values.shape[axis]).astype(np.float32)
-        values = np.add.reduceat(values, starts, axis) / (sizes if axis == -1 else sizes[:, None])
+    for _ in range(2):  # whole rows are added at once, which is several times as fast as `reduceat`
+        whole, rest = np.split(values, [values.shape[-2] // CELL * CELL], -2)
+        parts = whole.reshape(*whole.shape[:-2], -1, CELL, whole.shape[-1]), rest[..., None, :, :]
+        values = np.concatenate([part.mean(-2) for part in parts if part.size], -2).swapaxes(-2, -1)
     return values
 
 

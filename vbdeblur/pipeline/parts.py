@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any, Protocol
 
@@ -84,7 +85,7 @@ class Image:
             raise DeblurError(f"the image is empty: its shape is {describe_shape(self.pixels.shape)}")
         self.layer("mask"), self.layer("noise"), self.layer("subject")
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         """The shape of what is restored: the pixels', less alpha."""
         sizes = zip(self.axes, self.pixels.shape, strict=True)
@@ -138,7 +139,7 @@ class Part:
     spatial: str  # the letters of the axes that are blurred
     psf: int = 0  # which of the image's PSFs blurred it
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return tuple(map(self.image.size, self.spatial))
 
@@ -169,7 +170,7 @@ class Part:
         shape = ((1,) * len(self.image.axes) + values.shape)[-len(self.image.axes) :]
         return values.reshape(shape).transpose(np.argsort(self.order))
 
-    @property
+    @cached_property
     def order(self) -> tuple[int, ...]:
         """The image's axes, in the order of a block's."""
         axes, last = self.image.axes, "S" + self.spatial

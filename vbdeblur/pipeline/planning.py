@@ -37,14 +37,15 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     colour = source.channels == 3
     observer = replace(observer, as_luma_chroma=colour and not abilities(method or settings.method).on_light)
     spectra = observer.spectra(views)
-    sample = _samples(observer, blocks, views, spectra)[0]
-    method = method or choose_method(sample, settings)
+    samples = _samples(observer, blocks, views, spectra)
+    method = method or choose_method(samples[0], settings)
     on_light = abilities(method).on_light
-    misfit = Misfit.of_light(psf, sample) if on_light else Misfit.of(source, psf, sample)
+    misfit = Misfit.of_light(psf, samples[0]) if on_light else Misfit.of(source, psf, samples[0])
     if ((on_light or misfit is None) and spectra[0].psf_error) or (on_light and observer.as_luma_chroma):
         observer = replace(observer, as_luma_chroma=colour and not on_light)
         spectra = observer.spectra(views, exact_psf=True)
-    misfit, samples = misfit or Misfit(), _samples(observer, blocks, views, spectra)
+        samples = _samples(observer, blocks, views, spectra)
+    misfit = misfit or Misfit()
     fits = tuple(thread_map(lambda sample: fit_method(method, sample, settings), samples))
     report = replace(_report(observer, spectra[0], fits), notices=misfit.notices)
     return Plan(observer, tuple(spectra), method, fits, settings, replace(psf, rivals=()), misfit, report)

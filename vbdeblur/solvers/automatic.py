@@ -63,7 +63,9 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
 
 
 def _binned(values: Array) -> Array:
-    return ndimage.uniform_filter(values, 2, axes=(-2, -1))[..., ::2, ::2]
+    padded = np.pad(values, [(0, 0)] * (values.ndim - 2) + [(1, 0)] * 2, "edge")
+    rows = padded[..., :-1:2, :] + padded[..., 1::2, :]
+    return (rows[..., :-1:2] + rows[..., 1::2]) / 4
 
 
 def _detail(values: Array) -> Array:
