@@ -10,7 +10,7 @@ from scipy import fft, ndimage
 from vbdeblur.core.arrays import Array
 from vbdeblur.solvers.emission.imaging import Imaging
 
-STEP = 0.7  # of the way to the data's own level, since the light moves too
+STEP = 0.3  # of the way to the data's own level, since the light moves too
 LOWER = 0.3  # of the typical light: wings and haze can cover even the darkest place
 NEAR = 13  # cells: it may fall to the lowest level in a square this wide
 
@@ -38,7 +38,9 @@ class Background:
         """In the cell to either side of each level."""
         for axis, (cells, n) in enumerate(zip(self._shape, self._imaging.grid.shape, strict=True)):
             starts = np.minimum(np.arange(cells) * n // cells, values.shape[axis] - 1)
-            values = np.minimum.reduceat(values, starts, axis)
+            ends = np.maximum(np.append(starts[1:], values.shape[axis]) - 1, starts)
+            places = np.minimum(starts + np.arange((ends - starts).max() + 1)[:, None], ends)
+            values = values.take(places, axis).min(axis)  # several times as fast as `reduceat`
         return ndimage.minimum_filter(values, 2, mode="wrap")
 
     def added_to(self, spectrum: Array) -> Array:
@@ -50,10 +52,12 @@ class Background:
         """On the scene."""
         return self._imaging.scene(self.added_to(np.zeros_like(self._imaging.transfer)))
 
-    def descend(self, pull: Array, momentum: float) -> None:
-        """`pull` is the spectrum of the log likelihood's gradient."""
-        moved = self.levels + self._step * fft.irfftn(pull[self._waves] * (self._taper * self._thinning), self._shape)
-        self.levels, self._last = np.maximum(moved + momentum * (moved - self._last), self._floor), moved
+    def descend(self, pull: Array, momentum: float, further: float) -> None:
+        """`pull` is the spectrum of the log likelihood's gradient. It goes `further` steps past what is remembered."""
+        step = self._step * fft.irfftn(pull[self._waves] * (self._taper * self._thinning), self._shape)
+        moved = self.levels + step
+        self.levels = np.maximum(moved + further * step + momentum * (moved - self._last), self._floor)
+        self._last = moved
 
 
 def _eroded(envelope: Array, base: Array) -> Array:

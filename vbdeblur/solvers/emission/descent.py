@@ -18,13 +18,19 @@ from vbdeblur.priors.emission import Precision, Prior
 from vbdeblur.solvers.emission.background import Background
 from vbdeblur.solvers.emission.imaging import Imaging
 
-REFRESHES = (0, 3, 7, 12, 18, 26, 34, 42, 52, 62)  # the steps that update the prior's precisions and the step sizes
-FIRST, DIMMEST = 0.2, 3e-5  # the least light at the start, and later
-STRIDE = 1.15  # over the step that Richardson-Lucy would take; with momentum, 4/3 is unstable
-FRICTION = 2  # the momentum at step n is n / (n + FRICTION)
-TRAVEL = 0.45  # of the rate at which light could flow to its neighbours without overshooting a star's position
+REFRESHES = (0, 3, 7, 12, 19, 27, 36, 45)  # the steps that update the prior's precisions and the step sizes
+FIRST, DIMMEST = 0.22, 3e-5  # the least light at the start, and later
+# Each step is taken at the first of these multiples of Richardson-Lucy's, and the momentum learns of it at the second.
+# Equal, they are Nesterov's method. Apart, as in Kim and Fessler's, slow modes go faster for the same stability, which
+# needs STRIDE + 2 × REMEMBERED < 4.
+STRIDE, REMEMBERED = 2.4, 0.44
+FURTHER = STRIDE / REMEMBERED - 1
+FRICTION = {2: 2.1, 3: 1.4}  # by number of axes: the momentum at step n is n / (n + FRICTION)
+BRAKE = 0.8  # of the momentum is kept where the step opposes it, or a bright star's width would go on swinging
+TRAVEL = 0.48  # of the rate at which light could flow to its neighbours without overshooting a star's position
+MOST_CARRIED = 0.29  # of a pixel's root: the mobility is some steps old, so it may be far too high
 GRID_ERROR = 0.15  # of the data's Laplacian: a point between pixels is sharper than any image on them
-SETTLED = 18  # steps, after which a typical residual is the model's fault and not the descent's
+SETTLED = 12  # steps, after which a typical residual is the model's fault and not the descent's
 FAIR_MEDIAN = 0.6  # of the squared residuals, over their variance: noise alone gives 0.45
 CORRELATED = 5  # the PSF's error counts as this many times its variance in white noise
 
@@ -56,19 +62,19 @@ class Descent:
         return local, 1 / np.sqrt(local * self.imaging.sharpness), trust, first, smoother
 
     def step(self, count: int) -> Descent:
-        imaging, momentum = self.imaging, count / (count + FRICTION)
+        imaging, momentum = self.imaging, count / (count + FRICTION[self.light.ndim])
         spectrum = imaging.spectrum(self.light)
         own = self._traced_back(imaging.blurred(spectrum.copy())) if count in REFRESHES else None
         residual = self._residual(spectrum)
         spectrum = self._traced_back(residual)
-        self.background.descend(spectrum, momentum)
+        self.background.descend(spectrum, momentum, FURTHER)
         pull = imaging.scene(spectrum)
         if own is not None:
             doubt = _doubt(residual, self.weights) if count >= SETTLED else 1.0
             self._frozen.clear()  # a large stack needs their room
             arrays = self.roots, self.limit, self._inside, imaging.scene(own), pull
             self._frozen = in_slabs(partial(self._freeze, doubt), arrays, 6, 2)
-        state = self.roots, self._last, self.light, pull, *self._frozen
+        state = self.roots, self._last, pull, *self._frozen
         self.roots, self._last, self.light = in_slabs(partial(self._move, momentum), state, 3, 3)
         return self
 
@@ -78,40 +84,45 @@ class Descent:
     def _freeze(self, doubt: float, roots: Array, limit: Array, inside: Array, own: Array, pull: Array) -> list[Array]:
         """`own` is AᵀWA s³, which bounds the data's curvature. From now on it grows by as much as the pull falls."""
         precision = self.prior.precision(roots, limit, self.imaging.sharpness, doubt)
-        stiffness, curvature = 0.9 * precision.response(4 * roots.ndim), 3 * roots * abs(own)
+        stiffness, curvature = 0.87 * precision.response(4 * roots.ndim), 3 * roots * abs(own)
         # Where the prior is stiffer than the data, it alone sets the pace.
-        mobility = inside * roots * curvature / (curvature + 2 * sum(self._travel) * stiffness) ** 2
-        return [*precision, stiffness, own + pull, mobility]
+        mobility = inside * roots * curvature / (curvature + 1.35 * sum(self._travel) * stiffness) ** 2
+        return [*precision, stiffness / REMEMBERED, own + pull, mobility * REMEMBERED]
 
-    def _move(
-        self, momentum: float, roots: Array, last: Array, light: Array, pull: Array, *frozen: Array
-    ) -> list[Array]:
+    def _move(self, momentum: float, roots: Array, last: Array, pull: Array, *frozen: Array) -> list[Array]:
         """Most of the time is spent here, so the arrays are reused."""
         *precision, stiffness, target, mobility = frozen
-        squares = roots * roots
-        moved = squares * pull
-        moved -= Precision(*precision).times(roots)
-        gradient = moved / squares  # with respect to the light
+        light, gradient = roots * roots, Precision(*precision).times(roots)
+        step = light * pull
+        step -= gradient
+        np.divide(step, light, out=gradient)  # with respect to the light
         scratch = target - pull
         np.abs(scratch, out=scratch)
         scratch += abs(gradient)
         scratch *= roots
-        scratch *= 3 / STRIDE
+        scratch *= 3 / REMEMBERED
         scratch += stiffness
-        moved /= scratch
+        step /= scratch
+
+        light *= roots
         carried = transport(gradient, np.multiply(light, mobility, out=scratch), self._travel)
-        carried /= squares
-        np.multiply(roots, 1 / 3, out=scratch)  # the mobility is some steps old, so it may be far too high
-        np.minimum(carried, scratch, out=carried)
-        moved += np.maximum(carried, np.negative(scratch, out=scratch), out=carried)
-        moved += roots
-        ahead = np.subtract(moved, last, out=scratch)
-        ahead *= momentum
+        carried /= light
+        carried.clip(-MOST_CARRIED * REMEMBERED, MOST_CARRIED * REMEMBERED, out=carried)
+        carried *= roots
+        step += carried
+
+        moved = np.add(roots, step, out=gradient)
+        ahead = np.subtract(moved, last, out=carried)
+        agreement = np.multiply(ahead, step, out=scratch)
+        agreement *= 1e15  # only its sign matters, and clipping is much faster than `where`
+        ahead *= momentum / FURTHER
+        ahead += step
+        ahead *= agreement.clip(BRAKE * FURTHER, FURTHER, out=agreement)
         ahead += moved
-        np.maximum(ahead, DIMMEST ** (1 / 3), out=ahead)
-        np.multiply(ahead, ahead, out=squares)
-        squares *= ahead
-        return [ahead, moved, squares]
+        ahead.clip(DIMMEST ** (1 / 3), np.inf, out=ahead)
+        np.multiply(ahead, ahead, out=light)
+        light *= ahead
+        return [ahead, moved, light]
 
     @property
     def precision(self) -> Precision:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from vbdeblur.solvers.emission.descent import Descent
 from vbdeblur.solvers.emission.pointedness import pointedness
 from vbdeblur.solvers.emission.uncertainty import EmissionErrors, posterior_mean, variances
 
-STEPS = {2: 40, 3: 72}  # by number of axes
+STEPS = {2: 26, 3: 52}  # by number of axes
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,13 @@ class EmissionFit:
         noise, steps = data.spectra.variance, STEPS[data.values.ndim]
         start = Descent(data.values / np.float32(noise**0.5), data.weights, data.kernel, self.prior)
         descent = iterate(Descent.step, start, steps).state
-        mean = np.float32(noise**0.5) * posterior_mean(descent)
+        mean, residual = (np.float32(noise**0.5) * part for part in posterior_mean(descent))
+        posterior = Posterior(mean, None, diagnostics={"steps": steps}, residual=residual)
         if not self.variance:
-            return Posterior(mean, None, diagnostics={"steps": steps})
+            return posterior
         flux, shape = (np.float32(noise) * part for part in variances(descent))
         errors = EmissionErrors(flux, shape, data.kernel, data.origin)
-        return Posterior(mean, flux + shape, diagnostics={"steps": steps}, errors=errors)
+        return replace(posterior, variance=flux + shape, errors=errors)
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> EmissionFit:

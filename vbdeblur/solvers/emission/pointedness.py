@@ -22,20 +22,21 @@ def pointedness(sample: Sequence[Likelihood]) -> float:
 
 def fineness(sample: Sequence[Likelihood]) -> float:
     """The scene's power in the fine band, over that in the coarse: 1 for points."""
-    coarse, fine = np.sum([_scene_power(data) for data in sample], 0)
-    return float(fine / coarse) if coarse > 0 else 0.0
+    shape = sample[0].values.shape
+    grid, window = Grid(shape, (1,) * len(shape)), taper(shape)
+    window /= np.linalg.norm(window)
 
+    def found(data: Likelihood) -> Array:
+        noise = np.vdot((data.weights > 1e-6) / data.weights.clip(1e-6), window**2) * data.spectra.variance
+        return power(grid.forward(grid.embed((data.values - data.values.mean()) * window))) - noise
 
-def _scene_power(data: Likelihood) -> Array:
-    grid, window = Grid(data.values.shape, (1,) * data.values.ndim), taper(data.values.shape)
-    seen = power(grid.forward(grid.embed((data.values - data.values.mean()) * window))) / np.vdot(window, window)
-    noise = np.average((data.weights > 1e-6) / data.weights.clip(1e-6), weights=window**2) * data.spectra.variance
-    near = (
-        slice(max(k // 2 - n // 2, 0), k // 2 + (n + 1) // 2)
-        for k, n in zip(data.kernel.shape, grid.shape, strict=True)
-    )
+    def passed(kernel: Array) -> Array:
+        sides = zip(kernel.shape, grid.shape, strict=True)
+        return power(grid.transfer(kernel[*(slice(max(k // 2 - n // 2, 0), k // 2 + (n + 1) // 2) for k, n in sides)]))
+
+    kernels = {id(data.kernel): data.kernel for data in sample}.values()  # they differ only under a field
     rings = (64 * np.sqrt(grid.laplacian)).astype(np.intp).ravel()
-    passed, found = (
-        np.bincount(rings, a.ravel()).cumsum() for a in (power(grid.transfer(data.kernel[*near])), seen - noise)
-    )
-    return np.diff(np.interp(np.multiply(BANDS, passed[-1]), passed, found)) / np.diff(BANDS) / passed[-1]
+    spectra = sum(map(passed, kernels)), sum(map(found, sample))
+    of_psf, of_data = (np.bincount(rings, np.ravel(spectrum)).cumsum() for spectrum in spectra)
+    coarse, fine = np.diff(np.interp(np.multiply(BANDS, of_psf[-1]), of_psf, of_data)) / np.diff(BANDS)
+    return float(fine / coarse) if coarse > 0 else 0.0

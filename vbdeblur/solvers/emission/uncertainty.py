@@ -38,15 +38,16 @@ AROUND = 15  # pixels
 GRAIN = 0.7  # the width of an error in the shape, over the mean reach of the PSF's core
 
 
-def posterior_mean(descent: Descent) -> Array:
-    """Light too faint for the prior to claim is still in the residual. It is put back, as sharp as it was seen."""
+def posterior_mean(descent: Descent) -> tuple[Array, Array]:
+    """With its own residual. Light too faint for the prior to claim is put back, as sharp as it was seen."""
     imaging, frame = descent.imaging, descent.imaging.frame
     share = np.minimum(descent.weights / descent.local_weights[frame], 1) * descent.trust[frame]
     # What stands out from the noise is not faint light, but the PSF's error.
     share /= 1 + (neighbour_mean(descent.weights * descent.residual**2) / (2 * FAIR_MISFIT)) ** 2
     share += imaging.sharpness**2 * ((descent.weights > 0) - share)  # unless there is no blur to be wrong about
-    rest = descent.background.added_to(imaging.traced_back(share * descent.residual))
-    return descent.light[frame] + imaging.scene(rest)[frame]
+    faint = imaging.traced_back(share * descent.residual)
+    residual = descent.residual - imaging.blurred(faint.copy())
+    return descent.light[frame] + imaging.scene(descent.background.added_to(faint))[frame], residual
 
 
 def variances(descent: Descent) -> list[Array]:
