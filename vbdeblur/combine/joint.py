@@ -51,7 +51,8 @@ class Crops:
         fitted = transfers * (transfers.conj() * spectra).sum(0) / (power(transfers).sum(0) + 1e-3)
         present = np.broadcast_to(grid.embed(self.usable > 0), (len(spectra), *grid.shape))
         residuals = fft.irfft2(spectra - fitted, grid.shape)
-        outliers = find_outliers(grid, residuals, self.noises + TRIFLE**2, present, fitted.mean(0), False)
+        variances = np.broadcast_to((self.noises + TRIFLE**2)[:, None, None], residuals.shape)
+        outliers = find_outliers(grid, residuals, variances, present, fitted.mean(0), False)
         usable = self.usable * ~outliers[:, *grid.frame].any(0)
         return replace(self, usable=usable) if usable.sum() > 0.2 * self.usable.sum() else self
 

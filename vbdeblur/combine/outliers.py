@@ -6,9 +6,12 @@ import numpy as np
 
 from vbdeblur.combine.sketch import gaussian
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.binning import binned, enlarged
 from vbdeblur.linalg.grid import Grid
+from vbdeblur.linalg.stencils import neighbour_mean
 
-SCALES = (0.6, 2.5)  # pixels: one for specks and thin trails, and one for what is large but faint
+BINS = (1, 3)  # pixels a side: one for specks and thin trails, and one for what is large but faint
+OWN = 3  # each bin is smoothed with its neighbours, in the ratio 1 : OWN : 1
 SIGNIFICANT = 5.0  # standard deviations
 MISFIT = 1.0  # of the scene's local contrast: what slight errors of the PSF and the motion may explain
 
@@ -20,32 +23,42 @@ def find_outliers(
 
     `scene` is the spectrum of the fit, about as blurred as the shots.
     """
-    spectra = [grid.forward(residual) for residual in residuals * present]
-    outliers = np.zeros_like(present)
-    for scale in SCALES:
+    shown, outliers = residuals * present, np.zeros_like(present)
+    for side in BINS:
+        scale = 0.8 * side - 0.2  # pixels: about the deviation of that smoothing
         blur, wider = gaussian(grid, scale), gaussian(grid, scale + 1.5)
-        smooth = [grid.inverse(spectrum, blur) for spectrum in spectra]
-        misfit = MISFIT**2 * grid.filter(grid.inverse(scene, blur - wider) ** 2, wider).clip(0)
-        passed = 1.5 * grid.mean(blur**2)  # of the noise, with the median's own
-        limits = [
-            SIGNIFICANT**2 * np.maximum(passed * variance, _usual(plane, there)) + misfit
-            for plane, variance, there in zip(smooth, variances, present, strict=True)
-        ]
-        # Sorting is slow, and two residuals can be far apart only if one is at least half as far from zero.
-        suspect = np.any([plane**2 > limit / 3 for plane, limit in zip(smooth, limits, strict=True)], 0).nonzero()
-        values, there = np.array([plane[suspect] for plane in smooth]), present[:, *suspect]
-        errors = (values - _median(values, there, dark_sky)) * there
-        for error, limit, found in zip(errors, limits, outliers, strict=True):
-            if (wrong := error**2 > limit[suspect]).any():
-                marks = np.zeros(grid.shape, np.float32)
-                marks[suspect] = wrong
-                found |= grid.filter(marks, wider) > 0.02  # with its blurred fringe
+        contrast = grid.filter(grid.inverse(scene, blur - wider) ** 2, wider).clip(0)
+        maps = (each if side == 1 else binned(each, side) for each in (shown, variances, present, contrast))
+        for wrong, found in zip(_far_from_median(*maps, side, dark_sky), outliers, strict=True):
+            if wrong.any():  # with its blurred fringe
+                found |= grid.filter(enlarged(wrong, side, grid.shape).astype(np.float32), wider) > 0.02
     outliers &= present
     # Fringes may meet, but some shot must speak for every pixel: the nearest to the median.
     rows, columns = np.nonzero(outliers.any(0) & (outliers == present).all(0))
-    values, there = np.array([plane[rows, columns] for plane in smooth]), present[:, rows, columns]
+    around = np.mgrid[-2:3, -2:3].reshape(2, -1, 1)
+    near = ((at + by) % n for at, by, n in zip((rows, columns), around, grid.shape, strict=True))
+    values, there = shown[:, *near].mean(1), present[:, rows, columns]
     outliers[np.where(there, abs(values - _median(values, there, dark_sky)), np.inf).argmin(0), rows, columns] = False
     return outliers
+
+
+def _far_from_median(
+    residuals: Array, variances: Array, present: Array, contrast: Array, side: int, dark_sky: bool
+) -> Array:
+    """All in bins of that `side`. The `variances` are of single pixels."""
+    passed = 1.5 * ((2 + OWN**2) / (2 + OWN) ** 2 / side) ** 2  # of the noise, with the median's own
+    smooth, present = [neighbour_mean(plane, OWN) for plane in residuals], present > 0.5
+    misfit = (MISFIT / SIGNIFICANT) ** 2 * contrast
+    expected = [
+        (passed * variance).clip(_usual(plane, there), np.inf) + misfit
+        for plane, variance, there in zip(smooth, variances, present, strict=True)
+    ]
+    # Sorting is slow, and two residuals can be far apart only if one is at least half as far from zero.
+    suspect = np.any([(3 / SIGNIFICANT**2) * a * a > b for a, b in zip(smooth, expected, strict=True)], 0).nonzero()
+    values, limits, there = (np.array([plane[suspect] for plane in each]) for each in (smooth, expected, present))
+    wrong = np.zeros_like(present)
+    wrong[:, *suspect] = there & ((values - _median(values, there, dark_sky)) ** 2 > SIGNIFICANT**2 * limits)
+    return wrong
 
 
 def _usual(residual: Array, present: Array) -> float:

@@ -24,7 +24,7 @@ from vbdeblur.errors import DeblurError
 
 THUMBNAIL = 180  # pixels on a side, at most
 LEVEL_RATIO = 4
-WINDOW, WINDOWS = 96, 3  # a finer level is compared in windows of this side, this many along each axis
+WINDOW, PARTS, WINDOWS = 96, 3, 5  # a finer level is compared in windows: their side, places on each axis, and number
 NEAR = 0.15  # of the diagonal
 CLEAR = 4  # detail has this many times the energy of the noise
 AGREEING = 0.45  # the share of the detail that must be alike
@@ -111,15 +111,16 @@ class Reference:
         return warp
 
     def _windows(self, factor: int) -> list[Region]:
-        """The most detailed window in each part of the frame."""
+        """The most detailed window in each of the most detailed parts of the frame."""
         shape = shrunk(self.shot.shape, factor)
         side = WINDOW + (0 if self.shot.kernel is None else max(self.shot.kernel.shape) // factor)
-        if math.prod(shape) <= (WINDOWS * (side + 16)) ** 2:
+        if math.prod(shape) <= (PARTS * (side + 16)) ** 2:
             return [tuple(slice(0, n) for n in shape)]
         ratio = self.thumbnail.factor / factor
         detail = self._detail(side / ratio)
-        cells = product(*(np.array_split(np.arange(n), min(n, WINDOWS)) for n in detail.shape))
-        return [_around(_peak(detail, *cell) * ratio, side, shape) for cell in cells]
+        cells = product(*(np.array_split(np.arange(n), min(n, PARTS)) for n in detail.shape))
+        peaks = sorted((_peak(detail, *cell) for cell in cells), key=lambda peak: -detail[*peak.astype(int)])
+        return [_around(peak * ratio, side, shape) for peak in peaks[:WINDOWS]]
 
 
 def _peak(plane: Array, rows: Array, columns: Array) -> Array:

@@ -64,7 +64,7 @@ class Plane:
         some = tuple(slice(max(0, n // 2 - 64), n // 2 + 64) for n in blocks[0].values.shape[1:])
         middles = [
             replace(b, values=b.values[:, *some], noise=b.noise if b.noise is None else b.noise[:, *some])
-            for b in blocks
+            for b in blocks[::4]
         ]
         self.variances = np.median(
             [self._observe(block, self._quick).variance[:, ::4, ::4] for block in middles], (0, 2, 3)

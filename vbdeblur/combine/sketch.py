@@ -10,8 +10,9 @@ import numpy as np
 from vbdeblur.combine.shot import Exposure
 from vbdeblur.combine.warp import Sampler, Warp, footprint, map_kernel
 from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.linalg.binning import binned
 from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.pipeline.parts import shape_of, whole
+from vbdeblur.pipeline.parts import whole
 
 STRIP = 2**20  # pixels that are read at once
 NEARBY = 3.0  # pixels
@@ -84,18 +85,10 @@ def sketch_under(shot: Exposure, warp: Warp, window: Sketch) -> Sketch:
 
 
 def _shrink(shot: Exposure, region: Region, factor: int) -> tuple[Array, Array, Array]:
-    height, width = shape_of(region)
     full = tuple(slice(s.start * factor, min(s.stop * factor, n)) for s, n in zip(region, shot.shape, strict=True))
-
-    def mean(planes: Array) -> Array:
-        down = planes.reshape(len(planes), height, -1, planes.shape[-1]).mean(2, np.float32)
-        return down.reshape(len(planes), height, width, -1).mean(3)
-
     frames = (plane.read(full, quick=True) for plane in shot.planes)
-    values, present, clipped = (
-        np.concatenate(parts)
-        for parts in zip(*((mean(f.values), mean(f.present), mean(f.clipped)) for f in frames), strict=True)
-    )
+    maps = zip(*([binned(each, factor) for each in (f.values, f.present, f.clipped)] for f in frames), strict=True)
+    values, present, clipped = map(np.concatenate, maps)
     return values, present.mean(0) > 0.5, clipped.max(0) > 0
 
 
@@ -136,8 +129,11 @@ class Pair:
 
     def _clear_of(self, faults: list[Array], most: float) -> Array:
         spread = [own * gaussian(self.grid, 2) for own in self._filters]
-        reached = sum(abs(self.grid.filter(f.astype(np.float32), s)) for f, s in zip(faults, spread, strict=True))
-        return np.asarray(reached)[self.grid.frame] < most
+        reached = np.zeros(self.grid.shape, np.float32)
+        for fault, response in zip(faults, spread, strict=True):
+            if fault.any():
+                reached += abs(self.grid.filter(fault.astype(np.float32), response))
+        return reached[self.grid.frame] < most
 
 
 class Comparison:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import sparse
@@ -21,23 +22,26 @@ class Stack(LinearOperator):
         self.grid = Grid(frame_shape, kernels.shape[1:])
         self.scene_shape = tuple(span.stop - span.start for span in self.grid.scene)
         self.transfers = [self.grid.transfer(kernel) for kernel in kernels]
+        self._backs = [transfer.conj() for transfer in self.transfers]
         super().__init__(np.float32, (len(kernels) * math.prod(frame_shape), math.prod(self.scene_shape)))
 
     def predict(self, spectrum: Array) -> Array:
         """A x from the spectrum of x, with each frame going on to the edges of the grid."""
         return np.stack([self.grid.inverse(spectrum, transfer) for transfer in self.transfers])
 
-    def gather(self, frames: Array) -> Array:
-        """The adjoint of `predict`."""
-        pairs = zip(frames, self.transfers, strict=True)
-        return np.asarray(sum(self.grid.forward(frame) * transfer.conj() for frame, transfer in pairs))
+    def gather(self, frames: Iterable[Array]) -> Array:
+        """The adjoint of `predict`. Frames that are made one at a time stay in the cache."""
+        total = np.zeros_like(self.transfers[0])
+        for frame, back in zip(frames, self._backs, strict=True):
+            spectrum = self.grid.forward(frame)
+            spectrum *= back
+            total += spectrum
+        return total
 
     def normal(self, spectrum: Array, weights: Array) -> Array:
-        """Aᵀ W A x, from spectrum to spectrum. A frame at a time stays in the cache."""
-        total = np.zeros_like(spectrum)
-        for weight, transfer in zip(weights, self.transfers, strict=True):
-            total += self.grid.forward(weight * self.grid.inverse(spectrum, transfer)) * transfer.conj()
-        return total
+        """Aᵀ W A x, from spectrum to spectrum."""
+        pairs = zip(weights, self.transfers, strict=True)
+        return self.gather(weight * self.grid.inverse(spectrum, transfer) for weight, transfer in pairs)
 
     def apply(self, scene: Array) -> Array:
         padded = np.pad(scene, [(0, n - m) for n, m in zip(self.grid.shape, scene.shape, strict=True)])

@@ -99,7 +99,7 @@ class Sampler:
 
 def map_kernel(kernel: Array, jacobian: Array, offset: Array | float = 0.0) -> Array:
     """k(J u + offset): a shot's kernel as it looks in other axes. Its sides are odd."""
-    if np.allclose(jacobian, np.eye(2), atol=1e-4) and np.allclose(offset, 0, atol=1e-3):
+    if abs(jacobian - np.eye(2)).max() < 1e-4 and np.abs(offset).max() < 1e-3:
         return same_size([kernel])[0]
     origin = np.array(kernel.shape) // 2
     support = np.argwhere(kernel).T - (origin + offset)[:, None]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.stencils import neighbour_mean
 
 
 def holes_in(weights: Array) -> Array:
@@ -23,12 +23,14 @@ def fill_missing(values: Array, present: Array) -> Array:
     known = np.where(present, values, 0)
     if not present.any():
         return known
-    total, share = (ndimage.uniform_filter(a, 3, mode="constant") for a in (known, present.astype(values.dtype)))
+    inner = (slice(1, -1),) * values.ndim
+    total, share = (neighbour_mean(np.pad(a, 1), 1)[inner] for a in (known, present.astype(values.dtype)))
     near = share > 0.5 / 3**values.ndim
     filled = np.where(present, known, total / np.where(near, share, 1))
     if not near.all():
         every_other = (slice(None, None, 2),) * values.ndim
         coarse = fill_missing(filled[every_other], near[every_other])
-        enlarged = coarse[np.ix_(*(np.arange(n) // 2 for n in values.shape))]
-        filled = np.where(near, filled, ndimage.uniform_filter(enlarged, 3))
+        for axis, n in enumerate(values.shape):
+            coarse = coarse.take(np.arange(n) // 2, axis)
+        filled = np.where(near, filled, neighbour_mean(coarse, 1))
     return filled

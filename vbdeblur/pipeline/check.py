@@ -12,6 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.binning import binned, enlarged
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.solvers.base import Posterior, residual_of
@@ -101,11 +102,7 @@ def _gaussian_posterior(data: Likelihood) -> tuple[Array, float]:
 
 def _cells(values: Array) -> Array:
     """The mean over each."""
-    for _ in range(2):  # whole rows are added at once, which is several times as fast as `reduceat`
-        whole, rest = np.split(values, [values.shape[-2] // CELL * CELL], -2)
-        parts = whole.reshape(*whole.shape[:-2], -1, CELL, whole.shape[-1]), rest[..., None, :, :]
-        values = np.concatenate([part.mean(-2) for part in parts if part.size], -2).swapaxes(-2, -1)
-    return values
+    return binned(values, CELL)
 
 
 def _contrast(values: Array, weights: Array | None = None) -> Array:
@@ -116,7 +113,7 @@ def _contrast(values: Array, weights: Array | None = None) -> Array:
 
 
 def _enlarged(cells: Array, data: Likelihood) -> Array:
-    return cells.repeat(CELL, -2).repeat(CELL, -1)[*map(slice, data.values.shape)]
+    return enlarged(cells, CELL, data.values.shape)
 
 
 def _spread(cells: Array, data: Likelihood) -> Array:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from vbdeblur.bench.speed.sections import Sizes
 
 COUNT, MANY = 8, 32
+RIM = 32  # pixels by which the scene goes on past the frame
 
 
 def combine(sizes: Sizes) -> Iterator[Timing]:
@@ -45,13 +46,13 @@ def combine(sizes: Sizes) -> Iterator[Timing]:
 
 
 def _burst(side: int, count: int, degrees: float) -> tuple[list[Array], list[str]]:
-    rng, scene = np.random.default_rng(0), inputs.scene(side, side)
+    rng, scene = np.random.default_rng(0), inputs.scene(side + 2 * RIM, side + 2 * RIM)
     specs = [f"motion:{rng.uniform(8, 16):.1f},{rng.uniform(0, 180):.0f}" for _ in range(count)]
 
     def shot(spec: str) -> Array:
         turned = ndimage.rotate(scene, rng.uniform(-degrees, degrees), reshape=False, order=1, mode="mirror")
         moved = ndimage.shift(turned, rng.uniform(-6, 6, 2), order=1, mode="mirror")
-        blurred = signal.fftconvolve(np.pad(moved, 16, "reflect"), psf(spec), "same")[16:-16, 16:-16]
-        return inputs.eight_bit(blurred + rng.normal(0, inputs.NOISE, scene.shape))
+        blurred = signal.fftconvolve(moved, psf(spec), "same")[RIM:-RIM, RIM:-RIM]
+        return inputs.eight_bit(blurred + rng.normal(0, inputs.NOISE, blurred.shape))
 
     return list(map(shot, specs)), specs
