@@ -34,18 +34,26 @@ class Medium:
         gains, counts, prior_variances = pool_modes(
             self.reference, power(self.transfer) / self.penalty, 1 / self.penalty
         )
-        signal = np.exp(_log_ratios(KNOTS_PER_E_FOLD))[:, None] * gains
-        self.variance = self._table(1 / (1 + signal) @ prior_variances)  # Λ̄ diag Q⁻¹
-        self.data_share = self._table(signal / (1 + signal) @ counts)  # W̄ diag A Q⁻¹ Aᵀ
-        self.prior_share = self._table(1 / (1 + signal) @ counts)  # 1 − that, without the cancellation
-        self.information = self._table(np.log1p(signal) @ counts)  # ln |Q| − ln |Λ̄ LᵀL|, per pixel
+        self._signal, self._counts = np.exp(_log_ratios(KNOTS_PER_E_FOLD))[:, None] * gains, counts
+        left = 1 / (1 + self._signal)
+        self.variance = self._table(left @ prior_variances)  # Λ̄ diag Q⁻¹
+        self.data_share = self._table(self._signal * left @ counts)  # W̄ diag A Q⁻¹ Aᵀ
+        self.prior_share = self._table(left @ counts)  # 1 − that, without the cancellation
+
+    @cached_property
+    def information(self) -> Array:
+        """ln |Q| − ln |Λ̄ LᵀL|, per pixel."""
+        return self._table(np.log1p(self._signal) @ self._counts)
 
     def _table(self, sums: Array) -> Array:
-        logs = np.interp(_log_ratios(ENTRIES_PER_E_FOLD), _log_ratios(KNOTS_PER_E_FOLD), np.log(sums))
-        return (np.exp(logs) / self.reference.size).astype(np.float32)
+        logs, between = np.log(sums / self.reference.size).astype(np.float32), ENTRIES_PER_E_FOLD // KNOTS_PER_E_FOLD
+        steps = np.diff(logs)[:, None] * (np.arange(between, dtype=np.float32) / between)
+        return np.exp(np.append(logs[:-1, None] + steps, logs[-1]))
 
     def average(self, values: Array, influence: Array, cavity: float) -> Array:
         """The constant that would act like `values`, each of which is in parallel with a precision `cavity`."""
+        if values.min() == values.max() > 0:
+            return values
         influence = np.fft.fftshift(influence + np.float32(1e-30))
         response = self.grid.transfer(influence / influence.sum())
         pivot = np.float32(max(cavity, 1e-3 * float(values.mean())))  # float32 could not resolve a smaller one

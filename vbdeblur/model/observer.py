@@ -138,4 +138,6 @@ class Observer:
         return values, weights
 
     def _blur(self, block: Block) -> Blur | None:
-        return self.field and self.field.crop(block.region)
+        if not self.field or self.field.frame_shape == block.values.shape[1:]:  # it keeps its transforms
+            return self.field
+        return self.field.crop(block.region)

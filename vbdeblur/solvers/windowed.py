@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+from scipy import fft
 
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.settings import Settings
@@ -36,15 +37,14 @@ STEPS, TOLERANCE = 10, 0.003  # of the linear estimate: at most; and its mean sq
 
 
 def fit_in_windows(method: str, sample: Sequence[Likelihood], settings: Settings) -> Fit:
-    """The solver learns from equal crops of the sample, each under one kernel."""
-    estimates = [LinearEstimate.of(data) for data in sample if data.weights.any()]
+    """The solver learns from equal crops of the sample, each taken to be under the kernel at its middle."""
     per_axis = np.max([counts(data.blur, _smallest(data)) for data in sample], 0).tolist()
     sides = zip(sample[0].values.shape, per_axis, strict=True)
     regions = list(product(*([slice(i * n // c, i * n // c + n // c) for i in range(c)] for n, c in sides)))
-    crops = [linear.stationary(r, trimmed(linear.data.blur.crop(r).kernel)) for linear in estimates for r in regions]
-    fit = load_solver(method)([crop for crop in crops if crop.weights.any()], settings)
+    crops = (data.crop(region) for data in sample for region in regions)
+    stationary = [replace(crop, kernel=trimmed(crop.kernel), field=None) for crop in crops if crop.weights.any()]
     replan = load_solver(method) if abilities(method).fields == "replan" else None
-    return WindowedFit(fit, settings, replan, estimates[0] if len(sample) == 1 else None)
+    return WindowedFit(load_solver(method)(stationary, settings), settings, replan)
 
 
 def _smallest(data: Likelihood) -> int:
@@ -56,7 +56,6 @@ class WindowedFit:
     fit: Fit
     settings: Settings
     replan: Solver | None  # for a fit that holds for the kernel that it was made with, and no other
-    known: LinearEstimate | None  # a small image is its own sample
 
     @property
     def findings(self) -> Findings:
@@ -65,8 +64,7 @@ class WindowedFit:
     def solve(self, data: Likelihood) -> Posterior:
         if not (data.field and data.weights.any()):
             return self._solve(data)
-        parts = windows(data.blur, _smallest(data))
-        linear = replace(self.known, data=data) if self.known and self.known.is_of(data) else LinearEstimate.of(data)
+        parts, linear = windows(data.blur, _smallest(data)), LinearEstimate.of(data)
         solved = thread_map(lambda window: self._solve(linear.stationary(window.region, window.kernel)), parts)
         shape, converged = data.values.shape, all(part.converged for part in solved)
         mean = blend(shape, parts, (part.mean for part in solved))
@@ -124,14 +122,8 @@ class LinearEstimate:
         )
         residual = (data.weights > 0) * (data.values - blur.apply(solution.x)[grid.frame])
         parts = windows(data.blur, SMALLEST_FOR_PHASE)
-        unturned = (_all_pass(residual[window.region], window.kernel, -1) for window in parts)
+        unturned = thread_map(lambda window: _all_pass(residual[window.region], window.kernel, -1), parts)
         return cls(data, solution.x[grid.scene], blend(residual.shape, parts, unturned))
-
-    def is_of(self, data: Likelihood) -> bool:
-        own = self.data
-        return own.origin == data.origin and all(
-            map(np.array_equal, (own.values, own.weights), (data.values, data.weights))
-        )
 
     def stationary(self, region: Region, kernel: Array) -> Likelihood:
         """That part of the data, as if `kernel` alone had blurred it."""
@@ -157,17 +149,21 @@ def _variance_factor(data: Likelihood, kernel: Array) -> Array:
 
     It is that of a Gaussian prior: the local kernel's posterior variance, plus the harm of assuming another.
     """
-    grid = Grid((48, 48), (1, 1))
+    blur, shape = data.blur, data.values.shape
+    grid = Grid(tuple(max(48, k) for k in blur.kernel_shape), (1, 1))
     scene, noise = data.spectra.scene(grid.laplacian), data.spectra.noise(grid.laplacian)
     assumed = abs(grid.transfer(kernel))
     expected = 1 / (assumed**2 / noise + 1 / scene)
+    probes = [np.linspace(0, n - 1, PROBES) for n in shape]
+    down, across = map(_hats, blur.nodes, probes)
+    kernels = np.einsum("aj,jbyx->abyx", down, np.einsum("bk,jkyx->jbyx", across, blur.kernels))
+    local = abs(fft.rfft2(kernels.astype(np.float32), grid.shape))
+    errors = (scene * noise + (expected * (assumed - local)) ** 2) / (local**2 * scene + noise)
+    ratios = np.array([[grid.mean(error) for error in row] for row in errors]) / grid.mean(expected)
+    rows, columns = map(_hats, probes, map(np.arange, shape))
+    return (rows @ ratios @ columns.T).astype(np.float32)
 
-    def error(position: Sequence[float]) -> float:
-        local = abs(grid.transfer(data.blur.kernel_at(position)))
-        variance = 1 / (local**2 / noise + 1 / scene)
-        return grid.mean(variance + (expected * (assumed - local)) ** 2 / (local**2 * scene + noise))
 
-    shape = data.values.shape
-    errors = np.reshape([error(at) for at in product(*(np.linspace(0, n - 1, PROBES) for n in shape))], (PROBES, -1))
-    rows, columns = (np.maximum(1 - abs(np.linspace(0, PROBES - 1, n)[:, None] - np.arange(PROBES)), 0) for n in shape)
-    return (rows @ errors @ columns.T / grid.mean(expected)).astype(np.float32)
+def _hats(nodes: Array, places: Array) -> Array:
+    """Each node's share (columns) at each place (rows), in linear interpolation."""
+    return np.transpose([np.interp(places, nodes, peak) for peak in np.eye(len(nodes))])

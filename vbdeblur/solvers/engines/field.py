@@ -19,7 +19,7 @@ from vbdeblur.solvers.engines.base import PriorPrecision
 from vbdeblur.solvers.engines.fft import FftEngine
 
 SMALLEST_WINDOW = 24  # pixels a side
-MARGIN_CAUTION = 0.01  # the preconditioner takes the margins to be seen, so it underrates the error there
+MARGIN_CAUTION = 0.15  # the preconditioner takes the margins to be seen, so it underrates the error there
 
 
 class FieldEngine(FftEngine):
