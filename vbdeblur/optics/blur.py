@@ -18,6 +18,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.axes import describe_shape
+from vbdeblur.core.threads import thread_map
 from vbdeblur.errors import UsageError
 from vbdeblur.linalg.grid import fft_workers, power
 from vbdeblur.optics.field import as_field
@@ -105,15 +106,15 @@ class Blur(LinearOperator):
     def apply(self, scene: Array) -> Array:
         """A scene, for images that are not flattened."""
         frame = np.zeros(self.frame_shape, np.result_type(scene, self.dtype))
-        for cell in self._cells:
-            frame[cell.frame] += cell.apply(scene[cell.scene])
+        parts = thread_map(lambda cell: cell.apply(scene[cell.scene]), self._cells)
+        for cell, part in zip(self._cells, parts, strict=True):
+            frame[cell.frame] += part
         return frame
 
     def apply_adjoint(self, frame: Array) -> Array:
         """Aᵀ frame, for images that are not flattened."""
         scene = np.zeros(self.scene_shape, np.result_type(frame, self.dtype))
-        for cell in self._cells:
-            scene[cell.scene] = cell.apply_adjoint(frame[cell.frame])
+        thread_map(lambda cell: np.copyto(scene[cell.scene], cell.apply_adjoint(frame[cell.frame])), self._cells)
         return scene
 
     @cached_property

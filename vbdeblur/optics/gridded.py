@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.optics.blur import Blur
 from vbdeblur.optics.windows import Window, windows
@@ -40,11 +41,13 @@ class GriddedBlur:
         inverses = [1 / (precision * passed + prior(grid.laplacian)) for _, _, grid, passed in self._windows]
 
         def apply(image: Array) -> Array:
+            def local(index: int) -> Array:
+                window, root, grid, _ = self._windows[index]
+                return root * grid.filter(grid.embed(root * image[window.region]), inverses[index])[grid.frame]
+
             result = np.zeros_like(image)
-            for (window, root, grid, _), inverse in zip(self._windows, inverses, strict=True):
-                result[window.region] += (
-                    root * grid.filter(grid.embed(root * image[window.region]), inverse)[grid.frame]
-                )
+            for (window, *_), part in zip(self._windows, thread_map(local, range(len(inverses))), strict=True):
+                result[window.region] += part
             return result
 
         return apply
