@@ -50,6 +50,19 @@ def test_jpegs_step_is_read_from_the_pixels(quality, step):
     assert (12 * rounding_variance(blocks[None])) ** 0.5 == pytest.approx(step, rel=0.15)
 
 
+@pytest.mark.parametrize("noise", [0, 0.5, 0.7, 1])
+def test_faint_noise_does_not_pass_for_jpegs_rounding(noise):
+    for spec in ("gauss:1.7", "disk:5", "motion:7,0"):
+        assert rounding_variance(as_blocks([eight_bit(expose(np.tile(CAMERA, (3, 3)), spec, noise)[0])])[None]) == 0
+
+
+def test_the_edges_of_noiseless_print_do_not_pass_for_shot_noise():
+    ink = np.zeros((200, 200))
+    ink[90:] = np.kron(np.random.default_rng(0).random((55, 100)) < 0.2, np.ones((2, 2)))
+    result = restore(eight_bit(expose(20 + 200 * ink, "gauss:1")[0]), "gauss:1")
+    assert result.reports[0].gain == 0 and result.method == "vb:patch"
+
+
 @pytest.mark.parametrize(("smeared", "seed"), [(0, 0), (0, 1), (2e-4, 2)])
 def test_spectra_are_recovered_from_a_gaussian_field(smeared, seed):
     true, kernel, grid = Spectra(0.01, 1.3, 0, 0, 2e-5), psf("gauss:2"), Grid((256, 256), (1, 1))

@@ -33,6 +33,12 @@ def test_stars_keep_their_flux_and_get_no_dark_rings(slope):
     assert light.min() > -20
 
 
+def test_stars_near_the_noise_are_not_taken_for_a_photograph():
+    sky = np.full((300, 300), 400.0)
+    sky[8::16, 8::16] += 450
+    assert restore(counts(expose(sky, "moffat:3.5,3")[0]), "moffat:3.5,3").method == "vb:emission"
+
+
 def test_fibres_beat_richardson_lucy_at_its_best():
     frame, truth = expose(600 * fibres((120, 120), 10) + 10, "gauss:1.8")
     image = counts(frame)

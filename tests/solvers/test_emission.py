@@ -26,6 +26,13 @@ def test_the_stencils_are_scipys_whole_or_in_slabs(shape):
     assert np.allclose(stencils.transport(image, np.ones(shape), [1] * len(shape)), rough)
 
 
+@pytest.mark.parametrize("shape", [(1, 5), (2, 40, 31)])
+def test_box_sums_are_scipys(shape):
+    image = np.random.default_rng(0).random(shape)
+    for side, total in zip((3, 9, 27), stencils.box_sums(image, 3), strict=True):
+        assert np.allclose(total, side**2 * ndimage.uniform_filter(image, side, axes=(-2, -1)))
+
+
 @pytest.mark.parametrize(("frame", "kernel"), [((20, 17), (5, 4)), ((6, 7), (41, 30)), ((5, 9, 8), (9, 13, 13))])
 def test_imaging_is_a_convolution_with_its_adjoint(frame, kernel):
     rng = np.random.default_rng(0)

@@ -29,7 +29,7 @@ def find_outliers(
         blur, wider = gaussian(grid, scale), gaussian(grid, scale + 1.5)
         contrast = grid.filter(grid.inverse(scene, blur - wider) ** 2, wider).clip(0)
         maps = (each if side == 1 else binned(each, side) for each in (shown, variances, present, contrast))
-        for wrong, found in zip(_far_from_median(*maps, side, dark_sky), outliers, strict=True):
+        for wrong, found in zip(_far_from_median(side, dark_sky, *maps), outliers, strict=True):
             if wrong.any():  # with its blurred fringe
                 found |= grid.filter(enlarged(wrong, side, grid.shape).astype(np.float32), wider) > 0.02
     outliers &= present
@@ -43,7 +43,7 @@ def find_outliers(
 
 
 def _far_from_median(
-    residuals: Array, variances: Array, present: Array, contrast: Array, side: int, dark_sky: bool
+    side: int, dark_sky: bool, residuals: Array, variances: Array, present: Array, contrast: Array
 ) -> Array:
     """All in bins of that `side`. The `variances` are of single pixels."""
     passed = 1.5 * ((2 + OWN**2) / (2 + OWN) ** 2 / side) ** 2  # of the noise, with the median's own

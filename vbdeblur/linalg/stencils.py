@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.core.threads import thread_map
+from vbdeblur.core.threads import cores, thread_map
 
 SLAB = 2**16  # values, so that a slab's arrays stay in the cache
 
@@ -74,7 +74,8 @@ def transport(potential: Array, mobility: Array, rates: Sequence[float]) -> Arra
 def in_slabs(function: Callable[..., Sequence[Array]], arrays: Sequence[Array], count: int, reach: int) -> list[Array]:
     """The `count` results of a function whose stencil has that `reach`, computed a slab at a time on all cores."""
     length = len(arrays[0])
-    slabs = max(1, min(arrays[0].size // SLAB, length // (10 * reach or 1)))
+    slabs = max(1, min(arrays[0].size // SLAB, length // (7 * reach or 1)))
+    slabs -= slabs % cores() * (slabs > cores())  # so that none is left for one core at the end
     results = [np.empty_like(arrays[0]) for _ in range(count)]
 
     def compute(slab: int) -> None:

@@ -21,7 +21,8 @@ _COSINES = np.kron(*[fft.dct(np.eye(SIDE), norm="ortho")] * 2)
 COARSE = (_DOWN + _RIGHT > 0) & (_DOWN + _RIGHT <= 2)
 MIDDLE = (np.minimum(_DOWN, _RIGHT) >= 1) & (np.maximum(_DOWN, _RIGHT) <= 3) & ~COARSE
 FINE = np.minimum(_DOWN, _RIGHT) >= 4
-_AVERAGES = np.array([band / band.sum() for band in (COARSE, MIDDLE, FINE)])
+_USED = np.append(0, np.flatnonzero(COARSE | MIDDLE | FINE))
+_AVERAGES = np.array([band[_USED] / band.sum() for band in (COARSE, MIDDLE, FINE)])
 
 
 def as_blocks(crops: Sequence[Array], origins: Sequence[Sequence[int]] | None = None) -> Array:
@@ -38,9 +39,9 @@ def as_blocks(crops: Sequence[Array], origins: Sequence[Sequence[int]] | None = 
     return np.concatenate(parts)
 
 
-def cosines(blocks: Array) -> Array:
-    """JPEG's own transform, which is orthonormal."""
-    return blocks.astype(float) @ _COSINES
+def cosines(blocks: Array, wanted: Sequence[int] | Array) -> Array:
+    """Those coefficients of JPEG's own transform, which is orthonormal."""
+    return blocks.astype(float) @ _COSINES[:, wanted]
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Bands:
     def of(cls, blocks: Array) -> Bands:
         """Leaving out those with a missing pixel, and the constant ones, which show no noise."""
         blocks = blocks[np.isfinite(blocks).all(1)]
-        waves = cosines(blocks[(blocks != blocks[:, :1]).any(1)])
+        waves = cosines(blocks[(blocks != blocks[:, :1]).any(1)], _USED)
         return cls(waves[:, 0] / SIDE, *(_AVERAGES @ np.square(waves).T))
 
 

@@ -22,7 +22,7 @@ IN_LUMA_CHROMA = (2.0, 6.0, 6.0)
 def rounding_variance(blocks: Array) -> float:
     """At the lowest frequencies, or 0. `blocks` are each channel's 8-bit values, from `blocks.as_blocks`."""
     blocks = blocks[:, ((blocks > 0) & (blocks < 255)).all((0, 2))]
-    waves = cosines(np.tensordot(LUMA, blocks, 1) if len(blocks) == 3 else blocks[0])[:, WAVES]
+    waves = cosines(np.tensordot(LUMA, blocks, 1) if len(blocks) == 3 else blocks[0], WAVES)
     steps = np.array([_step(wave) for wave in waves.T])
     if np.count_nonzero(steps) < 2:
         return 0.0
@@ -36,6 +36,8 @@ def _step(wave: Array) -> int:
         return 0
     phases = sizes / STEPS[:, None].astype(np.float32)
     closeness = np.where(phases > 0.5, np.cos(np.float32(2 * np.pi) * phases), -1).mean(1)
+    # The tail of any noise lies near 2, but only rounding leaves a gap below it.
+    closeness[0] *= np.count_nonzero(abs(wave) > 1) < 1.5 * np.count_nonzero(abs(wave) > 1.5)
     closeness /= np.exp(-2 * (np.pi * 0.3 / STEPS) ** 2)  # the pixels were rounded too
     kept = STEPS[closeness > max(CLOSENESS, BEYOND_CHANCE / np.sqrt(2 * len(sizes)))]
     return int(kept.max(initial=0))

@@ -28,7 +28,7 @@ def choose_sample(source: Source, kernel: Shape) -> list[Block]:
         found = []
         for corner in product(*starts):
             block = source.read(tuple(slice(c, c + side) for c, side in zip(corner, sides, strict=True)))
-            if present := np.count_nonzero(np.isfinite(block.values)) / block.values.size:
+            if present := int(np.count_nonzero(np.isfinite(block.values))) / block.values.size:
                 found.append((0.0 if small else _detail(block), present, block))
             if len(found) == CANDIDATES:
                 break

@@ -18,6 +18,7 @@ from vbdeblur.model.source import Block
 from vbdeblur.model.units import span, thinned
 
 MOSTLY_CLIPPED = 0.25  # of a block: with more, it hides its noise
+NOISELESS = 0.02  # of the blocks: so many are constant only if there is no noise
 DRAWING = 0.85  # of an image
 RIPPLE = 8.0  # deviations of JPEG's rounding: the height of its ripples beside a sharp edge
 
@@ -50,11 +51,11 @@ class Sensor:
             bottom = -math.inf
         elif bottom == 0:
             found = noises(top, bottom)
-        # JPEG erases the detail that shows shot noise, and a trend within the rounding is the scene's edges.
-        found = tuple(
-            Noise(noise.typical) if quantisation or (noise.typical <= rounding and noise.gain < step / 4) else noise
-            for noise in found
-        )
+        # JPEG erases the detail that shows shot noise, and with no noise to see, a slight trend is the scene's edges.
+        constant = (blocks == blocks[..., :1]).all(-1) & ~np.isin(blocks[..., 0], (bottom, top))
+        noiseless = np.count_nonzero(constant) > NOISELESS * constant.size
+        slight = (noise.gain < step / 4 and (noiseless or noise.typical <= rounding) for noise in found)
+        found = tuple(Noise(n.typical) if quantisation or drop else n for n, drop in zip(found, slight, strict=True))
         deviation = math.sqrt(max(noise.typical for noise in found) + quantisation)
         overlays = Overlays.under(kernel, span(thinned(values).astype(float)), deviation, RIPPLE * quantisation**0.5)
         sensor = cls(found, rounding, quantisation, bottom, ceilings, overlays)
@@ -66,7 +67,7 @@ class Sensor:
         if self.overlays is None:
             return np.zeros(block.values.shape[1:], bool)
         if (search := (self.overlays, self.ceilings)) not in block.found:
-            block.found[search] = self.overlays.find(block.values, self.ceilings).any(0)
+            block.found[search] = np.any(self.overlays.find(block.values, self.ceilings), 0)
         return block.found[search]
 
 

@@ -40,12 +40,13 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
     skew = min(_skewness(values, noise), _skewness(_detail(values), noise))
     spectra = sample[0].spectra
     counted = spectra.noisiness > 1 or sample[0].weights.max() > 1  # shot noise says that the values count light
+    faint = values.var() < 4 * noise  # such light shows no shot noise, or little else
     if skew < SKEWS[0] * flat / spectra.noisiness:
         return "vb:patch" if flat else "vb:tv"
     points = pointedness(sample) if flat else 0.0
     if not flat or (points == 1 and skew > SKEWS[1]):  # in a contest, one star that the PSF misfits would decide
         return "vb:emission"
-    if skew < UNCOUNTED and not counted:
+    if skew < UNCOUNTED and not (counted or (faint and points == 1)):
         return "vb:patch"
     if settings.linear_light:  # a photograph at night is as skewed in its light as a specimen is
         return "vb:patch"
@@ -53,7 +54,7 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
         return "vb:emission" if skew > SKEWS[1] else "vb:patch"
     crop = _busy_crop(sample[0])
     patch, emission = thread_map(lambda method: _prediction_error(method, crop), RIVALS)
-    dark = counted and max(skew, spectra.noisiness) > UNCOUNTED and values.var() > 4 * noise  # not photons alone
+    dark = counted and max(skew, spectra.noisiness) > UNCOUNTED and not faint
     lead = (emission - patch) / (crop.spectra.variance * crop.values.size)
     return (
         "vb:patch"
