@@ -8,38 +8,32 @@ from dataclasses import replace
 import numpy as np
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.evidence import NO_BLUR
-from vbdeblur.blind.fields import find_field, moves_otherwise
-from vbdeblur.blind.formulas import Formula, closest_formula
+from vbdeblur.blind.choice import CONVINCING, MUCH, PLAINLY_BLURRED, SURE, UNCHANGED, Part, choose
+from vbdeblur.blind.formulas import closest_formula
 from vbdeblur.blind.frame import Frame
 from vbdeblur.blind.fringes import find_fringes
 from vbdeblur.blind.given import refine_psf
 from vbdeblur.blind.search import Standings, search
 from vbdeblur.blind.sharpness import Sharpness
+from vbdeblur.blind.softness import Softness
 from vbdeblur.blind.stars import psf_of_stars
-from vbdeblur.blind.streaks import find_streak
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.fringes import Defringed, Defringer
-from vbdeblur.model.source import Source
-from vbdeblur.optics import families
+from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.optics.limits import MAX_PSF_WIDTH
-from vbdeblur.optics.measured import centre_and_spread
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import BLIND
 
 SMALLEST_SIDE = 32
 WIDEST_STAR = 101
 SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
-CONVINCING, WEAK, SURE, EXACT = 0.7, 2, 3, 12  # gains over no blur, in units of chance
-RINGS = 0.05  # the right kernel stays below this
+EXACT = 12  # a gain, in units of chance
+SUGGESTED = 0.15  # nats a cell, by which a box must look blurred
 NATURAL_SOFTNESS = 0.7  # the standard deviation, in pixels, that sharp pictures have
 # More doubt is due to a kernel with little gain, and to a long one, which is seldom the same all over the frame.
 LEAST_DOUBT, WEAK_DOUBT, LONG_DOUBT, LONGEST = 0.07, 0.4, 0.33, 80
-MUCH = 0.11  # of the image's detail
-PLAINLY_BLURRED = families.gauss(2)
-UNCHANGED = PSF(NO_BLUR, "estimate", "gauss:0", linear_light=False)
 
 NO_DETAIL = Notice("no-detail", "No PSF can be estimated from an image with no detail, so it was not sharpened.")
 NONE_FOUND = Notice(
@@ -54,6 +48,7 @@ def estimate_psf(
     progress: Callable[[float], None] | None = None,
     linear_light: bool | None = None,
     whole: bool = True,
+    is_subject: bool = False,
 ) -> PSF:
     """Find the blur of a 2-D image.
 
@@ -62,6 +57,7 @@ def estimate_psf(
         progress: Is told the share that is done.
         linear_light: Whether the blur acted under the sRGB curve. The data decide if it is None.
         whole: Whether this is a whole frame. A part that the user chose gets one kernel, and no advice to choose.
+        is_subject: Whether that part holds a blurred subject, and maybe some sharp background.
     """
     if isinstance(start, PSF) and start.kernel.ndim != 2:
         raise UsageError("only one 2-D kernel can be refined, not a field or a volume")
@@ -78,7 +74,8 @@ def estimate_psf(
         found = refine_psf(Frame(source), start, linear_light)
     else:
         family = start.removesuffix("auto").removesuffix(":")
-        found = _from_stars(source, family) or _from_scene(source, family, linear_light, whole, advance)
+        part: Part = "subject" if is_subject else "frame" if whole else "region"
+        found = _from_stars(source, family) or _from_scene(source, family, linear_light, part, advance)
     advance(1)
     return found
 
@@ -97,71 +94,45 @@ def _middle(kernel: Array) -> Array:
     return kernel if kernel.ndim == 2 else kernel[len(kernel) // 2, kernel.shape[1] // 2]
 
 
-def _from_scene(source: Source, family: str, linear: bool | None, whole: bool, advance: Callable[[float], None]) -> PSF:
+def _from_scene(source: Source, family: str, linear: bool | None, part: Part, advance: Callable[[float], None]) -> PSF:
     """The fringes are found first, since they would widen the kernel. No formula gives a PSF that has them."""
-    if not (fringes := find_fringes(source) if whole and not family else None):
-        return _estimate(Frame(source), family, linear, whole, advance)
-    found = _estimate(Frame(Defringed(source, Defringer(fringes, source.shape))), family, linear, whole, advance)
-    return replace(found, spec=None, fringes=fringes)
-
-
-def _estimate(frame: Frame, family: str, linear: bool | None, whole: bool, advance: Callable[[float], None]) -> PSF:
+    fringes = find_fringes(source) if part == "frame" and not family else None
+    frame = Frame(Defringed(source, Defringer(fringes, source.shape)) if fringes else source)
     if not frame.has_detail():
         return replace(UNCHANGED, notices=(NO_DETAIL,))
     uniform = search(frame, family, linear, advance)
     advance(0.8)
-    plausible = (each for each in uniform.candidates if each.form.spec and each.gain > -CONVINCING)
-    formulas = tuple(
-        uniform.psf(each) for each in plausible if max(each.form.kernel.shape) < MAX_PSF_WIDTH * uniform.scale
-    )
-    found, gain = (uniform.psf(uniform.best), uniform.best.gain) if family else _winner(frame, uniform, whole)
+    found, gain = (uniform.psf(uniform.best), uniform.best.gain) if family else choose(frame, uniform, part)
     is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
-    sharpness = Sharpness.under(_middle(found.kernel) if is_blur else PLAINLY_BLURRED, frame, is_sure=gain > SURE)
+    found = _checked(frame, uniform, found if is_blur else None, gain, part == "frame")
+    return replace(found, spec=None, fringes=fringes) if fringes else found
+
+
+def _checked(frame: Frame, uniform: Standings, found: PSF | None, gain: float, whole: bool) -> PSF:
+    """With its doubt, unless none was `found` or much of the frame is sharper than it allows."""
+    plausible = (each for each in uniform.candidates if each.form.spec and each.gain > -CONVINCING)
+    formulas = [uniform.psf(each) for each in plausible if max(each.form.kernel.shape) < MAX_PSF_WIDTH * uniform.scale]
+    sharpness = Sharpness.under(_middle(found.kernel) if found else PLAINLY_BLURRED, frame, is_sure=gain > SURE)
     allowed = MUCH * np.clip(gain / SURE, 1, 3)  # lamps can pass for sharp detail
-    if is_blur and (not whole or sharpness.share < allowed):
+    if found and (not whole or sharpness.share < allowed):
         return replace(
             found,
             doubt=LEAST_DOUBT + WEAK_DOUBT / max(gain, 1) + LONG_DOUBT * min(uniform.extent / LONGEST, 1) ** 2,
             notices=(SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else (),
             # In light, a kernel's error at the lamps would swamp the shadows, which the curve then magnifies.
-            linear_light=uniform.linear and not (frame.is_night and gain < EXACT),
-            rivals=formulas[1:] if found.spec else formulas,
+            linear_light=uniform.linear and not (whole and frame.is_night and gain < EXACT),
+            rivals=tuple(each for each in formulas if each.spec != found.spec),
         )
     box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None
+    soft = box and Softness.of(Frame(ArraySource.of(frame.source, box)), 1, is_subject=True)
     # With nothing sharp in it, the picture may be as blurred as the likeliest kernel says.
-    width = max(centre_and_spread(uniform.best.form.kernel)[1]) / uniform.scale * (is_blur or sharpness.share < MUCH)
+    width = kernels.spread(uniform.best.form.kernel) / uniform.scale * (bool(found) or sharpness.share < MUCH)
     return replace(
         UNCHANGED,
-        notices=(_partly_blurred(box) if box else NONE_FOUND,),
+        notices=(_partly_blurred(box) if box and soft and soft.lead > SUGGESTED else NONE_FOUND,),
         unresolved=max(width**2 - NATURAL_SOFTNESS**2, 0) ** 0.5,
-        rivals=formulas,
+        rivals=tuple(formulas),
     )
-
-
-def _winner(frame: Frame, uniform: Standings, fields: bool) -> tuple[PSF, float]:
-    """The best PSF and its gain."""
-    best = uniform.best
-    if not best.form.spec and _mimics_a_pattern(frame, uniform):
-        best = next(each for each in uniform.candidates if each.form.is_smooth)
-    elif best.gain < WEAK:
-        best = next(each for each in uniform.candidates if each.form.spec)
-    if best.gain < 2 * SURE and (lamps := find_streak(frame, uniform.linear)) and lamps.best.gain > best.gain:
-        return lamps.psf(lamps.best), lamps.best.gain
-    if fields and (field := find_field(frame, uniform)):
-        found, gain = PSF(field[0], "estimate"), max(best.gain, field[1])
-    elif best.gain < WEAK and isinstance(best.form, Formula):
-        found, gain = best.form.enlarged(1 / uniform.scale).softened(), best.gain
-    else:
-        found, gain = uniform.psf(best), best.gain
-    if fields and gain > CONVINCING and best.gain < 2 * SURE and moves_otherwise(frame, uniform, found) > 2 * MUCH:
-        return UNCHANGED, 0
-    return found, gain
-
-
-def _mimics_a_pattern(frame: Frame, uniform: Standings) -> bool:
-    """A free form can fit the spectrum of tiles or bricks. Undoing it gathers no edges, which are sharp already."""
-    ringing = uniform.evidence.ringing(uniform.best.form.kernel, uniform.best.spectra)
-    return ringing > RINGS or (ringing > 0 and Sharpness.under(PLAINLY_BLURRED, frame).share > MUCH)
 
 
 def _partly_blurred(box: Region) -> Notice:

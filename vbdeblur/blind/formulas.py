@@ -44,14 +44,8 @@ class Formula(Form):
         """A tie goes to the Gaussian, which has no zeros to ring at."""
         return 0.0 if self.is_smooth else ZEROS_COST, 0.0
 
-    def softened(self) -> PSF:
-        """A Gaussian of a little less spread, which has no zeros to ring at."""
-        size, *angle = self.numbers
-        long = size * {"gauss": 1, "disk": 0.45, "motion": 0.26}[self.family]
-        return _psf_of(f"gauss:{long:.2f}" + (f",{min(long, 0.6):.2f},{angle[0]:.0f}" if angle else ""))
-
     def psf(self) -> PSF:
-        return _psf_of(self.spec)
+        return psf_of_spec(self.spec)
 
     def tidied(self) -> Formula:
         """No larger than it is drawn."""
@@ -68,7 +62,7 @@ class Formula(Form):
         return by_differences(kernel_of, self.values)
 
 
-def _psf_of(spec: str) -> PSF:
+def psf_of_spec(spec: str) -> PSF:
     family, _, numbers = spec.partition(":")
     return PSF(getattr(families, family)(*map(float, numbers.split(","))), "estimate", spec, ESTIMATE_DOUBT)
 

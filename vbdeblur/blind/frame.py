@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -56,6 +56,10 @@ class Crop:
         least, most = np.linalg.eigvalsh(edges @ edges.T).tolist()
         return least if least > 1e-3 * most else 0.0
 
+    def with_lights(self) -> Crop:
+        """For uses that clipping does not mislead."""
+        return replace(self, usable=self.seen)
+
     def gradients(self) -> Array:
         """Weighted differences down and across, stacked. They have one row and one column fewer."""
         corner = self.values[:-1, :-1]
@@ -101,7 +105,7 @@ class Frame:
         sides = [min(n, side / scale) for n in self.shape]
         return self._crops(scale, [self._best((0, 0), self.shape, sides)], sides, linear)[0]
 
-    def tiles(self, scale: float, side: int, counts: Shape, linear: bool) -> list[Crop]:
+    def tiles(self, scale: float, side: int, counts: Shape | list[int], linear: bool) -> list[Crop]:
         """One crop for each cell of an even grid, on one scale of contrast. They overlap if the cells are smaller."""
         cell = np.divide(self.shape, counts)
         sides = [min(n, side / scale) for n in self.shape]

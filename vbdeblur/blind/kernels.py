@@ -66,6 +66,12 @@ def extent(kernel: Array) -> int:
     return int(np.ptp(np.argwhere(_body(kernel, 2 * FAINT)), axis=0).max()) + 1
 
 
+def spread(kernel: Array) -> float:
+    """The standard deviation along its longest axis."""
+    covariance = np.cov(np.indices(kernel.shape).reshape(2, -1), aweights=kernel.ravel().clip(0), bias=True)
+    return float(np.linalg.eigvalsh(covariance)[1]) ** 0.5
+
+
 def likeness(first: Array, second: Array) -> float:
     """The correlation at the best shift, of kernels softened so that a fraction of a pixel matters little."""
     grid = Grid(first.shape, second.shape, 4)

@@ -70,7 +70,8 @@ class Standings:
         kernel = kernels.reframe(kernels.thin(kernels.without_strays(candidate.form.kernel)), 3)
         from_edges = cartoon.detail(kernel, self.evidence.crops[0], candidate.spectra.noise, 8)
         kernel = kernels.resized(kernel, from_edges.shape)
-        kernel += EDGES_WEIGHT * from_edges * (ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max())
+        near = ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max()
+        kernel += EDGES_WEIGHT * from_edges * near
         kernel = kernels.despeckle(kernels.enlarge(kernel, 1 / self.scale), 0.002)
         return PSF(kernels.centre(kernel), "estimate", None, ESTIMATE_DOUBT)
 
@@ -118,7 +119,9 @@ def _next_scale(
     exploring = extent < 2.5 * SMALL and not is_found
     sizes = (SMALL, min(LARGE, min(evidence.sides) / 3.5))
     found = [
-        fit_formula(name, evidence, sizes, known.get(name)) if exploring else ascend(known[name], evidence, 6)
+        fit_formula(name, evidence, sizes, known.get(name))
+        if exploring or name == "motion"  # whose starts cost little
+        else ascend(known[name], evidence, 6)
         for name in ([family] if family else FAMILIES)
     ]
     if not family:

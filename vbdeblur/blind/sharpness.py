@@ -37,6 +37,7 @@ class Sharpness:
         scale = min(1, EXTENT / kernels.extent(kernel), (MOST_PIXELS / np.prod(frame.shape)) ** 0.5)
         scale = max(scale, 24 / min(frame.shape))
         crop, kernel = frame.crop(scale, max(frame.shape), False), kernels.enlarge(kernel, scale)
+        crop = crop.with_lights() if least < PLAINLY else crop
         gradients, usable = crop.gradients(), crop.usable[:-1, :-1]
         grid = Grid(usable.shape, kernel.shape)
         spectra, passed = [grid.forward(grid.embed(part)) for part in gradients], power(grid.transfer(kernel))

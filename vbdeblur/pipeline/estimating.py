@@ -47,7 +47,8 @@ def estimate_blur(
     if window and not is_whole:
         plane = ArraySource.of(plane, window)
     with using_cores(cores):
-        found = estimate_psf(plane, start if isinstance(start, str) else start[0], progress, linear_light, is_whole)
+        first = start if isinstance(start, str) else start[0]
+        found = estimate_psf(plane, first, progress, linear_light, is_whole, image.subject is not None)
     return _mirrored(found) if bottom_up else found
 
 

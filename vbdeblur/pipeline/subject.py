@@ -20,6 +20,8 @@ from vbdeblur.pipeline.parts import Image, Part, split, whole
 from vbdeblur.pipeline.plan import Restored
 
 RIM = 0.35  # of the blur's extent: so far inside a subject's outline, its light is mixed with the background's
+# Under a doubtful PSF, what overshoots the input's range nearby is a halo. Doubts, and the overshoot that each allows.
+SLACK = (0.05, 0.12, 0.25), (5, 0.1, 0)
 SEEN = (0.25, 0.7)  # of a point's light: where the result starts to count, and where it counts in full
 
 
@@ -38,6 +40,8 @@ def outline_of(image: Image) -> tuple[Array, Region]:
 class Subject:
     image: Image  # in which all but the subject's blurred pixels are missing
     shares: Array  # of the solver's result, in each pixel of a plane
+    reach: int  # the side of the window whose range a restored pixel keeps near
+    slack: float  # how far it may go past that, as a share of it
 
     @classmethod
     def of(cls, image: Image, psf: PSF) -> Subject:
@@ -63,7 +67,9 @@ class Subject:
         seen = signal.fftconvolve(around.astype(np.float32), kernel[::-1, ::-1].astype(np.float32), "valid")
         shares = np.zeros(inside.shape, np.float32)
         shares[box] = ndimage.gaussian_filter(np.interp(seen, SEEN, (0, 1)), 1) * inside[box]
-        return cls(replace(image, subject=trusted), shares)
+        return cls(
+            replace(image, subject=trusted), shares, kernels.extent(kernel) | 1, float(np.interp(psf.doubt, *SLACK))
+        )
 
     def misses(self, region: Region) -> bool:
         return not self.shares[region].any()
@@ -73,7 +79,10 @@ class Subject:
         own = part.from_image(part.image.pixels[part.locate(region)]).astype(float)
         share = self.shares[region]
         mean = np.where(np.isfinite(own) | (share == 0), own, result.mean)
-        change = np.where(share > 0, result.mean - mean, 0)
+        low, high = (each(mean, self.reach, axes=(1, 2)) for each in (ndimage.minimum_filter, ndimage.maximum_filter))
+        change = np.where(
+            share > 0, result.mean.clip(low - self.slack * (high - low), high + self.slack * (high - low)) - mean, 0
+        )
         variance = result.variance
         if variance is not None:
             variance = share * np.where(share > 0, variance, 0) + (1 - share) * (noise**2 + share * change**2)

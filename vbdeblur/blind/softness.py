@@ -1,0 +1,152 @@
+"""A simple blur, from the look of each cell of a picture.
+
+A spectrum can't tell a soft lens from a smooth scene, nor a blurred subject from its sharp background. A small network,
+which `training.softness` defines, gives each cell's likelihood under each blur of the `catalogue`.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from vbdeblur.blind.catalogue import CATALOGUE, ODDS
+from vbdeblur.blind.formulas import Formula, psf_of_spec
+from vbdeblur.blind.frame import Crop, Frame
+from vbdeblur.core.arrays import Array
+from vbdeblur.core.threads import thread_map
+from vbdeblur.optics.psf import PSF
+
+NETWORK = Path(__file__).with_name("softness.onnx")
+CELL = 16
+TILE, TILES = 20 * CELL + 1, 3  # pixels, and how many along each side at most
+SMALLEST_SIDE = 3 * CELL + 1
+WIDEST = 4.3  # a standard deviation that is near the catalogue's end, and is measured again at half the scale
+FURTHER = 0.35  # the chance that a cell is out of focus besides
+STRAY = 0.02  # the chance that the network misreads a cell
+INDEPENDENT = 25  # cells: a scene's quirks are shared between them all
+ROUND = 0.8  # the shortest axis over the longest
+AGREED = 0.28  # in the log of the size, and in radians
+UNSEEN = 0.55  # the network takes this much softness for the scene's own
+BACKGROUND = 1.0  # the most blur that a subject's sharp background has
+LEAST_DISK = 1.5  # a smaller disk can't be told from a Gaussian, which has no zeros to ring at
+SIZES = np.array([entry.size for entry in CATALOGUE])
+COVARIANCES = np.array([entry.covariance for entry in CATALOGUE])
+
+
+@dataclass(frozen=True)
+class Softness:
+    shape: str
+    long: float  # standard deviations, in the frame's pixels
+    short: float
+    angle: float
+    lead: float  # over no blur, in nats a cell
+    scale: float  # that it was measured at
+
+    @classmethod
+    def of(cls, frame: Frame, scale: float, is_subject: bool = False) -> Softness | None:
+        """The blur that the whole frame has at least, or that a subject in it has. None if it looks sharp."""
+        crops = frame.tiles(scale, TILE, [min(TILES, math.ceil(n * scale / TILE)) for n in frame.shape], False)
+        if min(crops[0].values.shape) < SMALLEST_SIDE:
+            return None
+        ratios, contrasts = (np.concatenate(part, -1) for part in zip(*thread_map(_cells, crops), strict=True))
+        weights = np.minimum(contrasts, np.quantile(contrasts, 0.9)) + 1e-10
+        scores = (_of_subject if is_subject else _of_frame)(ratios, weights)
+        if not (best := int(scores.argmax())):  # in a large subject, a wide blur leaves only noise to be seen
+            return cls.of(frame, scale / 2, True) if is_subject and min(frame.shape) * scale > TILE else None
+        shares = np.exp(INDEPENDENT * (scores - scores[best]))
+        long, short, angle = _axes(np.average(COVARIANCES, 0, shares))
+        if long > WIDEST and (coarser := cls.of(frame, scale / 2, is_subject)):
+            return coarser
+        return cls(CATALOGUE[best].shape, long / scale, short / scale, angle, float(scores[best] - scores[0]), scale)
+
+    @classmethod
+    def like(cls, kernel: Array) -> Softness:
+        """The oval with that kernel's covariance."""
+        right_up = np.indices(kernel.shape).reshape(2, -1)[::-1] * [[1], [-1]]
+        return cls("oval", *_axes(np.cov(right_up, aweights=kernel.ravel(), bias=True)), 0, 1)
+
+    @property
+    def family(self) -> str | None:
+        """The formula that it takes, unless it is an oval."""
+        if self.shape == "motion" or (self.shape == "disk" and self.short * self.scale > LEAST_DISK):
+            return self.shape
+        return "gauss" if self.short > ROUND * self.long else None
+
+    @property
+    def widths(self) -> Array:
+        """Of its Gaussian."""
+        return np.hypot([self.long, self.short], UNSEEN / self.scale)
+
+    def agreed_with(self, form: Formula) -> Formula | None:
+        """If that is about the same blur. Its zeros say the size finely; a Gaussian's two widths err apart."""
+        other = self.like(form.kernel)
+        turn = abs(math.sin(math.radians(self.angle - other.angle))) * (form.family == "motion")
+        if form.family != self.family or turn > AGREED or abs(math.log(other.long / self.widths[0])) > AGREED:
+            return None
+        return form.enlarged(math.sqrt(self.widths.mean() / other.long)) if form.is_smooth else form
+
+    def psf(self) -> PSF:
+        long, short = self.widths
+        specs = {
+            "motion": f"motion:{math.sqrt(12) * self.long:.1f},{self.angle:.0f}",
+            "disk": f"disk:{self.long + self.short:.2f}",
+            "gauss": f"gauss:{(long + short) / 2:.2f}",
+            None: f"gauss:{long:.2f},{short:.2f},{self.angle:.0f}",
+        }
+        return psf_of_spec(specs[self.family])
+
+
+def _axes(covariance: Array) -> tuple[float, float, float]:
+    """The standard deviations along its longest and its shortest axis, and the first one's angle."""
+    variances, axes = np.linalg.eigh(covariance)
+    short, long = np.sqrt(variances.clip(0)).tolist()
+    return long, short, math.degrees(math.atan2(axes[1, 1], axes[0, 1])) % 180
+
+
+def _of_frame(ratios: Array, contrasts: Array) -> Array:
+    """Each entry's log likelihood. A background may be softer still, and plain cells say little."""
+    return np.average(np.log(_or_wider(ratios) + STRAY), 1, contrasts**2)
+
+
+def _of_subject(ratios: Array, contrasts: Array) -> Array:
+    """Likewise, where any cell may show the background instead. That has the stronger edges."""
+    background = np.average(ratios, 0, ODDS * (SIZES < BACKGROUND))
+    own = np.where((SIZES < BACKGROUND)[:, None], background, _or_wider(ratios))
+    return np.average(np.log(own + background + STRAY), 1, contrasts)
+
+
+def _or_wider(ratios: Array) -> Array:
+    return (1 - FURTHER) * ratios + FURTHER * (_wider() @ ratios)
+
+
+@cache
+def _wider() -> Array:
+    """For each entry, the odds of those that are about as wide or wider in every direction."""
+    odds = ODDS * (np.linalg.eigvalsh(COVARIANCES - 0.85 * COVARIANCES[:, None])[..., 0] > -0.05)
+    return (odds / odds.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _cells(crop: Crop) -> tuple[Array, Array]:
+    """Each entry's likelihood in each cell, over that of all entries; and each cell's contrast."""
+    rows, columns = ((n - 1) // CELL for n in crop.values.shape)
+    image = crop.values[None, None, : rows * CELL + 1, : columns * CELL + 1].astype(np.float32)
+    ratios = np.exp(_session().run(None, {"image": image})[0]).reshape(len(CATALOGUE), -1)
+    edges = ndimage.gaussian_filter(crop.with_lights().gradients(), 1.5, axes=(1, 2))[
+        :, : rows * CELL, : columns * CELL
+    ]
+    return ratios, np.sqrt((edges**2).reshape(2, rows, CELL, columns, CELL).mean((0, 2, 4))).ravel()
+
+
+@cache
+def _session() -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(NETWORK, options, providers=["CPUExecutionProvider"])
