@@ -52,7 +52,7 @@ class Series:
         if linear_light is None:
             linear_light = LINEAR_LIGHT[self.picture.tone]
         found = estimate_blur(self.image, start, cores, progress, self.picture.bottom_up, self.window, linear_light)
-        if self.settings.linear_light is not None:
+        if self.settings.linear_light is not None and found.is_from_scene:
             found = replace(found, linear_light=self.settings.linear_light)
         return replace(self, psfs=(found,))
 
@@ -87,7 +87,7 @@ def prepare(picture: Picture, request: Request) -> Series:
         image = with_subject(image, subject)
     settings, psfs = request.settings, () if request.is_blind else request.psfs_for(picture)
     # An estimate has the last word, whether it is new or saved, unless the file's values are light already.
-    is_estimate = request.finds_psf or (bool(psfs) and psfs[0].linear_light is not None)
+    is_estimate = request.finds_psf or (bool(psfs) and psfs[0].is_from_scene)
     if settings.linear_light is None and (request.combine or not is_estimate or picture.tone == "linear"):
         settings = replace(settings, linear_light=LINEAR_LIGHT[picture.tone])
     if psfs:

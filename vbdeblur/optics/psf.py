@@ -33,6 +33,11 @@ class PSF:
         return self.kernel.ndim == 4
 
     @property
+    def is_from_scene(self) -> bool:
+        """Whether it was estimated from edges and textures. Stars say nothing of the light's curve."""
+        return self.linear_light is not None
+
+    @property
     def ndim(self) -> int:
         """How many axes it blurs."""
         return 2 if self.is_field else self.kernel.ndim
