@@ -17,7 +17,7 @@ def emission(frame, kernel, **options):
     return restore(frame, kernel, method="vb:emission", noise=noise, keep_hot_pixels=True, **options)
 
 
-@pytest.mark.parametrize("shape", [(1, 5), (2, 3), (7, 1, 4), (90, 40, 40)])
+@pytest.mark.parametrize("shape", [(1, 5), (2, 3), (7, 1, 4), (160, 40, 40)])
 def test_the_stencils_are_scipys_whole_or_in_slabs(shape):
     image = np.random.default_rng(0).random(shape)
     rough, soft = stencils.in_slabs(lambda a: (stencils.free_laplacian(a), stencils.neighbour_mean(a)), [image], 2, 1)

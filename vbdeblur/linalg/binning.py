@@ -15,7 +15,7 @@ def binned(planes: Array, side: int) -> Array:
         for first in range(1, min(side, lines.shape[-1])):
             part = lines[..., first::side]
             total[..., : part.shape[-1]] += part
-        total /= np.minimum(side, np.arange(lines.shape[-1], 0, -side, total.dtype))
+        total /= np.minimum(side, np.arange(lines.shape[-1], 0, -side, dtype=total.dtype))
         planes = total.swapaxes(axis, -1)
     return planes
 

@@ -10,7 +10,7 @@ from scipy import fft
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.threads import cores
 
-THREADED_FFT_SIZE = 100_000  # below this, threads cost more than they save
+THREADED_FFT_SIZE = 400_000  # below this, moving the data between cores costs more than it saves
 
 
 class Grid:

@@ -10,7 +10,7 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import cores, thread_map
 
-SLAB = 2**16  # values, so that a slab's arrays stay in the cache
+SLAB = 120_000  # values: few enough to stay in the cache, and enough that threads seldom wait for the interpreter
 
 
 def neighbour_sum(image: Array, axis: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -11,7 +12,7 @@ from scipy import special
 
 from vbdeblur.core.arrays import Array, Shape
 
-CELL = {1: 4096, 2: 128, 3: 32}  # pixels a side that one generator fills, by number of axes
+CELL = {1: 4096, 2: 256, 3: 32}  # pixels a side that one generator fills, by number of axes
 
 
 @dataclass(frozen=True)
@@ -26,15 +27,19 @@ class WhiteNoise:
 
     def read(self, corner: Shape, shape: Shape) -> Array:
         """As float32. The corner may lie outside the image."""
-        side, axes = CELL[len(shape)], len(shape)
-        firsts = [start // side for start in corner]
-        counts = [(start + n - 1) // side + 1 - first for start, n, first in zip(corner, shape, firsts, strict=True)]
-        bits = np.empty([side * count for count in counts], np.uint16)
-        for cell in product(*map(range, counts)):
-            place = [(first + index) % 2**32 for first, index in zip(firsts, cell, strict=True)]
-            words = np.random.SFC64([len(self.key), *self.key, *place]).random_raw(side**axes // 4)
-            bits[*(slice(side * i, side * (i + 1)) for i in cell)] = words.view("<u2").reshape((side,) * axes)
-        return _quantiles().take(bits[*(slice(at % side, at % side + n) for at, n in zip(corner, shape, strict=True))])
+        side, axes, noise = CELL[len(shape)], len(shape), np.empty(shape, np.float32)
+        for spans in product(*map(_spans, corner, shape, [side] * axes)):
+            cell, source, target = zip(*spans, strict=True)
+            words = np.random.SFC64([len(self.key), *self.key, *cell]).random_raw(side**axes // 4)
+            noise[target] = _quantiles().take(words.view("<u2").reshape((side,) * axes)[source], mode="wrap")
+        return noise
+
+
+def _spans(start: int, length: int, side: int) -> Iterator[tuple[int, slice, slice]]:
+    """Along one axis: each cell's number, the part of it that is read, and where that goes."""
+    for cell in range(start // side, (start + length - 1) // side + 1):
+        first, stop = max(cell * side, start), min((cell + 1) * side, start + length)
+        yield cell % 2**32, slice(first - cell * side, stop - cell * side), slice(first - start, stop - start)
 
 
 @cache

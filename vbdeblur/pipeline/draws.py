@@ -50,7 +50,9 @@ class StandardErrors:
         scale = 1 / np.sqrt(self._mixed(variance, 2).clip(1e-30))
         streams = (errors.draws([n.stream(i) for n in noises]) for i, (errors, _) in enumerate(self.channels))
         for parts in zip(*streams, strict=True):
-            yield scale * self._mixed(np.array([part[core] for part in parts], np.float32), 1)
+            errors = self._mixed(np.array([part[core] for part in parts], np.float32), 1)
+            errors *= scale
+            yield errors
 
     def _mixed(self, channels: Array, power: int) -> Array:
         return channels if self.mixing is None else mix(self.mixing**power, channels)

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import fft
 
 from vbdeblur.core.arrays import Array, Shape
-from vbdeblur.core.threads import cores
-from vbdeblur.linalg.grid import THREADED_FFT_SIZE, Grid
+from vbdeblur.linalg.grid import Grid, fft_workers
 from vbdeblur.optics.measured import mean_reach
 
 MARGIN = 5  # times the mean reach of the PSF's core
@@ -28,7 +27,7 @@ class Imaging:
         self.scene_shape = tuple(n + 2 * m for n, m in zip(frame_shape, margins, strict=True))
         self.frame = tuple(slice(m, m + n) for n, m in zip(frame_shape, margins, strict=True))
         self.grid = Grid(frame_shape, tuple(m + max(m, half) + 1 for m, half in zip(margins, halves, strict=True)))
-        self._workers = cores() if self.grid.size > THREADED_FFT_SIZE else 1
+        self._workers = fft_workers(self.grid.size)
         felt = kernel[*(slice(k // 2 - h, k // 2 + h + 1) for k, h in zip(kernel.shape, halves, strict=True))]
         self.transfer = self.spectrum(felt.astype(np.float32, copy=False))
         for frequencies, half, margin in zip(self.grid.frequencies, halves, margins, strict=True):
