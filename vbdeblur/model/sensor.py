@@ -10,7 +10,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.model import jpeg
-from vbdeblur.model.blocks import as_blocks, leak_under
+from vbdeblur.model.blocks import Bands, as_blocks, leak_under
 from vbdeblur.model.clipping import find_limits, higher_ceilings
 from vbdeblur.model.noise import Noise
 from vbdeblur.model.overlays import Overlays
@@ -20,6 +20,7 @@ from vbdeblur.model.units import span, thinned
 MOSTLY_CLIPPED = 0.25  # of a block: with more, it hides its noise
 NOISELESS = 0.02  # of the blocks: so many are constant only if there is no noise
 DRAWING = 0.85  # of an image
+EMPTIED, PLAIN = 2, 0.2  # times the variance of rounding; and the share of blocks that show little but noise
 RIPPLE = 8.0  # deviations of JPEG's rounding: the height of its ripples beside a sharp edge
 
 
@@ -56,6 +57,10 @@ class Sensor:
         noiseless = np.count_nonzero(constant) > NOISELESS * constant.size
         slight = (noise.gain < step / 4 and (noiseless or noise.typical <= rounding) for noise in found)
         found = tuple(Noise(n.typical) if quantisation or drop else n for n, drop in zip(found, slight, strict=True))
+        if quantisation and max(noise.typical for noise in found) < EMPTIED * rounding:
+            # A phone's denoising and JPEG can empty the finest band, and leave much noise in the next.
+            middle = Bands.of(np.concatenate(blocks)).middle
+            found = (Noise(max(float(np.quantile(middle, PLAIN)) if len(middle) else 0, rounding)),) * len(found)
         deviation = math.sqrt(max(noise.typical for noise in found) + quantisation)
         overlays = Overlays.under(kernel, span(thinned(values).astype(float)), deviation, RIPPLE * quantisation**0.5)
         sensor = cls(found, rounding, quantisation, bottom, ceilings, overlays)

@@ -38,7 +38,7 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     observer = replace(observer, as_luma_chroma=colour and not abilities(method or settings.method).on_light)
     spectra = observer.spectra(views)
     samples = _samples(observer, blocks, views, spectra)
-    method = method or choose_method(samples[0], settings)
+    method = method or choose_method(samples[0], settings, colour and source.dtype == np.uint8 and psf.is_from_scene)
     on_light = abilities(method).on_light
     misfit = Misfit.of_light(psf, samples[0]) if on_light else Misfit.of(source, psf, samples[0])
     if ((on_light or misfit is None) and spectra[0].psf_error) or (on_light and observer.as_luma_chroma):

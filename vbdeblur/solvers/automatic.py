@@ -31,7 +31,7 @@ def estimate(sample: Sequence[Likelihood], settings: Settings) -> Fit:
     return load_solver(choose(sample, settings))(sample, settings)
 
 
-def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
+def choose(sample: Sequence[Likelihood], settings: Settings, is_photograph: bool = False) -> str:
     if settings.engine == "sparse":
         return "vb:tv"
     flat = sample[0].values.ndim == 2
@@ -48,7 +48,7 @@ def choose(sample: Sequence[Likelihood], settings: Settings) -> str:
         return "vb:emission"
     if skew < UNCOUNTED and not (counted or (faint and points == 1)):
         return "vb:patch"
-    if settings.linear_light:  # a photograph at night is as skewed in its light as a specimen is
+    if settings.linear_light or is_photograph:  # a photograph at night is as skewed in its light as a specimen is
         return "vb:patch"
     if spectra.quantisation or spectra.smeared > spectra.white:  # a contest would reward fitting such noise
         return "vb:emission" if skew > SKEWS[1] else "vb:patch"

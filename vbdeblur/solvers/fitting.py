@@ -25,10 +25,10 @@ def fit_method(method: str, sample: Sequence[Likelihood], settings: Settings) ->
     return fit_in_windows(method, sample, settings)
 
 
-def choose_method(sample: Sequence[Likelihood], settings: Settings) -> str:
+def choose_method(sample: Sequence[Likelihood], settings: Settings, is_photograph: bool = False) -> str:
     """The method that was asked for, or the one that it chooses for this sample."""
     if not abilities(settings.method).chooses:
         return settings.method
     from vbdeblur.solvers.automatic import choose
 
-    return choose(sample, settings)
+    return choose(sample, settings, is_photograph)
