@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 from scipy import fft
@@ -92,14 +91,10 @@ def noise_in(band: Array, coarser: Array, terms: Array, most_leak: float = MOST_
 
 def _positive_solution(gram: Array, right: Array) -> Array:
     """Non-negative least squares for two or three unknowns, by trying each set of them."""
-    scale, best = np.sqrt(gram.diagonal()) + 1e-150, np.zeros(len(right))
-    gram, right = gram / np.outer(scale, scale) + 1e-9 * np.eye(len(right)), right / scale
-    for count in range(len(right), 0, -1):
-        for kept in map(list, combinations(range(len(right)), count)):
-            trial = np.zeros(len(right))
-            trial[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], right[kept])
-            if trial.min() >= 0 and trial @ right > best @ right:
-                best = trial
-        if best.all():
-            break
-    return best / scale
+    scale, identity = np.sqrt(gram.diagonal()) + 1e-150, np.eye(len(right))
+    gram, right = gram / np.outer(scale, scale) + 1e-9 * identity, right / scale
+    kept = np.arange(2 ** len(right))[:, None] >> np.arange(len(right)) & 1
+    trials = np.linalg.solve(np.where(kept[:, None] & kept[..., None], gram, identity), (kept * right)[..., None])[
+        ..., 0
+    ]
+    return trials[np.argmax(np.where(trials.min(1) >= 0, trials @ right, -1))] / scale

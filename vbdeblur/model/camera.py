@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
+from vbdeblur.linalg.stencils import neighbour_mean
 from vbdeblur.model.clipping import past_limits
 from vbdeblur.model.hot_pixels import find_spikes, sharpest
 from vbdeblur.model.lights import KernelAt, Lights, find_lights
@@ -110,7 +110,7 @@ class Camera:
         units = replace(self.units, offset=self.units.offset[channel])
         stored = view.values * np.float32(self.levels.scale) + self.levels.offset[channel].astype(np.float32)
         deviation = np.sqrt(view.variance) * np.float32(self.levels.scale)
-        variance = units.decode_deviation(ndimage.uniform_filter(stored, 3), deviation) ** 2
+        variance = units.decode_deviation(neighbour_mean(stored, 1), deviation) ** 2
         return replace(view, values=units.decode(stored).astype(np.float32), variance=variance.astype(np.float32))
 
     def _unclipped(self, view: View, stored: Array, kernel_at: KernelAt) -> View:

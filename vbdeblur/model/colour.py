@@ -20,6 +20,6 @@ def to_luma_chroma(values: Array, weights: Array, typical: Array) -> tuple[Array
     """Values and weights, from those of each colour and its `typical` variance. A pixel that lacks one lacks all."""
     if weights.min() == 1 == weights.max():
         return mix(LUMA_CHROMA, values), weights
-    noisiness = mix(LUMA_CHROMA**2 * typical / (LUMA_CHROMA**2 @ typical)[:, None], 1 / np.maximum(weights, 1e-9))
-    mixed = np.where(abs(noisiness - 1) < 1e-5, 1, 1 / noisiness) * (weights > 0).all(0)
-    return mix(LUMA_CHROMA, values), mixed.astype(np.float32)
+    noisiness = mix(LUMA_CHROMA**2 * typical / (LUMA_CHROMA**2 @ typical)[:, None], 1 / weights.clip(1e-9, np.inf))
+    noisiness[abs(noisiness - 1) < 1e-5] = 1
+    return mix(LUMA_CHROMA, values), np.divide((weights > 0).all(0), noisiness, out=noisiness)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.stencils import neighbour_sum
 
 SIGNIFICANT = 6.0  # deviations of the noise
 HARMLESS = 0.04  # of the range: a lower step does no harm
@@ -96,9 +97,10 @@ class Overlays:
         def tally(marked: Array) -> Array:
             return np.bincount(labels[marked], minlength=count + 1)
 
-        outline, edges = tally(~ndimage.binary_erosion(same, border_value=1)), tally(sharp)
-        boxes = np.array([1, *(same[box].size for box in ndimage.find_objects(labels))])
-        bars = (tally(same) > FILLED * boxes) & (outline > BAR)  # so straight an edge is no chance, even beside shadows
+        outline, edges = tally(same & (_neighbours(same) < 4)), tally(sharp)
+        bars, sizes = outline > BAR, tally(same)  # so straight an edge is no chance, even beside shadows
+        boxes = ndimage.find_objects((np.cumsum(bars) * bars).astype(labels.dtype).take(labels), bars.sum())
+        bars[bars] = sizes[bars] > [FILLED * same[box].size for box in boxes]
         foreign = (edges >= FEWEST_STEPS / 2) & (edges > np.where(bars, BAR_SHARE, SHARP_SHARE) * outline)
         foreign[0] = False
         rim = np.pad(np.zeros(np.subtract(plane.shape, 2), bool), 1, constant_values=True)
@@ -107,9 +109,15 @@ class Overlays:
             lettering = clipped and tally(self._thin(plane)) @ foreign > SHARP_SHARE * outline @ foreign
             foreign &= (tally(rim) > 4 * STROKE) | lettering
         # Beside a smoothed edge lies a pixel that is partly of it.
-        return ndimage.binary_dilation(foreign[labels]) if foreign.any() else foreign[labels]
+        found = foreign.take(labels)
+        return found | (_neighbours(found) > 0)
 
     def _thin(self, plane: Array) -> Array:
         height = plane - ndimage.minimum_filter(plane, 4 * STROKE + 1)
         sides = (np.maximum(np.roll(height, STROKE, axis), np.roll(height, -STROKE, axis)) for axis in (0, 1))
         return np.any([side < 0.7 * kept * height for side, kept in zip(sides, self.ridges, strict=True)], 0)
+
+
+def _neighbours(marked: Array) -> Array:
+    """How many of each pixel's four are marked."""
+    return neighbour_sum(marked.view(np.uint8), 0) + neighbour_sum(marked.view(np.uint8), 1)

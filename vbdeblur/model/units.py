@@ -37,7 +37,7 @@ class Units:
 
     def decode(self, stored: ArrayLike) -> Array:
         stored = np.asarray(stored)
-        if stored.dtype.kind in "iu" and stored.itemsize <= 2:
+        if self.precision is np.float32 and stored.itemsize <= 4:
             light = _linear(stored.astype(np.float32), self.white) if self.white else stored
             decoded = light - self.offset.astype(np.float32)
             decoded /= self.scale
@@ -47,25 +47,29 @@ class Units:
         return decoded.clip(-WILDEST, WILDEST, out=decoded, where=np.isfinite(stored))
 
     def encode(self, values: Array) -> Array:
-        light = values * self.precision(self.scale) + self.offset.astype(self.precision)
+        light = np.asarray(values * self.precision(self.scale) + self.offset.astype(self.precision))
         if not self.white:
             return light
-        light = np.maximum(light, 0).astype(np.float32)
-        curved = np.where(light < TOE / TOE_SLOPE, light * TOE_SLOPE, 1.055 * light ** (1 / 2.4) - 0.055)
-        return self.precision(self.white) * curved
+        # The line up to the toe, plus the power's rise from there: clipping is much faster than `where`.
+        light, toe = light.astype(np.float32, copy=False), TOE / TOE_SLOPE
+        curved = light.clip(toe, np.inf)
+        curved **= 1 / 2.4
+        curved += light.clip(0, toe, out=light) * (TOE_SLOPE / 1.055)
+        curved -= toe ** (1 / 2.4)
+        return self.precision(1.055 * self.white) * curved
 
     def decode_deviation(self, stored: Array, deviation: Array | float) -> Array:
         if not self.white:
             return np.asarray(deviation) / self.scale
         # The curve is so flat near black that its slope is taken a little higher up.
-        level = np.maximum((stored + deviation) / self.white, TOE).astype(np.float32)
+        level = ((stored + deviation) / self.white).clip(TOE, np.inf).astype(np.float32, copy=False)
         return deviation * (2.4 / 1.055 / self.white / self.scale) * ((level + 0.055) / 1.055) ** 1.4
 
     def encode_variance(self, mean: Array, variance: Array) -> Array:
         if not self.white:
             return variance * self.precision(self.scale**2)
         # The curve is too steep near black for its slope to stand for it.
-        mean, deviation = np.maximum(mean, self.decode(0.0)), np.sqrt(variance)
+        mean, deviation = np.maximum(mean, self.decode(0.0).astype(mean.dtype)), np.sqrt(variance)
         return ((self.encode(mean + deviation) - self.encode(mean - deviation)) / 2) ** 2
 
 
@@ -83,7 +87,7 @@ def _linear(stored: Array, white: float | None) -> Array:
     if not white:
         return stored
     level = stored / white
-    return np.where(level < TOE, level / TOE_SLOPE, ((np.maximum(level, TOE) + 0.055) / 1.055) ** 2.4)
+    return ((level.clip(TOE, np.inf) + 0.055) / 1.055) ** 2.4 + (level.clip(-np.inf, TOE) - TOE) / TOE_SLOPE
 
 
 def _white(values: Array, dtype: np.dtype) -> float:
