@@ -27,7 +27,8 @@ benchmark: .venv/installed  ## Time everything, or some of it: make benchmark SE
 	$(BIN)/python -m vbdeblur.bench.speed $(SECTIONS)
 
 prior: .venv/installed-train  ## Train the prior that ships in the package again: make prior PHOTOGRAPHS=folder
-	$(BIN)/python -m vbdeblur.training $(PHOTOGRAPHS)
+	$(BIN)/python -m vbdeblur.training luma $(PHOTOGRAPHS) --minutes 19.4
+	$(BIN)/python -m vbdeblur.training chroma $(PHOTOGRAPHS) --minutes 3 --examples 2400 --batch 12
 
 samples: .venv/installed  ## Make the pictures in sample_images/ again.
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh sample_images/make.sh

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from photographs import CAMERA, expose, rms
-from scipy import ndimage, special
+from scipy import ndimage
 
 from vbdeblur import psf
+from vbdeblur.linalg.grid import power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import fit_spectra
-from vbdeblur.priors.patch import SCALES, patch_prior
 from vbdeblur.solvers.patch import network
-from vbdeblur.solvers.patch.cells import to_cells, to_image
+from vbdeblur.solvers.patch.cells import block_means, to_cells, to_image
 from vbdeblur.solvers.patch.coarse import COUNTS, Coarsening
-from vbdeblur.solvers.patch.draft import Draft
-from vbdeblur.solvers.patch.step import PatchStep, Stationary
+from vbdeblur.solvers.patch.start import pose
+from vbdeblur.solvers.patch.tones import Tones
 
 
 def likelihood(spec="disk:2"):
@@ -24,25 +24,36 @@ def likelihood(spec="disk:2"):
     return Likelihood(frame, np.ones_like(frame), psf(spec), spectra, False, (0, 0)), truth
 
 
-def test_a_patchs_posterior_matches_dense_algebra():
-    model, prior = Stationary.of(likelihood()[0], 1.0), patch_prior()
-    rows, cols = np.divmod(np.arange(64), 8)
-    posterior, stand_in = (
-        np.linalg.inv(model.grid.inverse(spectrum.astype(float))[rows[:, None] - rows, cols[:, None] - cols])
-        for spectrum in (1 / (model.seen + 1 / model.scene), model.scene)
+def test_the_start_is_the_gaussian_posterior_mean_of_dense_algebra():
+    data = likelihood("motion:7,30")[0].crop(np.s_[40:64, 60:84])
+    data = replace(data, weights=np.ones_like(data.weights))
+    data.weights[8:12, 10:15] = 0
+    grid, problem = pose(data, 1.0)
+    rows, cols = np.nonzero(grid.embed(data.weights))
+    scene, transfer = data.spectra.scene(grid.laplacian).astype(float), grid.transfer(data.kernel).astype(complex)
+    covariance = grid.inverse(scene * power(transfer) + data.spectra.noise(grid.laplacian))
+    level, pull = data.values.mean(), np.zeros(grid.shape)
+    pull[rows, cols] = np.linalg.solve(
+        covariance[rows[:, None] - rows, cols[:, None] - cols], data.values[data.weights > 0] - level
     )
-    observed = CAMERA[40:48, 60:68].ravel() / 255 - 0.4
-    precision, pull = posterior - stand_in, posterior @ observed
-    logs, means = [], []
-    for root, weights in zip(prior.roots, prior.weights, strict=True):
-        for scale, weight in zip(SCALES, weights, strict=True):
-            covariance = model.unit * scale * root @ root.T + 1e3  # the level is all but free
-            system = np.eye(64) + covariance @ precision
-            means.append(np.linalg.solve(system, covariance @ pull))
-            logs.append(np.log(weight) + (pull @ means[-1] - np.linalg.slogdet(system)[1]) / 2)
-    step = PatchStep.prepare(model, prior, informed=-1)
-    mean = next(step._posterior(observed.astype(np.float32)[:, None], *step._tables(1.0)))
-    assert mean.ravel() == pytest.approx(special.softmax(logs) @ np.array(means), abs=2e-3)
+    exact = level + grid.filter(pull, scene * transfer.conj())
+    assert rms(problem.start[grid.frame], exact[grid.frame]) < 0.2 * problem.hints[0, 0, 1]  # posterior deviations
+
+
+def test_a_clipped_pixel_pulls_the_scene_up_and_never_down():
+    data = likelihood()[0]
+    bounded = (np.indices(data.values.shape)[1] < 50).astype(np.float32)
+    grid, problem = pose(replace(data, bounded=bounded), 1.0)
+    brighter, darker = (problem.residual(problem.start + step, grid)[grid.frame] for step in (0.2, -0.2))
+    assert not brighter[:, :50].any() and brighter[:, 50:].max() < -0.1 and darker.min() > 0.1
+
+
+def test_tones_give_back_the_light_and_follow_the_srgb_curve():
+    data = replace(likelihood()[0], shades=(-0.6, -0.6, 0.4))
+    tones, problem = Tones.of(data), pose(data, 1.0)[1]
+    light = np.linspace(0, 1, 50) ** 2.2
+    assert problem.light(tones.of_light(light - 0.6)) == pytest.approx(light, abs=1e-6)
+    assert tones.of_light(light - 0.6) == pytest.approx(light ** (1 / 2.2), abs=0.09)
 
 
 def test_cells_hold_an_image():
@@ -50,13 +61,21 @@ def test_cells_hold_an_image():
     assert to_cells([image])[1, 2].tolist() == [16, 17, 22, 23] and np.array_equal(to_image(to_cells([image])), image)
 
 
-def test_the_shipped_network_improves_the_mixture_in_any_units():
+def test_blocks_are_averaged():
+    image = np.random.default_rng(0).random((8, 12), np.float32)
+    assert block_means(image) == pytest.approx(image.reshape(2, 4, 3, 4).mean((1, 3)))
+
+
+def test_the_shipped_rounds_improve_the_start_in_any_units():
     data, truth = likelihood()
-    draft = Draft.of(data, patch_prior())
-    mean, variance = network.refine(draft, 1.0)
-    assert rms(mean[draft.grid.frame], truth) < 0.96 * rms(draft.mean[draft.grid.frame], truth)
-    images = {name: 4 * getattr(draft, name) for name in ("mean", "wiener", "detail", "residuals", "hints")}
-    other, other_variance = network.refine(replace(draft, variance=16 * draft.variance, **images), 1.0)
+    grid, problem = pose(data, 1.0)
+    mean, variance = network.refine(problem, grid)
+    assert rms(mean[grid.frame], truth) < 0.85 * rms(problem.start[grid.frame], truth)
+    assert 0.7 < rms((mean[grid.frame] - truth) / np.sqrt(variance[grid.frame])) < 1.3
+    scaled = {name: 4 * getattr(problem, name) for name in ("values", "start", "smooth")}
+    other, other_variance = network.refine(
+        problem._replace(hints=problem.hints * np.float32([4, 4, 4, 4, 1, 1]), **scaled), grid
+    )
     assert other / 4 == pytest.approx(mean, abs=1e-5) and other_variance / 16 == pytest.approx(variance, rel=1e-3)
 
 

@@ -1,37 +1,74 @@
-"""The network in PyTorch, against the path that restores. Only the train extra can run these."""
+"""Training in PyTorch, against the path that restores. Only the train extra can run these."""
 
 import numpy as np
 import pytest
-from photographs import CAMERA
+from PIL import Image
+from skimage import data
 
-from vbdeblur.priors.patch import patch_prior
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.solvers.patch import network
-from vbdeblur.solvers.patch.cells import to_cells
-from vbdeblur.solvers.patch.draft import Draft
 
 torch = pytest.importorskip("torch", reason="only the train extra has it")
 
 
-def test_training_unrolls_the_rounds_as_restoring_does():
-    from vbdeblur.training.cameras import Lens, photograph_of
-    from vbdeblur.training.examples import ERROR, FRAME, PERIOD, Example
-    from vbdeblur.training.fitting import predict
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    from vbdeblur.training.scenes import Scenes
 
-    kernel = np.full((3, 3), 1 / 9)
-    scene = (CAMERA[:96, :96, None] / 255).astype(np.float32)
-    ((data, truth),) = photograph_of(scene, Lens(kernel, kernel, 0, 94), np.random.default_rng(0))
-    example, draft = Example.of(data, truth, 100)[0], Draft.of(data, patch_prior())
-    session = network._session()
+    folder = tmp_path_factory.mktemp("photographs")
+    Image.fromarray(data.coffee()).save(folder / "coffee.png")
+    return Scenes(folder)
 
-    def step(*tensors):
-        return map(
-            torch.from_numpy, session.run(None, dict(zip(network.INPUTS, map(np.asarray, tensors), strict=True)))
-        )
 
-    cells, reach = torch.from_numpy(example.cells[None].astype(np.float32)), example.responses.shape[-1] // 2
-    responses = np.fft.rfft2(example.responses, (PERIOD, PERIOD))
-    shift = np.exp(2j * np.pi * reach * np.add.outer(np.fft.fftfreq(PERIOD), np.fft.rfftfreq(PERIOD)))
-    change = predict(step, cells, torch.from_numpy((responses * shift).real[None].astype(np.float32)))[0][0].numpy()
-    error, inside = truth - draft.mean[draft.grid.frame], example.cells[FRAME] > 0
-    ours = to_cells([network.refine(draft, 1.0)[0] - draft.mean]) / np.sqrt(np.mean(error**2))
-    assert np.std((change - ours)[inside]) < 0.2 * np.std(ours[inside]) < np.std(example.cells[ERROR][inside])
+def batch_of(scenes, kind):
+    from vbdeblur.training.examples import example_from
+
+    return torch.utils.data.default_collate([example_from(scenes, kind, np.random.default_rng(3))])
+
+
+@pytest.mark.parametrize("kind", network.ROUNDS)
+def test_training_unrolls_the_rounds_as_restoring_does(scenes, kind):
+    from vbdeblur.training.fitting import loss_and_gain, predict
+
+    def shipped(session):
+        def step(state, *others):
+            parts = state.to(torch.uint8), *others
+            feeds = {slot.name: part.numpy() for slot, part in zip(session.get_inputs(), parts, strict=True)}
+            first, change = map(torch.from_numpy, session.run(None, feeds))
+            return first, change, first
+
+        return step
+
+    problem, target = batch_of(scenes, kind)
+    steps = [shipped(network._session(kind, index)) for index in range(network.ROUNDS[kind])]
+    tones, variance = predict(steps, problem, kind == "chroma")
+    single = type(problem)(*(part[0].numpy() for part in problem))
+    single = single if kind == "chroma" else single._replace(guide=np.zeros(()))
+    ours = network.refine(single, Grid(single.start.shape, (1, 1)))[0]
+    assert np.std(tones[0].numpy() - ours) < 0.15 * np.std(ours - single.start)
+    assert loss_and_gain(tones, variance, problem.start, target)[1] > 0.2
+
+
+@pytest.mark.parametrize("ways", [(1, 0, 0), (0, 1, 0), (1, 0, 1), (1, 1, 1)])
+def test_a_mirrored_problem_asks_for_the_mirrored_change(scenes, ways):
+    from vbdeblur.training.fitting import Transforms
+    from vbdeblur.training.symmetry import turned
+
+    def change(problem):
+        grid = Transforms()
+        pull = grid.forward(problem.residual(problem.start, grid)) * problem.transfer.conj()
+        return grid.inverse(pull, problem.gains[:, 0])
+
+    problem, target = batch_of(scenes, "luma")
+    mirrored, expected = turned(problem, target._replace(truth=change(problem)), *ways)
+    assert (change(mirrored) - expected.truth).std() < 1e-3 * expected.truth.std()
+
+
+def test_muon_steps_along_the_orthogonal_factor_of_the_gradient():
+    from vbdeblur.training.muon import Muon
+
+    layer = torch.zeros(8, 4, 3, 3, requires_grad=True)
+    layer.grad = torch.randn(layer.shape, generator=torch.Generator().manual_seed(0))
+    Muon([layer], torch.tensor(1.0), 0).step()
+    left, _, right = torch.linalg.svd(layer.grad.flatten(1), full_matrices=False)
+    assert torch.cosine_similarity(-layer.flatten(), (left @ right).flatten(), 0) > 0.97

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.stencils import neighbour_mean
 
 SENSOR_CEILINGS = (1023, 4095, 16383)  # of 10, 12 and 14 bits, in a 16-bit file
 COMMON = 1e-3  # a smaller share of pixels at the bottom of the range does no harm
@@ -39,9 +40,10 @@ def higher_ceilings(highest: float, dtype: np.dtype) -> list[float]:
 
 def past_limits(values: Array, low: Array, high: Array, deviation: Array) -> Array:
     """Give each pixel that is clipped `low` or `high` the value that it would most likely have had."""
-    expected = ndimage.uniform_filter(values, 3)
+    expected = neighbour_mean(values, 1)
     values, deviation = values.copy(), np.broadcast_to(deviation, values.shape)
-    for sign, where in ((-1, low), (1, high)):
+    for sign, clipped in ((-1, low), (1, high)):
+        where = np.unravel_index(np.flatnonzero(clipped), values.shape)
         values[where] = sign * beyond(sign * values[where], sign * expected[where], deviation[where])
     return values
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -57,11 +58,12 @@ def find_lights(
         light *= np.pad(groups[box] == index + 1, grid.margins, "edge")
         return light[grid.frame], grid.filter(light, blur)[grid.frame]
 
-    scene, glare = np.zeros_like(values), np.zeros_like(values)
+    scene, glare, edges = np.zeros((3, *values.shape), values.dtype)
     for box, (light, blurred) in zip(boxes, thread_map(solve, range(len(boxes))), strict=True):
         scene[box] += light
         glare[box] += blurred
-    edges = ndimage.morphological_gradient(np.minimum(scene, 1), 3)
+    for box in boxes:
+        edges[box] = ndimage.morphological_gradient(np.minimum(scene[box], 1), 3)
     variance = (EDGE_ERROR * edges) ** 2 + (LIGHT_ERROR * scene) ** 2
     doubt = np.where(clipped & (glare > 0.05), 1e9, (GLARE_ERROR**2 + psf_doubt**2) * glare**2)
     return Lights(scene, variance, glare, doubt, _lost(blown, kernel) if psf_doubt else np.zeros_like(values))
@@ -77,15 +79,16 @@ def _lost(blown: Array, kernel: Array) -> Array:
 
 def _cliff_tops(values: Array, clipped: Array, kernel: Array, height: float) -> Array:
     """Clipped pixels with a clipped neighbour on one side, and on the other a drop too steep for an edge of white."""
-    tops = np.zeros_like(clipped)
-    for axis in range(values.ndim):
-        level, top, found = (np.moveaxis(a, axis, 0) for a in (values, clipped, tops))
-        pair = top[1:] & top[:-1]
+    tops, level, flat = np.zeros(clipped.size, bool), values.ravel(), clipped.ravel()
+    places = np.flatnonzero(flat)
+    for axis, length in enumerate(values.shape):
         profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
-        leading = max(side[side.cumsum() > 0.02][0] for side in (profile, profile[::-1]))
-        rise = np.diff(level, axis=0)
-        found[1:-1] |= (pair[1:] & (rise[:-1] > height + leading)) | (pair[:-1] & (rise[1:] < -height - leading))
-    return tops
+        drop = height + max(side[side.cumsum() > 0.02][0] for side in (profile, profile[::-1]))
+        stride = math.prod(values.shape[axis + 1 :])
+        at = places[(places // stride + 1) % length > 1]  # not on the frame's edge
+        for step in (stride, -stride):
+            tops[at[flat[at + step] & (level[at] - level[at - step] > drop)]] = True
+    return tops.reshape(clipped.shape)
 
 
 def _widen(box: Region, kernel: Array) -> Region:

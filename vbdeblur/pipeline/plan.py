@@ -131,7 +131,7 @@ class Plan:
                     variance[channel] += view.lights.variance
         mean, variance = units.encode(mean), None if variance is None else units.encode_variance(mean, variance)
         # Where sharpening can't be trusted, go back towards the input.
-        withheld = [view.lights.lost for view in views if view.lights]
+        withheld = [view.lights.lost for view in views if view.lights and view.lights.lost.any()]
         if self.misfit.restraint < 1 and abilities(self.settings.method).chooses:
             withheld.append(np.full(mean.shape[1:], 1 - self.misfit.restraint))
         if withheld:

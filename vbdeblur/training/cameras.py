@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import io
+from dataclasses import dataclass
 
-import imagecodecs
 import numpy as np
+from PIL import Image
 from scipy import ndimage, signal
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.linalg.grid import Grid, power
-from vbdeblur.model.colour import LUMA_CHROMA
-from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.model.missing import fill_missing
-from vbdeblur.model.spectrum import fit_spectra, taper
+from vbdeblur.model.units import Units
 from vbdeblur.optics import families
 from vbdeblur.training.scenes import log_uniform
+
+SIDE = 224  # of a frame under a slight blur
+SRGB = Units(np.zeros(()), 1.0, 1.0)
 
 
 def shake(rng: np.random.Generator, reach: float) -> Array:
@@ -37,81 +37,125 @@ class Lens:
     side: int  # of a frame that suits it
 
     @classmethod
-    def random(cls, rng: np.random.Generator) -> Lens:
-        error = rng.uniform(0.01, 0.09) if rng.random() < 0.25 else 0
+    def random(cls, rng: np.random.Generator, exact: bool) -> Lens:
+        error = 0 if exact else log_uniform(rng, 0.015, 0.13)
         kind, angle, off = rng.random(), rng.uniform(0, 180), float(np.exp(rng.normal(0, error)))
         if kind < 0.3:
-            sigma = log_uniform(rng, *((0.7, 6) if kind > 0.03 else (0.2, 0.7)))
+            sigma = log_uniform(rng, *((0.7, 3) if kind > 0.08 else (3, 7) if kind > 0.025 else (0.2, 0.7)))
             short = sigma * min(1, rng.uniform(0.5, 3))
             true, told = (families.gauss(k * sigma, k * short, angle) for k in (1, off))
-            return cls(true, told, error, int(max(176, 80 * sigma)))
-        if kind < 0.35:
-            fwhm = log_uniform(rng, 1.5, 10)
-            return cls(families.moffat(fwhm), families.moffat(off * fwhm), error, int(max(176, 35 * fwhm)))
+            return cls(true, told, error, int(max(SIDE + 8, 70 * sigma + 100)))
+        if kind < 0.34:
+            fwhm = log_uniform(rng, 1.5, 12)
+            return cls(families.moffat(fwhm), families.moffat(off * fwhm), error, int(max(SIDE, 35 * fwhm)))
         if kind < 0.53:
-            radius = log_uniform(rng, 1.5, 14)
-            return cls(families.disk(radius), families.disk(off**0.7 * radius), error, int(max(176, 30 * radius)))
-        if kind < 0.7:
-            length = log_uniform(rng, 4, 48)
+            radius = log_uniform(rng, *((1.2, 7) if kind < 0.48 else (7, 18)))
+            return cls(families.disk(radius), families.disk(off**0.7 * radius), error, int(max(SIDE, 30 * radius)))
+        long = rng.random() < 0.18
+        if kind < 0.68:
+            length = log_uniform(rng, *((30, 80) if long else (4, 30)))
             told = families.motion(off * length, angle + rng.normal(0, 30 * error))
-            return cls(families.motion(length, angle), told, error, 192)
-        kernel = shake(rng, log_uniform(rng, 3, 22))
-        rough = ndimage.gaussian_filter(kernel, rng.uniform(0, 5 * error)) * rng.lognormal(0, 3 * error, kernel.shape)
+            return cls(families.motion(length, angle), told, error, SIDE)
+        kernel = shake(rng, log_uniform(rng, *((16, 40) if long else (3, 16))))
+        rough = ndimage.gaussian_filter(kernel, rng.uniform(0, 7 * error)) * rng.lognormal(0, 3 * error, kernel.shape)
         rough = (rough - rng.uniform(0, 0.5 * error) * rough.max()).clip(0)
-        return cls(kernel, rough / rough.sum(), error, 192)
+        return cls(kernel, rough / rough.sum(), error, SIDE)
 
 
-def photograph_of(scene: Array, lens: Lens, rng: np.random.Generator) -> list[tuple[Likelihood, Array]]:
-    """A blurred, noisy frame of a scene whose channels are last, and the truth under it: luma, and then any chromas."""
-    if lens.error:
-        scene = ndimage.gaussian_filter(scene, rng.uniform(0, 0.7), axes=(0, 1))
-    if rng.random() < 0.06:  # a border just outside the frame
-        scene = np.pad(scene[6:-6, 6:-6], [(6, 6), (6, 6), (0, 0)], constant_values=rng.random())
-    linear = rng.random() < 0.12
-    scene = scene**2.2 if linear else scene
-    frame = signal.fftconvolve(scene, lens.true[..., None].astype(np.float32), "valid", (0, 1))
+@dataclass(frozen=True)
+class Shot:
+    """Channels are first."""
+
+    stored: Array
+    truth: Array  # in the same units, and not clipped
+    lens: Lens
+    linear_light: bool  # the blur acted under the sRGB curve, and that is known
+
+
+def shoot(scene: Array, lens: Lens, in_light: bool, rng: np.random.Generator) -> Shot:
+    """A blurred, noisy frame of a scene whose channels are last. It is blurred `in_light`, or as it is stored."""
+    counted = not in_light and rng.random() < 0.07  # a linear sensor
+    scene = _lit(scene, lens, in_light or counted, rng)
+    frame = _blurred(scene, lens, rng)
     truth = scene[*(slice(k // 2, k // 2 + n) for k, n in zip(lens.true.shape, frame.shape, strict=False))]
+    if counted:
+        photons = log_uniform(rng, 10, 2e4) / max(float(frame.max()), 1e-3)
+        counts = rng.poisson(photons * frame.clip(0)) + rng.normal(0, log_uniform(rng, 0.5, 5), frame.shape)
+        return Shot(*(np.moveaxis(a, 2, 0).astype("f4") for a in (counts, photons * truth)), lens, False)
 
-    sigma = log_uniform(rng, *((0.003, 0.035) if rng.random() < 0.7 else (0.0005, 0.12)))
-    noise, weights = sigma * rng.standard_normal(frame.shape, np.float32), np.ones(frame.shape[:2], np.float32)
-    if linear or rng.random() < 0.05:  # shot noise
-        variance = frame.mean(2).clip(0) + log_uniform(rng, 0.005, 0.3)
-        weights *= variance.mean() / variance
-    if rng.random() < (0.4 if lens.error else 0.05):  # demosaiced or resampled
+    sigma = log_uniform(rng, *((0.003, 0.035) if rng.random() < 0.72 else (0.0003, 0.12)))
+    noise = sigma * rng.standard_normal(frame.shape, np.float32)
+    if rng.random() < (0.4 if lens.error else 0.04):  # demosaiced or resampled
         noise = ndimage.gaussian_filter(noise, rng.uniform(0.4, 0.9), axes=(0, 1))
-    values, quantisation = frame + noise / weights[..., None] ** 0.5, 0.0
-    values = values if linear else (255 * values).round() / 255
-    if not linear and rng.random() < 0.2:
-        quality = int(rng.integers(55, 98))
-        stored = imagecodecs.jpeg8_encode((255 * values).round().clip(0, 255).astype(np.uint8), quality)
-        values = np.atleast_3d(imagecodecs.jpeg8_decode(stored)) / np.float32(255)
-        quantisation = (11 * (2 - quality / 50) / 255) ** 2 / 12
-    relative = np.sqrt(weights)
-    if rng.random() < 0.08:  # masked or clipped
-        blobs = ndimage.gaussian_filter(rng.normal(size=weights.shape), rng.uniform(0, 6))
-        weights *= blobs < np.quantile(blobs, rng.uniform(0.85, 0.999))
+    if in_light:
+        frame, truth = (
+            SRGB.encode(frame + noise * np.sqrt(frame.clip(0) + log_uniform(rng, 1e-4, 0.02))),
+            SRGB.encode(truth),
+        )
+    else:
+        frame = frame + noise
+    if in_light and rng.random() < (0.45 if lens.error else 0.15):  # a camera's curve eases into white
+        knee, white = rng.uniform(0.6, 0.9), min(rng.uniform(0.92, 1.08), 1)
+        frame, truth = (
+            np.minimum(a, knee + (white - knee) * np.tanh((a - knee).clip(0) / (white - knee))) for a in (frame, truth)
+        )
+    if lens.error and rng.random() < 0.12:  # sharpened in the camera
+        frame = frame + rng.uniform(0.2, 0.8) * (frame - ndimage.gaussian_filter(frame, 1, axes=(0, 1)))
+    stored = (255 * frame).astype(np.float32)
+    if in_light or rng.random() < 0.9:
+        stored = stored.round().clip(0, 255).astype(np.uint8)
+        stored = _as_jpeg(stored, rng) if rng.random() < (0.65 if in_light else 0.17) else stored
+    elif rng.random() < 0.7:  # masked
+        blobs = ndimage.gaussian_filter(rng.normal(size=frame.shape[:2]), rng.choice([0, 1, 3, 12]))
+        stored[blobs > np.quantile(blobs, rng.uniform(0.8, 0.999))] = np.nan
+    return Shot(np.moveaxis(stored, 2, 0), np.moveaxis(255 * truth, 2, 0), lens, in_light and rng.random() < 0.88)
 
-    scale = max(float(np.ptp(values)), 0.01)
-    mixing = (LUMA_CHROMA if scene.shape[2] == 3 else np.ones((1, 1), np.float32)) / scale
-    channels = (np.moveaxis((a - values.mean((0, 1))) @ mixing.T, 2, 0).astype("f4") for a in (values, frame, truth))
-    results = []
-    for seen, clean, sharp in zip(*channels, strict=True):
-        data = _as_measured(seen, clean, relative, lens, quantisation / scale**2, rng)
-        results.append((replace(data, values=fill_missing(seen, weights > 0), weights=weights), sharp))
-    return results
+
+def _lit(scene: Array, lens: Lens, as_light: bool, rng: np.random.Generator) -> Array:
+    """White is 1. Skies may be brighter, and lamps far brighter."""
+    if lens.error and rng.random() < 0.7:
+        scene = ndimage.gaussian_filter(scene, rng.uniform(0, 0.8), axes=(0, 1))
+    if rng.random() < 0.06:  # a border just outside the frame
+        inset = int(rng.integers(1, max(min(lens.true.shape) // 2, 1) + 3))
+        scene = np.pad(scene[inset:-inset, inset:-inset], [(inset, inset)] * 2 + [(0, 0)], constant_values=rng.random())
+    if (exposure := rng.random()) < 0.6:  # most pictures fill their range
+        low, high = np.quantile(scene[::4, ::4], (0.002, 0.998))
+        gain = min(rng.uniform(0.75, 1.1) / float(high - low + 1e-3), 2.5)
+        scene = ((scene - float(low)) * gain + rng.uniform(0, 0.12)).clip(0, 1)
+    elif exposure > 0.93:
+        scene = scene * log_uniform(rng, 0.15, 0.7)
+    scene = SRGB.decode(scene).astype(np.float32) if as_light else scene
+    if rng.random() < (0.3 if as_light else 0.05):  # overexposed
+        bright = (scene / (float(np.quantile(scene[::4, ::4], rng.uniform(0.8, 0.995))) + 1e-3)).clip(0, 1.5)
+        scene = scene * log_uniform(rng, 1, 1.4) + log_uniform(rng, 0.2, 3) * bright**8 * float(scene.max())
+    if rng.random() < (0.3 if as_light else 0.04):
+        lamps, count = np.zeros_like(scene), int(log_uniform(rng, 1, 25))
+        colours = (
+            log_uniform(rng, 10, 600) * rng.lognormal(0, 0.7, (count, 1)) * rng.uniform(0.5, 1, (count, scene.shape[2]))
+        )
+        lamps[*rng.integers(len(scene), size=(2, count))] = colours
+        shape = (
+            families.disk(log_uniform(rng, 1, 5)) if rng.random() < 0.6 else families.moffat(log_uniform(rng, 1.5, 5))
+        )
+        scene = log_uniform(rng, 0.15 if as_light else 0.5, 1) * scene + signal.fftconvolve(
+            lamps, shape[..., None], "same", (0, 1)
+        )
+    return scene.astype(np.float32)
 
 
-def _as_measured(
-    seen: Array, clean: Array, relative: Array, lens: Lens, quantisation: float, rng: np.random.Generator
-) -> Likelihood:
-    """With the noise that a good estimate would find. It is read off the truth, so training needs no estimator."""
-    grid, window = Grid(seen.shape, (1, 1)), taper(seen.shape)
-    noise, light = (power(grid.forward(grid.embed(a * window))) for a in ((seen - clean) * relative, clean))
-    band = (
-        (light > noise.mean()) & (grid.laplacian < 1) | (grid.laplacian < 0.1) if quantisation else grid.laplacian < 1
-    )
-    level = float(noise[band].mean() / (window**2).sum()) * rng.lognormal(0, 0.12) + 1e-8
-    spectra = fit_spectra([clean + level**0.5 * rng.standard_normal(seen.shape, np.float32)], lens.told, level)
-    doubt = log_uniform(rng, *((2e-4, 1e-2) if lens.error else (1e-6, 1e-3)))
-    spectra = replace(spectra, white=max(level - quantisation, level / 4), psf_error=doubt, quantisation=quantisation)
-    return Likelihood(seen, np.ones_like(seen), lens.told, spectra, False, (0, 0))
+def _blurred(scene: Array, lens: Lens, rng: np.random.Generator) -> Array:
+    def under(kernel: Array) -> Array:
+        return signal.fftconvolve(scene, kernel[..., None].astype(np.float32), "valid", (0, 1))
+
+    frame = under(lens.true)
+    if lens.error and rng.random() < 0.35:  # a real blur is never quite the same all over
+        turned = ndimage.rotate(lens.true, rng.normal(0, 100 * lens.error), reshape=False, order=1)
+        other = ndimage.gaussian_filter(turned, rng.uniform(0, 6 * lens.error))
+        frame += np.linspace(0, 1, len(frame), dtype=np.float32)[:, None, None] * (under(other / other.sum()) - frame)
+    return frame
+
+
+def _as_jpeg(stored: Array, rng: np.random.Generator) -> Array:
+    file, halved = io.BytesIO(), 2 * (rng.random() < 0.75)
+    Image.fromarray(stored.squeeze()).save(file, "JPEG", quality=int(98 - 40 * rng.random() ** 1.5), subsampling=halved)
+    return np.atleast_3d(Image.open(file))

@@ -1,84 +1,101 @@
-"""What the network is trained on: the mixture's drafts of simulated photographs, and their errors."""
+"""What the network is trained on: simulated photographs, measured and posed just as real ones are."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import fft
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.settings import Settings
+from vbdeblur.model.camera import Camera
+from vbdeblur.model.colour import LUMA_CHROMA, mix
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.priors.patch import patch_prior
-from vbdeblur.solvers.patch.cells import Cells, to_cells
+from vbdeblur.model.observer import Observer
+from vbdeblur.model.source import Block
 from vbdeblur.solvers.patch.coarse import Coarsening
-from vbdeblur.solvers.patch.draft import Draft
-from vbdeblur.training.cameras import Lens, photograph_of
+from vbdeblur.solvers.patch.fit import at_mean_noise
+from vbdeblur.solvers.patch.rounds import Problem
+from vbdeblur.solvers.patch.start import SPARE, STEPS, pose
+from vbdeblur.solvers.patch.tones import Tones
+from vbdeblur.training.cameras import Lens, Shot, shoot
 from vbdeblur.training.scenes import Scenes, log_uniform
 
-CROP = 48  # cells
-REACH, PERIOD = 31, 128  # pixels: how far a change is felt in the residuals, and the grid on which that is computed
-COLOUR_SHARE = 0.2
-# Channels of `Example.cells`. The first 36 are images, four channels each.
-MOVING, BORROWED, ERROR, FRAME, UNRESOLVED, HINTS, UNIT = (
-    np.s_[..., a:b] for a, b in ((0, 16), (16, 24), (24, 28), (28, 32), (32, 36), (36, 44), (44, 45))
-)
-SIGNED, IMAGES, AXIAL, DIAGONAL = 28, 36, 42, 43
+GRID = 256  # pixels a side, so that examples stack
+COLOUR, IN_LIGHT = 0.1, 0.16  # shares of the photographs
+EXACT = {False: 0.8, True: 0.35}  # the share whose PSF is exact, by whether they were blurred in light
+BRIGHTEST = 1.5  # of the truth that the network is asked for, over white: the rest is never seen
+LEAK = 0.05  # how much an error above white counts
 
 
-@dataclass(frozen=True)
-class Example:
-    cells: Array  # the unit is over the draft's RMS error; the error and the unresolved detail are in that too
-    responses: Array  # as kernels
+class Target(NamedTuple):
+    """In tones, on the problem's grid."""
 
-    @classmethod
-    def of(cls, data: Likelihood, truth: Array, headroom: float) -> tuple[Example, Array]:
-        """With the draft's mean, on the image's grid."""
-        coarsening = Coarsening.suiting(data, headroom)
-        draft, resolved = Draft.of(coarsening.of(data), patch_prior()), coarsening.shrink(truth)
-        grid, inputs = draft.grid, Cells.of(draft, coarsening.ratio)
-        error = resolved - draft.mean[grid.frame]
-        unresolved = np.sqrt(coarsening.average((truth - coarsening.enlarge(resolved, truth.shape)) ** 2))
-        size = np.sqrt(np.mean(error**2))
-        targets = to_cells([grid.embed(a) for a in (error / size, np.ones_like(error), unresolved / size)])
-        parts = inputs.moving, inputs.fixed[..., :8], targets, inputs.fixed[..., 8:], inputs.unit / size
-        cells = np.concatenate(parts, 2).clip(-1e3, 1e3).astype(np.float16)
-        cells = np.pad(cells, [*((0, max(CROP - n, 0)) for n in cells.shape[:2]), (0, 0)], "wrap")
-        near = np.arange(-REACH, REACH + 1)
-        kernels = np.stack(
-            [grid.inverse(r).take(near, 0, mode="wrap").take(near, 1, mode="wrap") for r in draft.responses]
-        )
-        return cls(cells, kernels), coarsening.enlarge(draft.mean[grid.frame], truth.shape)
-
-    def crop(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """A random part, turned and flipped, with its responses as spectra. Parts at the rim come up more often."""
-        top, left = (min(max(rng.integers(-2, n - CROP + 2), 0), n - CROP) for n in self.cells.shape[:2])
-        cells, kernels = self.cells[top : top + CROP, left : left + CROP], self.responses
-        order, signs = np.arange(4).reshape(2, 2), np.ones(cells.shape[2], np.float32)
-        for axis in np.flatnonzero(rng.integers(2, size=2)).tolist():
-            cells, kernels, order = np.flip(cells, axis), np.flip(kernels, axis + 1), np.flip(order, axis)
-            signs[DIAGONAL] *= -1
-        if rng.integers(2):
-            cells, kernels, order = cells.swapaxes(0, 1), kernels.mT, order.T
-            signs[AXIAL] *= -1
-        if rng.random() < 0.25:
-            signs[:SIGNED] *= -1
-        channels = np.arange(len(signs))
-        channels[:IMAGES] = (np.arange(0, IMAGES, 4)[:, None] + order.ravel()).ravel()
-        padded = np.pad(kernels, [(0, 0), *[(0, PERIOD - 2 * REACH - 1)] * 2])
-        return cells.take(channels, 2) * signs, fft.rfft2(np.roll(padded, (-REACH, -REACH), (1, 2))).real
+    truth: Any
+    frame: Any
+    ceiling: Any  # above which a tone shows as white
+    leak: Any
+    unresolved: Any  # the squared error of the detail that is finer than the grid
 
 
-def examples_from(scenes: Scenes, seed: int) -> list[Example]:
-    """One grey photograph; or the luma of a colour one, and a chroma."""
-    rng = np.random.default_rng([1, seed])
-    lens = Lens.random(rng)
-    side = lens.side + max(lens.true.shape)
-    scene = scenes.colour(rng, side) if rng.random() < COLOUR_SHARE else scenes.grey(rng, side)[..., None]
-    luma, *chromas = photograph_of(scene, lens, rng)
-    headroom = log_uniform(rng, 1.7, 3.2)
-    example, guide = Example.of(*luma, headroom)
-    if not chromas:
-        return [example]
-    data, truth = chromas[rng.integers(2)]
-    return [example, Example.of(replace(data, guide=guide), truth, headroom)[0]]
+Example = tuple[Problem, Target]
+
+
+def example_from(scenes: Scenes, kind: str, rng: np.random.Generator) -> Example:
+    """Of `kind` "luma", which a grey image is too, or "chroma"."""
+    in_light = rng.random() < (IN_LIGHT if kind == "luma" else 2 * IN_LIGHT)
+    lens = Lens.random(rng, rng.random() < EXACT[in_light])
+    side, colour = lens.side + max(lens.true.shape), kind == "chroma" or rng.random() < COLOUR
+    scene = scenes.colour(rng, side) if colour else scenes.grey(rng, side)[..., None]
+    channels, truths, ceiling, lit = _measured(shoot(scene, lens, in_light, rng), rng)
+    channel = 0 if kind == "luma" else int(rng.integers(1, 3))
+    data = channels[channel]
+    if channel:  # a posterior mean is the truth, less some of the detail
+        data = replace(data, guide=truths[0] + rng.uniform(0, 0.3) * (channels[0].values - truths[0]))
+    return posed(at_mean_noise(data), truths[channel], ceiling + 1e3 * channel, lit, rng)
+
+
+def _measured(shot: Shot, rng: np.random.Generator) -> tuple[list[Likelihood], Array, Array, Array]:
+    """The likelihoods, and in their terms: the truths, luma's ceiling, and where lights were taken out."""
+    block, lens, colour = Block(shot.stored, (0, 0)), shot.lens, len(shot.stored) == 3
+    doubt = log_uniform(rng, 0.7, 4) * (0.03 + lens.error) if rng.random() < (0.55 if lens.error else 0.1) else 0.0
+    camera = Camera.fit([block], shot.stored.dtype, lens.told, doubt, Settings(linear_light=shot.linear_light))
+    observer, (views,) = Observer(camera, lens.told, None, as_luma_chroma=colour).calibrated([block])
+    spectra = observer.spectra([views], exact_psf=not lens.error and rng.random() < 0.7)
+    white = 255 if shot.stored.dtype == np.uint8 else float(shot.truth.max())
+    lights = np.stack([view.lights.scene if view.lights else np.zeros_like(view.values) for view in views])
+    truth, ceiling = (camera.units.decode(a) - lights for a in (shot.truth, np.full_like(shot.truth, white)))
+    truth = np.minimum(truth, camera.units.decode(np.full_like(shot.truth, BRIGHTEST * white)))
+    truth, ceiling = (mix(LUMA_CHROMA, a) if colour else a for a in (truth, ceiling))
+    return observer.likelihoods(block, views, spectra), truth.astype("f4"), ceiling[0].astype("f4"), lights.any(0)
+
+
+def posed(data: Likelihood, truth: Array, ceiling: Array, lit: Array, rng: np.random.Generator) -> Example:
+    coarsening = Coarsening.suiting(data, log_uniform(rng, 1.6, 3.2))
+    coarse, resolved = coarsening.of(data), coarsening.shrink(truth)
+    missed = np.minimum(truth, ceiling) - np.minimum(coarsening.enlarge(resolved, truth.shape), ceiling)
+    fits = tuple(slice(GRID - SPARE - k + 1) for k in coarse.kernel.shape)
+    steps = STEPS if rng.random() < 0.7 else int(rng.integers(1, 5))
+    grid, problem = pose(coarse.crop(fits), coarsening.ratio, tile=GRID, steps=steps)
+    truth, ceiling, unresolved, lit = (
+        grid.embed(a[fits]) for a in (resolved, *map(coarsening.average, (ceiling, missed**2, lit)))
+    )
+    tones = Tones.of(data)
+    if data.guide is None:
+        truth, ceiling = tones.of_light(truth), tones.of_light(ceiling)
+    else:
+        truth = (truth - (data.shades[0] if data.shades else 0)) / problem.slope
+    frame = grid.embed(np.ones_like(resolved[fits]))
+    # Under a light, a chroma is hidden, and luma need only stay white.
+    frame *= 1 if data.guide is None else lit == 0
+    target = Target(truth, frame, ceiling, LEAK * (lit == 0), unresolved / problem.slope**2)
+    planes = {
+        name: np.broadcast_to(getattr(problem, name), grid.shape) for name in ("freed", "linear", "slope", "guide")
+    }
+    problem = problem._replace(bend=np.full((1, 1), problem.bend or 0), **planes)
+    return Problem(*map(_single, problem)), Target(*map(_single, target))
+
+
+def _single(array: Array) -> Array:
+    return np.array(array, np.complex64 if np.iscomplexobj(array) else np.float32)

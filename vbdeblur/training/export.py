@@ -1,8 +1,9 @@
-"""Save the network for onnxruntime, in 8-bit integers."""
+"""Save the rounds for onnxruntime, in 8-bit integers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,65 +11,94 @@ import numpy as np
 import onnx
 import torch
 from onnxruntime import quantization
-from torch import Tensor
+from torch import Tensor, nn
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.solvers.patch.network import INPUTS
-from vbdeblur.training.examples import Example
-from vbdeblur.training.fitting import batch_of, predict
-from vbdeblur.training.network import Round
+from vbdeblur.solvers.patch.network import file_of
+from vbdeblur.training.examples import example_from
+from vbdeblur.training.fitting import predict
+from vbdeblur.training.scenes import Scenes
 
-BATCHES = 12  # from which the range of each layer is measured
-COVERED = 99.9  # per cent of each layer's values
+EXAMPLES = 32  # from which the range of each layer is measured
+INPUTS, OUTPUTS = ("state", "images", "hints", "context"), ("new_state", "change", "variance")
+NEW_STATE = "new_state_quantized"
 
 
 class Recording(quantization.CalibrationDataReader):
-    """The inputs of every round, for some examples."""
+    """One round's inputs."""
 
-    def __init__(self, network: Round, examples: Sequence[Example]) -> None:
+    def __init__(self) -> None:
         self.inputs: list[dict[str, Array]] = []
 
-        def step(*tensors: Tensor) -> Sequence[Tensor]:
-            for crop in zip(*tensors, strict=True):
-                self.inputs.append({name: part[None].numpy() for name, part in zip(INPUTS, crop, strict=True)})
-            return network(*tensors)
-
-        rng = np.random.default_rng(0)
-        with torch.no_grad():
-            for _ in range(BATCHES):
-                cells, responses = batch_of(examples, rng)
-                predict(step, cells, responses)
+    def run(self, network: nn.Module, *tensors: Tensor) -> Sequence[Tensor]:
+        for example in zip(*tensors, strict=True):
+            self.inputs.append({n: part[None].contiguous().numpy() for n, part in zip(INPUTS, example, strict=True)})
+        return network(*tensors)
 
     def get_next(self) -> dict[str, Array] | None:
         return self.inputs.pop() if self.inputs else None
 
 
-def export(network: Round, examples: Sequence[Example], path: Path) -> None:
-    recording = Recording(network.eval(), examples)
+def export(rounds: nn.ModuleList, kind: str, folder: Path) -> None:
+    scenes, rng = Scenes(folder), np.random.default_rng(0)
+    batch = torch.utils.data.default_collate([example_from(scenes, kind, rng)[0] for _ in range(EXAMPLES)])
+    recordings = [Recording() for _ in rounds.cpu().eval()]
+    with torch.no_grad():
+        steps = [partial(recording.run, network) for recording, network in zip(recordings, rounds, strict=True)]
+        predict(steps, batch, kind == "chroma")
+    for index, (network, recording) in enumerate(zip(rounds, recordings, strict=True)):
+        extractor = onnx.utils.Extractor(_with_8_bit_state(_quantised(network, recording)))
+        model = extractor.extract_model(list(INPUTS), ["variance" if network is rounds[-1] else NEW_STATE, "change"])
+        for node in model.graph.node:
+            del node.metadata_props[:]  # stack traces, with the paths of the machine that trained it
+        onnx.save(model, file_of(kind, index))
+
+
+def _quantised(network: nn.Module, recording: Recording) -> onnx.ModelProto:
+    rows, columns = torch.export.Dim("rows"), torch.export.Dim("columns")
+    cells, blocks = ({1: count * rows, 2: count * columns} for count in (4, 2))
     with TemporaryDirectory() as folder:
-        exact = Path(folder, "exact.onnx")
+        exact, rounded = Path(folder, "exact.onnx"), Path(folder, "rounded.onnx")
         torch.onnx.export(
             network,
             tuple(map(torch.from_numpy, recording.inputs[0].values())),
             exact,
             input_names=INPUTS,
-            dynamic_shapes=[{1: 4 * torch.export.Dim("rows"), 2: 4 * torch.export.Dim("columns")}] * len(INPUTS),
+            output_names=OUTPUTS,
+            dynamic_shapes=[cells, cells, blocks, None],
             external_data=False,
             verbose=False,
         )
         quantization.quantize_static(
             exact,
-            path,
+            rounded,
             recording,
             quantization.QuantFormat.QOperator,
-            ["Conv", "Mul", "Clip"],  # the running sums stay in floats: rounding them would double the rounding noise
             per_channel=True,
             reduce_range=True,  # 7-bit weights can't overflow on a CPU without VNNI, so every CPU gives the same result
             activation_type=quantization.QuantType.QUInt8,
-            calibrate_method=quantization.CalibrationMethod.Percentile,
-            extra_options={"CalibPercentile": COVERED},
+            nodes_to_quantize=_rounded_in_training(onnx.load(exact).graph),
         )
-    model = onnx.load(path)
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of the machine that trained it
-    onnx.save(model, path)
+        return onnx.load(rounded)
+
+
+def _with_8_bit_state(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Consecutive rounds measure the state's range on the same values, so they scale it alike."""
+    graph, byte = model.graph, onnx.TensorProto.UINT8
+    (turned,) = next(node.output for node in graph.node if INPUTS[0] in node.input)
+    rounding = next(node for node in graph.node if turned in node.input)
+    rounding.CopyFrom(onnx.helper.make_node("Identity", [turned], rounding.output))
+    graph.input[0].type.tensor_type.elem_type = byte
+    del graph.value_info[:]
+    graph.value_info.append(onnx.helper.make_tensor_value_info(NEW_STATE, byte, [None] * 4))
+    return model
+
+
+def _rounded_in_training(graph: onnx.GraphProto) -> list[str]:
+    """The convolutions and what lies between them. The local units around them stay in floats."""
+    nodes = [node for node in graph.node if node.op_type in ("Conv", "Clip", "Add", "Mul", "Transpose", "Reshape")]
+    inside = set[str]()
+    for node in nodes:
+        if node.op_type == "Conv" or inside.intersection(node.input):
+            inside.update(node.output)
+    return [node.name for node in nodes if inside.intersection(node.output)]

@@ -1,92 +1,130 @@
-"""Train the network on squared error, so that it gives a posterior mean and invents no texture."""
+"""Train the rounds on squared error, so that they give a posterior mean and invent no texture."""
 
 from __future__ import annotations
 
+import itertools
+import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.optim.lr_scheduler import LambdaLR
+from torch import Tensor, nn
+from torch.nn import functional
 
-from vbdeblur.solvers.patch.cells import SIZES
-from vbdeblur.solvers.patch.network import ROUNDS, WIDTH, unroll
-from vbdeblur.training.examples import BORROWED, ERROR, FRAME, HINTS, MOVING, PERIOD, UNIT, UNRESOLVED, Example
-from vbdeblur.training.network import Round
+from vbdeblur.solvers.patch.cells import CELL
+from vbdeblur.solvers.patch.network import WIDTH
+from vbdeblur.solvers.patch.rounds import Problem, unroll
+from vbdeblur.training.examples import Target
+from vbdeblur.training.muon import Muon
+from vbdeblur.training.pool import Pool
 
-BATCH = 8
-LEARNING_RATE, WEIGHT_DECAY = 0.001, 0.25  # without that decay the weights grow until the rounds diverge
-VARIANCE_LOSS = 0.08  # the weight of the error bars' loss against the mean's
+LEARNING_RATE, WEIGHT_DECAY = 0.001, 0.1
+WARMING = 200  # steps
+VARIANCE_LOSS = 0.05  # the weight of the error bars' loss against the mean's
 TAILS = 30  # degrees of freedom of the errors' distribution, so that a wild pixel doesn't set the variance
-EARLY = 0.42  # of the steps are taken with a round fewer, which is quicker
-REPORTS = 40
+ENOUGH = 0.08  # of the start's squared error: an easy scene earns little for going below this
+REPORTS = 20
+Step = Callable[..., Sequence[Tensor]]
 
 
-def batch_of(examples: Sequence[Example], rng: np.random.Generator) -> list[Tensor]:
-    """Cells, and responses."""
-    crops = [examples[i].crop(rng) for i in rng.integers(len(examples), size=BATCH)]
-    return [torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True)]
+class Transforms:
+    """What `unroll` needs of a `Grid`."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        return torch.fft.rfft2(image)
+
+    def inverse(self, spectrum: Tensor, response: Tensor) -> Tensor:
+        return torch.fft.irfft2(spectrum * response)
 
 
-def predict(
-    step: Callable[..., Sequence[Tensor]], cells: Tensor, responses: Tensor, rounds: int = ROUNDS
+def predict(rounds: Sequence[Step], problem: Problem, guided: bool) -> tuple[Tensor, Tensor]:
+    """For a batch, what `solvers.patch.network.refine` gives for one problem."""
+    state = problem.start.new_zeros((len(problem.start), *(n // CELL for n in problem.start.shape[1:]), WIDTH))
+    steps = [partial(_run, step, guided, step is rounds[-1]) for step in rounds]
+    tones, variance = unroll(problem, Transforms(), steps, state)
+    return tones, _image(variance)
+
+
+def _run(
+    step: Step, guided: bool, last: bool, state: Tensor, images: Sequence[Tensor], problem: Problem
 ) -> tuple[Tensor, Tensor]:
-    """The change and its variance, as `solvers.patch.network.refine` computes them."""
-    unit, (count, side) = cells[UNIT], cells.shape[:2]
-    gains = -torch.tensor(SIZES[2:])[:, None, None] * responses
-
-    def effect(change: Tensor) -> Tensor:
-        image = (change * unit).reshape(count, side, side, 2, 2).transpose(2, 3).reshape(count, 1, 2 * side, 2 * side)
-        seen = torch.fft.irfft2(torch.fft.rfft2(image, (PERIOD, PERIOD)) * gains)[..., : 2 * side, : 2 * side]
-        seen = seen.reshape(count, 2, side, 2, side, 2).permute(0, 2, 4, 1, 3, 5).reshape(count, side, side, 8)
-        return torch.cat([SIZES[0] * change, SIZES[1] * change, seen / unit], 3)
-
-    fixed = torch.cat([cells[BORROWED], cells[HINTS]], 3)
-    change, widening = unroll(step, effect, torch.zeros(count, side, side, WIDTH), cells[MOVING], fixed, rounds)
-    return change * unit, widening.exp() * unit**2
+    cells = functional.pixel_unshuffle(torch.stack([*images, *[problem.guide] * guided], 1), CELL)
+    state, change, variance = step(state, cells.permute(0, 2, 3, 1), problem.hints, problem.context)
+    return variance if last else state, _image(change)
 
 
-def train(network: Round, examples: Sequence[Example], rng: np.random.Generator, steps: int) -> Iterator[float]:
-    """Yields the recent gain in dB over the mixture, from time to time."""
-    torch.set_flush_denormal(True)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    # Muon takes matrices, so it is given each convolution as one that shares its memory.
-    filters = [layer for layer in network.parameters() if layer.ndim == 4]
-    matrices = [_as_matrix(layer.data) for layer in filters]
+def _image(cells: Tensor) -> Tensor:
+    return functional.pixel_shuffle(cells.permute(0, 3, 1, 2), CELL)[:, 0]
+
+
+def loss_and_gain(tones: Tensor, variance: Tensor, start: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+    """The gain is over the Wiener filter, in dB."""
+
+    def shown(tones: Tensor) -> Tensor:
+        return tones - (1 - target.leak) * (tones - target.ceiling).clip(min=0)
+
+    def mean(values: Tensor) -> Tensor:
+        return (target.frame * values).sum((1, 2)) / (target.frame.sum((1, 2)) + 1)
+
+    squared, at_start = ((shown(a) - shown(target.truth)) ** 2 + target.unresolved for a in (tones, start))
+    after, before = mean(squared) + 1e-9, mean(at_start) + 1e-9
+    # Above white, all that shows of an error is small, and would teach the network to be sure of clipped pixels.
+    error = torch.where(target.leak > 0, (tones - target.truth) ** 2 + target.unresolved, squared).detach()
+    surprise = (TAILS + 1) * torch.log1p((error + 1e-3 * after.detach()[:, None, None]) / (TAILS * variance))
+    # The logarithm stops a few hard examples from drowning the rest.
+    loss = (after + ENOUGH * before).log() + VARIANCE_LOSS * mean(surprise + variance.log())
+    return loss.mean(), 10 * (before / after.detach()).log10().mean()
+
+
+def train(rounds: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> Iterator[tuple[int, float]]:
+    """Yields the steps so far and the recent gain, from time to time. The learning rate falls with the time left."""
+    problem, target = (type(part)(*(a.contiguous() for a in part)) for part in pool.batch())
+    device = problem.start.device
+    rounds.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    on_gpu, rate, gains = device.type == "cuda", torch.zeros((), device=device), torch.zeros((), device=device)
+    others = [layer for layer in rounds.parameters() if layer.ndim < 4]
     optimisers = (
-        torch.optim.Muon(matrices, LEARNING_RATE, WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.Adam([layer for layer in network.parameters() if layer.ndim < 4], LEARNING_RATE),
+        Muon([layer for layer in rounds.parameters() if layer.ndim == 4], rate, WEIGHT_DECAY),
+        torch.optim.Adam(others, rate, (0.9, 0.99), capturable=on_gpu, fused=True),
     )
-    schedules = [LambdaLR(optimiser, lambda s: min((s + 1) / 100, 1 - s / steps)) for optimiser in optimisers]
+    steps, judge = list(rounds), loss_and_gain
+    if on_gpu:
+        steps, judge = [torch.compile(step, dynamic=False) for step in steps], torch.compile(judge, dynamic=False)
 
-    def step(state: Tensor, moving: Tensor, fixed: Tensor) -> Sequence[Tensor]:
-        with torch.autocast("cpu", torch.bfloat16):
-            state, change, widening = network(state.bfloat16(), moving.bfloat16(), fixed.bfloat16())
-        return state, change.float(), widening.float()
-
-    gains = []
-    for count in range(1, steps + 1):
-        cells, responses = batch_of(examples, rng)
-        change, variance = predict(step, cells, responses, ROUNDS - (count < EARLY * steps))
-        frame = cells[FRAME]
-        squared = frame * (change - cells[ERROR]) ** 2
-        surprise = (TAILS + 1) * torch.log1p((squared.detach() + cells[UNRESOLVED] ** 2) / (TAILS * variance))
-        # The logarithm stops a few hard crops from drowning the rest.
-        after, before = (a.mean((1, 2, 3)) + 0.3 for a in (squared, cells[ERROR] ** 2))
-        loss = after.log().mean() + VARIANCE_LOSS * (surprise + frame * variance.log()).mean()
-        network.zero_grad()
+    def learn() -> None:
+        loss, gain = judge(*predict(steps, problem, guided), problem.start, target)
+        rounds.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, error_if_nonfinite=True)
-        for matrix, layer in zip(matrices, filters, strict=True):
-            matrix.grad = _as_matrix(layer.grad)  # type: ignore[arg-type]
-        for optimiser, schedule in zip(optimisers, schedules, strict=True):
+        for layer in rounds.parameters():
+            layer.grad = torch.zeros_like(layer) if layer.grad is None else layer.grad.nan_to_num_(0, 0, 0)
+        nn.utils.clip_grad_norm_(rounds.parameters(), 1.0)
+        for optimiser in optimisers:
             optimiser.step()
-            schedule.step()
-        gains.append(10 * float((before / after.detach()).log10().mean()))
-        if count % max(steps // REPORTS, 1) == 0:
-            yield float(np.mean(gains))
-            gains = []
+        gains.add_(gain.nan_to_num(0, 0, 0))
+
+    step = _recorded(learn) if on_gpu else learn
+    start, count = time.monotonic(), 0
+    for report in range(1, REPORTS + 1):
+        gains.zero_()
+        first = count
+        while (done := (time.monotonic() - start) / seconds) < report / REPORTS or count == first:
+            count += 1
+            rate.fill_(LEARNING_RATE * min(count / WARMING, 1, max(1.25 * (1 - done), 0)))
+            pool.refresh()
+            for held, fresh in zip(itertools.chain(problem, target), itertools.chain(*pool.batch()), strict=True):
+                held.copy_(fresh)
+            step()
+        yield count, float(gains) / (count - first)
 
 
-def _as_matrix(weights: Tensor) -> Tensor:
-    return weights.permute(0, 2, 3, 1).flatten(1)
+def _recorded(work: Callable[[], None]) -> Callable[[], None]:
+    """Replayed as a CUDA graph, since Python can't launch its thousands of small kernels fast enough."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            work()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        work()
+    return graph.replay

@@ -1,16 +1,37 @@
-"""The network that `solvers.patch.network` runs: one round of it is a small U-Net on cells, with a state."""
+"""One round of `solvers.patch.rounds`: a small U-Net on cells, with a state that it hands to the next round."""
 
 from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from vbdeblur.solvers.patch.cells import FIXED, MOVING
+from vbdeblur.solvers.patch.cells import BLOCK, CELL
+from vbdeblur.solvers.patch.hints import CONTEXT, HINTS, SIZES
 from vbdeblur.solvers.patch.network import WIDTH
 
-WIDTHS = (WIDTH, 64, 96)  # at each halving of the grid
-LARGEST = 8.0  # inputs and the state are clamped, so that 8 bits hold them finely
-WIDENING = (-5.0, 7.0)  # limits on the logarithm of the variance, in the draft's units
+MIDDLE, COARSE = 64, 96  # channels, at each halving of the grid
+PIXELS = CELL**2
+IMAGES, TOLD = 4, 16  # that a round sees, without a guide; channels for the hints and the context
+LARGEST = 4.0  # of any feature, which 8 bits must hold
+MOST_POWER = 1e12  # its square must not overflow
+LOG_VARIANCES = (-10.0, 6.0)  # in local units
+
+
+class Rounded(nn.Module):
+    """Rounds to 8 bits while training, so that the network learns to bear it."""
+
+    def __init__(self, largest: float = LARGEST) -> None:
+        super().__init__()
+        self.largest = largest
+
+    def forward(self, features: Tensor) -> Tensor:
+        features, step = features.clamp(-self.largest, self.largest), self.largest / 128
+        return features + ((features / step).round() * step - features).detach() if self.training else features
+
+
+def convolution(inputs: int, outputs: int, side: int, stride: int = 1, largest: float = LARGEST) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, side, stride, (side - stride) // 2), Rounded(largest))
 
 
 class Gated(nn.Module):
@@ -18,44 +39,100 @@ class Gated(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.signal, self.gate = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
-        self.mix = nn.Conv2d(width, width, 1)
+        self.signal, self.gate = convolution(width, width, 3), convolution(width, width, 3, largest=1)
+        self.mix, self.rounded = convolution(width, width, 1), Rounded()
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.mix(self.signal(features) * nn.functional.hardtanh(self.gate(features)))
+        return self.rounded(features + self.mix(self.rounded(self.signal(features) * self.gate(features))))
 
 
 class Coarser(nn.Module):
-    """Adds what `inner` makes of the features on a grid of half the size."""
+    """The ways to a grid of half the size, and back."""
 
-    def __init__(self, width: int, inner_width: int, inner: nn.Module) -> None:
+    def __init__(self, width: int, inner_width: int) -> None:
         super().__init__()
-        self.down, self.inner = nn.Conv2d(width, inner_width, 2, 2), inner
-        self.up = nn.Conv2d(inner_width, 4 * width, 1)
+        self.down, self.up = convolution(width, inner_width, 2, 2), convolution(inner_width, 4 * width, 1)
+        self.rounded = Rounded()
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, inner: Tensor) -> Tensor:
+        """The features, with what was made of them on that grid."""
         count, width, rows, columns = features.shape
         # A pixel shuffle, spelt so that it moves whole runs of channels.
-        cells = self.up(self.inner(self.down(features))).permute(0, 2, 3, 1)
-        pairs = cells.reshape(count, rows // 2, columns // 2, 2, 2 * width).transpose(2, 3)
-        return features + pairs.reshape(count, rows, columns, width).permute(0, 3, 1, 2)
+        pairs = self.up(inner).permute(0, 2, 3, 1).reshape(count, rows // 2, columns // 2, 2, 2 * width).transpose(2, 3)
+        return self.rounded(features + pairs.reshape(count, rows, columns, width).permute(0, 3, 1, 2))
 
 
 class Round(nn.Module):
-    """Channels are last, in and out. Untrained, it changes nothing."""
+    """Channels are last, in and out. It works in units of the local contrast, so the image's own don't matter.
 
-    def __init__(self) -> None:
+    One that is `guided` restores a chroma, and has luma's detail as a fifth image. Untrained, it changes nothing.
+    """
+
+    def __init__(self, guided: bool) -> None:
         super().__init__()
-        fine, middle, coarse = WIDTHS
-        self.head = nn.Conv2d(MOVING + FIXED, fine, 3, padding=1)
-        inner = nn.Sequential(Coarser(middle, coarse, Gated(coarse)), Gated(middle))
-        self.body = nn.Sequential(Gated(fine), Coarser(fine, middle, inner), Gated(fine))
-        self.change, self.widening = (nn.Linear(fine, 4, bias=biased) for biased in (False, True))
-        for layer in (self.change, self.widening):
+        self.guided, self.rounded = guided, Rounded()
+        self.head, self.hints = convolution((IMAGES + 2 * guided) * PIXELS, WIDTH, 3), convolution(TOLD, MIDDLE, 1)
+        self.context = nn.Sequential(nn.Linear(CONTEXT, MIDDLE), nn.ReLU(), nn.Linear(MIDDLE, TOLD - HINTS))
+        self.to_middle, self.to_coarse = Coarser(WIDTH, MIDDLE), Coarser(MIDDLE, COARSE)
+        self.fine, self.middle, self.coarse = Gated(WIDTH), Gated(MIDDLE), nn.Sequential(Gated(COARSE), Gated(COARSE))
+        self.change, self.log_variance = nn.Linear(WIDTH, PIXELS, bias=False), nn.Linear(WIDTH, PIXELS)
+        for layer in (self.change, self.log_variance):
             nn.init.zeros_(layer.weight)
 
-    def forward(self, state: Tensor, moving: Tensor, fixed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        inputs = torch.cat([moving, fixed], 3).clamp(-LARGEST, LARGEST).permute(0, 3, 1, 2)
-        state = self.body(state.permute(0, 3, 1, 2) + self.head(inputs))
-        state = state.clamp(-LARGEST, LARGEST).permute(0, 2, 3, 1)
-        return state, self.change(state), self.widening(state).clamp(*WIDENING)
+    def forward(self, state: Tensor, images: Tensor, hints: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        seen, noise = images[..., : IMAGES * PIXELS], hints[..., :1]
+        unit = _contrast(seen, noise)
+        inputs = _scaled(seen, unit.reciprocal())
+        if self.guided:
+            inputs = torch.cat([inputs, *_borrowed(inputs[..., :PIXELS], images[..., -PIXELS:], noise)], 3)
+        everywhere = self.context(context)[:, None, None].expand(*hints.shape[:3], -1)
+        told = torch.cat([torch.log(hints[..., :SIZES] / unit + 0.01) / 2 + 1, hints[..., SIZES:], everywhere], 3)
+        precision = torch.bfloat16 if self.training else torch.float32
+        with torch.autocast(images.device.type, torch.bfloat16, self.training):
+            parts = state, self.rounded(inputs), self.rounded(told)
+            state = self._body(*(part.permute(0, 3, 1, 2).to(precision) for part in parts))
+        state = state.permute(0, 2, 3, 1).float()
+        variance = self.log_variance(state).clamp(*LOG_VARIANCES).exp()
+        return state, _scaled(self.change(state), 0.5 * unit), _scaled(variance, unit * unit)
+
+    def _body(self, state: Tensor, inputs: Tensor, told: Tensor) -> Tensor:
+        fine = self.rounded(state + self.head(inputs))
+        middle = self.rounded(self.to_middle.down(fine) + self.hints(told))
+        middle = self.middle(self.to_coarse(middle, self.coarse(self.to_coarse.down(middle))))
+        return self.fine(self.to_middle(fine, middle))
+
+
+def _in_blocks(cells: Tensor) -> Tensor:
+    """(count, rows of blocks, 2, columns of blocks, the channels of 2 cells)"""
+    count, rows, columns, width = cells.shape
+    return cells.reshape(count, rows // 2, 2, columns // 2, 2 * width)
+
+
+def _scaled(cells: Tensor, factors: Tensor) -> Tensor:
+    """By a factor for each block."""
+    return (_in_blocks(cells) * factors[:, :, None]).reshape(cells.shape)
+
+
+def _block_sums(cells: Tensor) -> Tensor:
+    return _in_blocks(cells).sum(4, keepdim=True).sum(2)
+
+
+def _around(blocks: Tensor) -> Tensor:
+    """A smooth average over 5 × 5 blocks, of one channel."""
+    plane = blocks[:, None, ..., 0]
+    for _ in range(2):
+        plane = functional.avg_pool2d(plane, 3, 1, 1, count_include_pad=False)
+    return plane[:, 0, ..., None]
+
+
+def _contrast(images: Tensor, least: Tensor) -> Tensor:
+    """Per block. Fourth powers let a lone highlight count for enough to stay within `LARGEST`."""
+    power = (_block_sums(images * images) / (2 * BLOCK**2) + least * least).clamp(max=MOST_POWER)
+    return _around(power * power).sqrt().sqrt()
+
+
+def _borrowed(detail: Tensor, luma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Luma's detail in its own units, and the chroma's detail that a local regression on it predicts."""
+    luma = _scaled(luma, 1 / _contrast(luma, noise))
+    shared, power = (_around(_block_sums(luma * other)) for other in (detail, luma))
+    return luma, _scaled(luma, shared / (power + 0.2))

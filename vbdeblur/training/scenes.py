@@ -5,6 +5,7 @@ scikit-image's `camera`, `coffee`, `cell` and `hubble_deep_field` are kept out, 
 
 from __future__ import annotations
 
+import math
 import string
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from skimage import data
 from vbdeblur.core.arrays import Array
 
 BUNDLED = ("astronaut", "chelsea", "rocket", "coins", "brick", "grass", "gravel", "immunohistochemistry")
-COLLAGES, COLLAGE_SIDE = 300, 320
+COLLAGES, COLLAGE_SIDE, TEXTURES = 24, 320, 16
+RENEWED = 0.25  # the chance that using a collage replaces it
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -25,8 +27,9 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 def _view(picture: Array, rng: np.random.Generator, side: int, zoom: float, turn: bool = True) -> Array:
     """A random square of a picture, turned and scaled, channels last. Past its edges, the picture is mirrored."""
-    span, angle = int(np.ceil(side / zoom)), rng.uniform(0, 90) * (turn and rng.random() < 0.3)
-    reach = int(span * (1.42 if angle else 1)) + 8
+    span, angle = int(np.ceil(side / zoom)), rng.uniform(0, 90) * (turn and rng.random() < 0.4)
+    reach, narrow = int(span * (1.42 if angle else 1)) + 8, span * min(rng.uniform(0.7, 1.3), 1)
+    lens = rng.choice([Image.Resampling.LANCZOS] * 3 + [Image.Resampling.BICUBIC, Image.Resampling.HAMMING])
 
     def mirrored(length: int) -> Array:
         line = (rng.integers(max(length - reach, 0) + 1) + np.arange(reach)) % (2 * length)
@@ -36,18 +39,48 @@ def _view(picture: Array, rng: np.random.Generator, side: int, zoom: float, turn
     views = (
         Image.fromarray(np.ascontiguousarray(plane))
         .rotate(angle, Image.Resampling.BICUBIC)
-        .resize((side, side), Image.Resampling.LANCZOS, (start, start, start + span, start + span))
+        .resize((side, side), lens, (start, start, start + narrow, start + span))
         for plane in planes
     )
-    return np.rot90(np.dstack(list(map(np.asarray, views))), int(rng.integers(4)))
+    return np.rot90(np.dstack(list(map(np.asarray, views)))[:: rng.choice([1, -1])], int(rng.integers(4)))
 
 
-def _grating(rng: np.random.Generator, side: int) -> Array:
-    rows, cols = np.ogrid[:side, :side]
+def _waves(rng: np.random.Generator, side: int, count: int) -> Array:
+    """A smooth random field, with about `count` rises and falls across it."""
+    coarse = Image.fromarray(rng.standard_normal((count + 1, count + 1), np.float32))
+    return np.asarray(coarse.resize((side, side), Image.Resampling.BICUBIC))
+
+
+def _pattern(rng: np.random.Generator, side: int, period: float) -> Array:
+    """Stripes, checks or tiles, as on cloth, fences and façades: bent, or in perspective."""
+    rows, cols = np.indices((side, side), np.float32) - side / 2
+    distance = 1 + float(rng.normal(0, 0.3)) * np.tanh(rows / side) + float(rng.normal(0, 0.3)) * np.tanh(cols / side)
     angle = rng.uniform(0, np.pi) if rng.random() < 0.6 else rng.integers(2) * np.pi / 2 + rng.normal(0, 0.05)
-    phase = rows * np.sin(angle) + cols * np.cos(angle) + rng.uniform(0, 8) * np.sin(rows / 47) * np.sin(cols / 61)
-    wave = np.sin(2 * np.pi * phase / log_uniform(rng, 6, 40)) + rng.uniform(-0.8, 0.8)
-    return (0.3 * np.tanh(log_uniform(rng, 0.5, 6) * wave)).astype(np.float32)
+    folds, bends = int(rng.integers(2, 12)), log_uniform(rng, 0.01, 0.4) * (rng.random() < 0.7)
+
+    def stripes(angle: float, period: float) -> Array:
+        along = (rows * math.sin(angle) + cols * math.cos(angle)) / distance.clip(0.5)
+        phase = 2 * math.pi / period * (along + bends * side / folds * _waves(rng, side, folds))
+        hardness = min(log_uniform(rng, 0.3, 6), period / 5)  # harmonics must not alias
+        wave = np.tanh(hardness * (np.sin(phase) + rng.uniform(-0.8, 0.8)))
+        return (wave - wave.mean()) / (wave.std() + 1e-3)
+
+    first = stripes(angle, period)
+    if rng.random() < 0.65:
+        return 0.2 * first
+    second = stripes(angle + rng.normal(np.pi / 2, 0.25), period * log_uniform(rng, 1, 3))
+    return 0.14 * (first + rng.uniform(0, 1) * second + rng.uniform(-1, 1) * first * second)
+
+
+def _clothed(rng: np.random.Generator, scene: Array) -> Array:
+    """With patterns over some parts."""
+    side = len(scene)
+    for _ in range(rng.integers(1, 4)):
+        where = (30 * (_waves(rng, side, int(rng.integers(2, 7))) - rng.uniform(0, 0.8))).clip(0, 1)
+        shade = ndimage.uniform_filter(scene, 7) + float(rng.normal(0, 0.1))
+        depth = log_uniform(rng, 0.25, 2) * (1 + 0.35 * _waves(rng, side, 10))
+        scene = scene + where * (shade * (1 + depth * _pattern(rng, side, log_uniform(rng, 2.6, 14))) - scene)
+    return scene
 
 
 def _leaf(rng: np.random.Generator, size: int, tilt: float) -> Array:
@@ -79,7 +112,8 @@ def _collage(rng: np.random.Generator, side: int, textures: list[Array]) -> Arra
     """Shapes of all sizes that hide one another, as objects do (dead leaves). `textures` are twice `side` wide."""
     fine = 2 * side
     canvas = np.pad(textures[0] * log_uniform(rng, 0.1, 1), side)
-    textures = [texture - texture.mean() for texture in textures] * 3 + [_grating(rng, fine)]
+    textures = [texture - texture.mean() for texture in textures] * 3
+    textures += [_pattern(rng, fine, log_uniform(rng, 5.5, 40)) for _ in range(rng.integers(3))]
     tilt, contrast = rng.normal(0, 10) * rng.integers(2), log_uniform(rng, 0.08, 0.3)
     sizes = np.minimum(log_uniform(rng, 8, 50) / rng.random(int(log_uniform(rng, 20, 400))) ** 0.8, fine - 1)
     for size in sorted(sizes.astype(int), key=lambda s: -s * log_uniform(rng, 0.3, 3)):
@@ -128,52 +162,64 @@ def _fluorescence(rng: np.random.Generator, side: int) -> Array:
 class Scenes:
     """Each is between 0 and 1."""
 
-    def __init__(self, folder: Path, rng: np.random.Generator) -> None:
+    def __init__(self, folder: Path) -> None:
         paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in Image.registered_extensions())
         pictures = [np.asarray(Image.open(path).convert("RGB")) for path in paths]
         pictures += [np.atleast_3d(getattr(data, name)()) for name in BUNDLED]
         self.pictures = [picture.astype(np.float32) / 255 for picture in pictures]
-        self.detail = np.array([float(abs(np.diff(picture, axis=0)).mean()) for picture in self.pictures])
-        textures = [self.photograph(rng, 2 * COLLAGE_SIDE, log_uniform(rng, 0.8, 2.5)) for _ in range(40)]
-        self.collages = [
-            _collage(rng, COLLAGE_SIDE, [textures[i] for i in rng.integers(len(textures), size=3)])[..., None]
-            for _ in range(COLLAGES)
-        ]
+        detail = np.array([abs(np.diff(picture, axis=0)).mean(dtype=float) for picture in self.pictures])
+        self.worth = detail.clip(0, 0.025) * [picture[..., 0].size ** 0.75 for picture in self.pictures]
+        self.textures: dict[int, Array] = {}
+        self.collages: dict[int, Array] = {}
+
+    def _texture(self, rng: np.random.Generator) -> Array:
+        if (slot := int(rng.integers(TEXTURES))) not in self.textures or rng.random() < RENEWED:
+            self.textures[slot] = self.photograph(rng, 2 * COLLAGE_SIDE, log_uniform(rng, 0.9, 2.5))
+        return self.textures[slot]
+
+    def _collage(self, rng: np.random.Generator, side: int) -> Array:
+        if (slot := int(rng.integers(COLLAGES))) not in self.collages or rng.random() < RENEWED:
+            self.collages[slot] = _collage(rng, COLLAGE_SIDE, [self._texture(rng) for _ in range(3)])[..., None]
+        return _view(self.collages[slot], rng, side, max(1, side / COLLAGE_SIDE / 1.5), turn=False)[..., 0]
 
     def _picture(self, rng: np.random.Generator, channels: int) -> Array:
-        """One with at least that many channels. Plain ones teach little, and come up less often."""
-        odds = self.detail.clip(0, 0.03) * [picture.shape[2] >= channels for picture in self.pictures]
+        """One with at least that many channels. Small or plain ones teach little, and come up less often."""
+        odds = self.worth * [picture.shape[2] >= channels for picture in self.pictures]
         return self.pictures[rng.choice(len(odds), p=odds / odds.sum())]
 
     def photograph(self, rng: np.random.Generator, side: int, zoom: float) -> Array:
         """With its channels mixed and its tones bent."""
         picture = self._picture(rng, 1)
-        grey = picture @ rng.dirichlet([3] * picture.shape[2]).astype(np.float32)
+        grey = picture @ rng.dirichlet([2] * picture.shape[2]).astype(np.float32)
         views = [_view(grey[..., None], rng, side, zoom)[..., 0] for _ in range(2)]
         busier = max(views, key=lambda view: float(abs(np.diff(view[::4])).mean()))  # half of a photograph is plain
-        return busier.clip(0) ** np.float32(log_uniform(rng, 0.7, 1.4))
+        bent = busier.clip(0) ** np.float32(log_uniform(rng, 0.55, 1.3))
+        return 1 - bent if rng.random() < 0.15 else bent
 
     def grey(self, rng: np.random.Generator, side: int) -> Array:
-        if (kind := rng.random()) < 0.88:
-            return self.natural(rng, side, 0.28)
-        return _page(rng, side) if kind < 0.96 else _fluorescence(rng, side)
-
-    def natural(self, rng: np.random.Generator, side: int, collage_share: float) -> Array:
-        if rng.random() > collage_share:
-            return _finished(self.photograph(rng, side, min(log_uniform(rng, 0.45, 1.3), 1)), rng)
-        zoom = max(1, side / COLLAGE_SIDE / 1.5)
-        return _finished(_view(self.collages[rng.integers(COLLAGES)], rng, side, zoom, turn=False)[..., 0], rng)
+        if (kind := rng.random()) < 0.1:
+            return _page(rng, side) if kind < 0.07 else _fluorescence(rng, side)
+        scene = self._collage(rng, side) if kind < 0.36 else self.photograph(rng, side, _zoom(rng))
+        return _finished(_clothed(rng, scene) if kind > 0.9 else scene, rng)
 
     def colour(self, rng: np.random.Generator, side: int) -> Array:
-        view = _view(self._picture(rng, 3), rng, side, min(log_uniform(rng, 0.45, 1.3), 1))
+        if rng.random() < 0.2:  # ink on paper, or anything else in two colours
+            dark, light = rng.uniform((0, 0.4), (0.6, 1), (3, 2)).astype(np.float32).T
+            return dark + (light - dark) * self.grey(rng, side)[..., None]
+        view = _view(self._picture(rng, 3), rng, side, _zoom(rng)).clip(0) ** np.float32(log_uniform(rng, 0.6, 1.2))
         grey = view.mean(2, keepdims=True)
-        return _finished(grey + log_uniform(rng, 0.7, 1.5) * (view - grey)[..., rng.permutation(3)], rng)
+        return _finished(grey + log_uniform(rng, 0.5, 1.5) * (view - grey)[..., rng.permutation(3)], rng)
+
+
+def _zoom(rng: np.random.Generator) -> float:
+    return rng.uniform(1, 1.5) if rng.random() < 0.08 else min(log_uniform(rng, 0.4, 1.25), 1)
 
 
 def _finished(image: Array, rng: np.random.Generator) -> Array:
     """With grain, and now and then soft or sharpened."""
-    image = image + log_uniform(rng, 0.001, 0.012) * rng.standard_normal(image.shape, np.float32)
-    if (kind := rng.random()) < 0.3:
+    grain = rng.standard_normal(image.shape[:2] + (1,) * (image.ndim - 2), np.float32)
+    image = image + log_uniform(rng, 0.001, 0.016) * grain
+    if (kind := rng.random()) < 0.36:
         soft = ndimage.gaussian_filter(image, rng.uniform(0.4, 1), axes=(0, 1))
-        image = soft if kind < 0.15 else image + rng.uniform(0.2, 0.8) * (image - soft)
+        image = soft if kind < 0.18 else image + rng.uniform(0.2, 0.8) * (image - soft)
     return image.clip(0, 1)

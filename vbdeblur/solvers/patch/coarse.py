@@ -1,4 +1,4 @@
-"""The grid that the data inform. Under a wide blur it is coarser than the image's, and patches see more on it."""
+"""The grid that the data inform. Under a wide blur it is coarser than the image's, and the prior sees more on it."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from scipy import fft
 
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.threads import cores
-from vbdeblur.linalg.grid import power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import Spectra
-from vbdeblur.solvers.patch.step import Stationary
+from vbdeblur.solvers.patch.stationary import Stationary
 
 PERIOD = 16  # pixels. It holds a whole number of coarse ones, so every tile has its samples in the same places.
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)  # of coarse pixels in a period
@@ -29,21 +28,21 @@ class Coarsening:
 
     @classmethod
     def suiting(cls, data: Likelihood, headroom: float = HEADROOM) -> Coarsening:
-        model = Stationary.of(data, 1.0)
-        recovered = model.scene - 1 / (model.seen + 1 / model.scene)
+        model = Stationary.of(data)
+        recovered = model.scene - model.error
         band = np.maximum(*(abs(f) for f in model.grid.frequencies))
         headroom *= 1 if data.guide is None else 2  # luma shows a chroma where its edges are
 
-        passed = power(model.grid.transfer(data.kernel))
-
         def suffices(count: int) -> bool:
-            lost = passed[band > count / PERIOD / 2]
+            lost = model.passed[band > count / PERIOD / 2]
             if lost.size and lost.max() > max(
                 OPEN, LOPSIDED * lost.mean()
             ):  # stripes that way may be all the scene has
                 return False
             unseen = model.grid.mean(recovered * (band > count / PERIOD / 2 / headroom))
-            return unseen < NEGLIGIBLE * model.linear_error and min(data.values.shape) * count >= FEWEST * PERIOD
+            return (
+                unseen < NEGLIGIBLE * model.grid.mean(model.error) and min(data.values.shape) * count >= FEWEST * PERIOD
+            )
 
         return cls(next(filter(suffices, COUNTS), PERIOD))
 
@@ -67,6 +66,8 @@ class Coarsening:
             data.noise_known,
             tuple(start * self.count // PERIOD for start in data.origin),
             guide=None if data.guide is None else self.shrink(data.guide),
+            bounded=None if data.bounded is None else self.average(data.bounded) ** 2,
+            shades=data.shades,
         )
 
     def shrink(self, image: Array) -> Array:

@@ -1,13 +1,10 @@
-"""Refine the mixture's mean and variance with a small recurrent network, which consults the data between rounds.
-
-The network is defined in `training.network`, and runs here in 8-bit integers.
-"""
+"""Run the trained rounds, which `training.network` defines, in 8-bit integers."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,66 +12,49 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
-from vbdeblur.solvers.patch.cells import SIZES, Cells, to_cells, to_image
-from vbdeblur.solvers.patch.draft import Draft
+from vbdeblur.linalg.grid import Grid
+from vbdeblur.solvers.patch.cells import CELL, to_cells, to_image
+from vbdeblur.solvers.patch.rounds import Problem, unroll
 
-FILE = Path(__file__).with_name("network.onnx")
-ROUNDS = 4
+FOLDER = Path(__file__).with_name("trained")
+ROUNDS = {"luma": 5, "chroma": 3}  # chroma holds a twentieth of a photograph's error
 WIDTH = 32  # channels of the state
-STRIP, REACH = 60_000, 12  # cells: a round runs on strips of this many, which share out the cores, with this overlap
-INPUTS = ("state", "moving", "fixed")
+STRIP, REACH = 160_000, 16  # cells: a round runs on strips of this many, which share out the cores, with this overlap
 
 
-def unroll(
-    step: Callable[..., Any], effect: Callable[[Any], Any], state: Any, moving: Any, fixed: Any, rounds: int
-) -> Any:
-    """The change to the mean, and the logarithm of the variance, in cells. Training runs this on tensors.
-
-    `effect` is what a change does to the moving inputs.
-    """
-    state, change, widening = step(state, moving, fixed)
-    for _ in range(rounds - 1):
-        state, more, widening = step(state, moving + effect(change), fixed)
-        change = change + more
-    return change, widening
+def refine(problem: Problem, grid: Grid) -> tuple[Array, Array]:
+    """The mean and the variance of the tones, on the grid."""
+    kind = "chroma" if problem.guide.ndim else "luma"
+    rounds = [partial(_run, _session(kind, index)) for index in range(ROUNDS[kind])]
+    mean, variance = unroll(problem, grid, rounds, np.zeros((*(n // CELL for n in grid.shape), WIDTH), np.uint8))
+    return mean, to_image(variance)
 
 
-def refine(draft: Draft, ratio: float) -> tuple[Array, Array]:
-    """The mean and the variance, on the draft's grid."""
-    grid, cells, session = draft.grid, Cells.of(draft, ratio), _session()
-    responses = [-np.float32(size) * response for size, response in zip(SIZES[2:], draft.responses, strict=True)]
+def _run(session: Any, state: Array, images: Sequence[Array], problem: Problem) -> tuple[Array, Array]:
+    images, (rows, columns) = [*images, problem.guide] if problem.guide.ndim else images, state.shape[:2]
+    strips = 2 * math.ceil(rows * columns / STRIP / 2) if rows > 6 * REACH else 1
+    height, change = 4 * math.ceil(rows / strips / 4), np.empty_like(images[0])
 
-    def step(*inputs: Array) -> list[Array]:
-        rows, columns = inputs[0].shape[:2]
-        outputs = [np.empty((rows, columns, channels), np.float32) for channels in (WIDTH, 4, 4)]
-        strips = 2 * math.ceil(rows * columns / STRIP / 2) if rows > 8 * REACH else 1
-        height = 4 * math.ceil(rows / strips / 4)
+    def strip(top: int) -> Array:
+        first, last = max(top - REACH, 0), top + height + REACH
+        cells = to_cells([image[CELL * first : CELL * last] for image in images])
+        parts = state[first:last], cells, problem.hints[first // 2 : last // 2], problem.context
+        feeds = {slot.name: part[None] for slot, part in zip(session.get_inputs(), parts, strict=True)}
+        new, moved = (output[0, top - first :][:height] for output in session.run(None, feeds))
+        change[CELL * top : CELL * (top + height)] = to_image(moved)
+        return new
 
-        def strip(top: int) -> None:
-            first = max(top - REACH, 0)
-            feeds = {name: a[None, first : top + height + REACH] for name, a in zip(INPUTS, inputs, strict=True)}
-            for whole, part in zip(outputs, session.run(None, feeds), strict=True):
-                whole[top : top + height] = part[0, top - first :][:height]
+    return np.concatenate(thread_map(strip, range(0, rows, height))), change
 
-        thread_map(strip, range(0, rows, height))
-        return outputs
 
-    def effect(change: Array) -> Array:
-        image = to_image(change * cells.unit)
-        spectrum = grid.forward(image)
-        moved = to_cells([*(size * image for size in SIZES[:2]), *(grid.inverse(spectrum, r) for r in responses)])
-        moved /= cells.unit
-        return moved
-
-    state = np.zeros((*cells.unit.shape[:2], WIDTH), np.float32)
-    change, widening = unroll(step, effect, state, cells.moving, cells.fixed, ROUNDS)
-    return draft.mean + to_image(change * cells.unit), to_image(np.exp(widening) * cells.unit**2)
+def file_of(kind: str, index: int) -> Path:
+    return FOLDER / f"{kind}-{index}.onnx"
 
 
 @cache
-def _session() -> Any:
+def _session(kind: str, index: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, True
-    return onnxruntime.InferenceSession(FILE, options, providers=["CPUExecutionProvider"])
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(file_of(kind, index), options, providers=["CPUExecutionProvider"])

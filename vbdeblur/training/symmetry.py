@@ -1,0 +1,32 @@
+"""Each example is met about ten times. It is met in different mirror images, or the network would learn it by heart."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from vbdeblur.solvers.patch.hints import NUMBERS, TAPS
+from vbdeblur.solvers.patch.rounds import Problem
+from vbdeblur.training.examples import Example, Target
+
+
+def turned(problem: Problem, target: Target, down: bool, across: bool, diagonally: bool) -> Example:
+    """A batch on a square grid, mirrored in those ways."""
+    axes = [axis for axis, wanted in ((-2, down), (-1, across)) if wanted]
+
+    def image(planes: Tensor) -> Tensor:
+        return planes.flip(axes).mT if diagonally else planes.flip(axes)
+
+    def spectrum(halves: Tensor) -> Tensor:
+        kernels = torch.fft.irfft2(halves).roll((-down, -across), (-2, -1))  # so that the origin stays at index 0
+        return torch.fft.rfft2(image(kernels))
+
+    taps = image(problem.context[:, NUMBERS:].unflatten(1, (2 * TAPS + 1, -1)))
+    others = {
+        "transfer": spectrum(problem.transfer),
+        "gains": spectrum(problem.gains.double()).real.float(),  # they span more than float32's precision
+        "hints": image(problem.hints.movedim(3, 1)).movedim(1, 3),
+        "context": torch.cat([problem.context[:, :NUMBERS], taps.flatten(1)], 1),
+    }
+    images = {name: image(planes) for name, planes in problem._asdict().items() if name not in others}
+    return Problem(**images, **others), Target(*map(image, target))
