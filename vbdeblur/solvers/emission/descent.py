@@ -25,8 +25,9 @@ FIRST, DIMMEST = 0.22, 3e-5  # the least light at the start, and later
 # needs STRIDE + 2 × REMEMBERED < 4.
 STRIDE, REMEMBERED = 2.4, 0.44
 FURTHER = STRIDE / REMEMBERED - 1
-FRICTION = {2: 2.1, 3: 1.4}  # by number of axes: the momentum at step n is n / (n + FRICTION)
-BRAKE = 0.8  # of the momentum is kept where the step opposes it, or a bright star's width would go on swinging
+# By number of axes. The momentum at step n is n / (n + FRICTION). BRAKE of it is kept where the step opposes it, or a
+# bright star's width would go on swinging.
+FRICTION, BRAKE = {2: 2.1, 3: 1.4}, {2: 0.8, 3: 0.9}
 TRAVEL = 0.48  # of the rate at which light could flow to its neighbours without overshooting a star's position
 MOST_CARRIED = 0.29  # of a pixel's root: the mobility is some steps old, so it may be far too high
 GRID_ERROR = 0.15  # of the data's Laplacian: a point between pixels is sharper than any image on them
@@ -117,7 +118,7 @@ class Descent:
         agreement *= 1e15  # only its sign matters, and clipping is much faster than `where`
         ahead *= momentum / FURTHER
         ahead += step
-        ahead *= agreement.clip(BRAKE * FURTHER, FURTHER, out=agreement)
+        ahead *= agreement.clip(BRAKE[roots.ndim] * FURTHER, FURTHER, out=agreement)
         ahead += moved
         ahead.clip(DIMMEST ** (1 / 3), np.inf, out=ahead)
         np.multiply(ahead, ahead, out=light)
