@@ -27,7 +27,7 @@ STRIDE, REMEMBERED = 2.4, 0.44
 FURTHER = STRIDE / REMEMBERED - 1
 # By number of axes. The momentum at step n is n / (n + FRICTION). BRAKE of it is kept where the step opposes it, or a
 # bright star's width would go on swinging.
-FRICTION, BRAKE = {2: 2.1, 3: 1.4}, {2: 0.8, 3: 0.9}
+FRICTION, BRAKE = {2: 2.1, 3: 1.4}, {2: 0.8, 3: 0.85}
 TRAVEL = 0.48  # of the rate at which light could flow to its neighbours without overshooting a star's position
 MOST_CARRIED = 0.29  # of a pixel's root: the mobility is some steps old, so it may be far too high
 GRID_ERROR = 0.15  # of the data's Laplacian: a point between pixels is sharper than any image on them
