@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.settings import Settings
@@ -32,6 +32,7 @@ from vbdeblur.solvers.split_spectrum import errors_of
 SMALLEST = 160  # pixels a side: smaller windows would be mostly overlap
 SMALLEST_FOR_PHASE = 48
 PROBES = 5  # along each axis of a window, for the variance
+NEARBY = 9  # pixels a side, over which the harm spreads
 FAINT = 1e-3  # of a transfer function: below this its phase is rounding error
 STEPS, TOLERANCE = 10, 0.003  # of the linear estimate: at most; and its mean squared error, in posterior variances
 
@@ -71,9 +72,14 @@ class WindowedFit:
         variances = [part.variance for part in solved if part.variance is not None]
         if not variances:
             return Posterior(mean, None, converged, solved[0].diagnostics)
-        factor = blend(shape, parts, (_variance_factor(data.crop(window.region), window.kernel) for window in parts))
-        errors = WindowedErrors(parts, [part.errors for part in solved if part.errors], np.sqrt(factor))
-        return Posterior(mean, factor * blend(shape, parts, variances), converged, solved[0].diagnostics, errors)
+        factors = thread_map(lambda window: _variance_factors(data.crop(window.region), window.kernel), parts)
+        local, harm = (blend(shape, parts, each) for each in zip(*factors, strict=True))
+        own, gained = blend(shape, parts, variances), mean - linear.scene[data.blur.frame]
+        # A sharper kernel than the window's gains nothing, since the solver did not know of it.
+        variance = local.clip(1) * own + harm * (own + ndimage.uniform_filter(gained**2, NEARBY).clip(0))
+        scale = np.sqrt(variance / own.clip(1e-20))
+        errors = WindowedErrors(parts, [part.errors for part in solved if part.errors], scale)
+        return Posterior(mean, variance, converged, solved[0].diagnostics, errors)
 
     def _solve(self, data: Likelihood) -> Posterior:
         if not data.weights.any():
@@ -144,10 +150,10 @@ def _all_pass(image: Array, kernel: Array, sign: int) -> Array:
     return grid.filter(grid.embed(image), phase if sign > 0 else phase.conj())[grid.frame]
 
 
-def _variance_factor(data: Likelihood, kernel: Array) -> Array:
-    """The error at each pixel of a window that is solved with `kernel`, over the error that the solver expects.
+def _variance_factors(data: Likelihood, kernel: Array) -> list[Array]:
+    """At each pixel of a window that is solved with `kernel`, under a Gaussian prior, over the variance expected.
 
-    It is that of a Gaussian prior: the local kernel's posterior variance, plus the harm of assuming another.
+    They are the local kernel's posterior variance, and the harm of assuming another, which grows with (x − x̂)².
     """
     blur, shape = data.blur, data.values.shape
     grid = Grid(tuple(max(48, k) for k in blur.kernel_shape), (1, 1))
@@ -158,10 +164,10 @@ def _variance_factor(data: Likelihood, kernel: Array) -> Array:
     down, across = map(_hats, blur.nodes, probes)
     kernels = np.einsum("aj,jbyx->abyx", down, np.einsum("bk,jkyx->jbyx", across, blur.kernels))
     local = abs(fft.rfft2(kernels.astype(np.float32), grid.shape))
-    errors = (scene * noise + (expected * (assumed - local)) ** 2) / (local**2 * scene + noise)
-    ratios = np.array([[grid.mean(error) for error in row] for row in errors]) / grid.mean(expected)
+    errors = np.array([scene * noise / (seen := local**2 * scene + noise), (expected * (assumed - local)) ** 2 / seen])
+    ratios = np.reshape([grid.mean(error) for error in errors.reshape(-1, *scene.shape)], (2, PROBES, PROBES))
     rows, columns = map(_hats, probes, map(np.arange, shape))
-    return (rows @ ratios @ columns.T).astype(np.float32)
+    return list((rows @ ratios @ columns.T / grid.mean(expected)).astype(np.float32))
 
 
 def _hats(nodes: Array, places: Array) -> Array:
