@@ -77,11 +77,20 @@ class Blur(LinearOperator):
         shares = (self._hats(axis, np.array([place]))[:, 0] for axis, place in enumerate(position))
         return reduce(lambda kernels, share: np.tensordot(share, kernels, 1), shares, self.kernels)
 
-    def rms_kernel(self) -> Array:
-        """A symmetric kernel that passes what the frame passes on average: for estimates from a whole spectrum."""
+    def shares(self, weights: Array, origin: Shape) -> Array:
+        """How much of `weights`, a plane that starts at that place in the frame, falls to each node's kernel."""
+        down, across = (self._hats(axis, origin[axis] + np.arange(n)) for axis, n in enumerate(weights.shape))
+        return down @ weights @ across.T
+
+    def rms_kernel(self, areas: Array | None = None) -> Array:
+        """A symmetric kernel that passes what the frame passes on average: for estimates from a whole spectrum.
+
+        The nodes count by their `areas`, or by any other `shares`.
+        """
         if not self.varies:
             return self.kernel
-        areas = _outer([self._hats(axis, np.arange(n)).mean(1) for axis, n in enumerate(self.frame_shape)])
+        if areas is None:
+            areas = _outer([self._hats(axis, np.arange(n)).mean(1) for axis, n in enumerate(self.frame_shape)])
         shape = [2 * k for k in self.kernel_shape]
         passed = sum(
             areas[node] * power(fft.rfftn(self.kernels[node], shape)) for node in zip(*areas.nonzero(), strict=True)
