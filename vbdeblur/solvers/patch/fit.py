@@ -18,7 +18,9 @@ from vbdeblur.solvers.patch.coarse import Coarsening
 from vbdeblur.solvers.patch.network import refine
 from vbdeblur.solvers.patch.start import pose
 
-COARSE_WAVES = 30  # their share falls as exp(−COARSE_WAVES × L)
+PUT = 1
+K=0
+LONGEST_WAVES = 30  # their share falls as exp(−LONGEST_WAVES × L)
 CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
 
 
@@ -32,11 +34,26 @@ class PatchFit:
         data, coarsening, shape = at_mean_noise(data), self.coarsening, data.values.shape
         grid, problem = pose(coarsening.of(data), coarsening.ratio, self.strength)
         tones, variance = refine(problem, grid)
-        light = problem.light(tones) + (data.shades[0] if data.shades else 0.0)
-        variance *= CAUTION * (problem.linear + 2 * problem.bend * abs(tones)) ** 2 if data.shades else CAUTION
-        mean = coarsening.enlarge(light[grid.frame], shape)
+        blurred, black = problem.blurred(tones, grid), data.shades[0] if data.shades else 0.0
+        # The data fix the longest waves, and with them the light in any large area.
+        longest = grid.inverse(problem.pull(blurred, grid), np.exp(-LONGEST_WAVES * grid.laplacian))
+        if K:
+            from vbdeblur.solvers.patch.cells import block_means
+            c=coarsening.of(data); left=problem.values-blurred; left=problem.trust*left-problem.freed*left.clip(max=0)
+            pw=ndimage.uniform_filter(block_means(left**2*grid.embed(c.weights.clip(0,None))),3)
+            w=(1-K*c.spectra.variance/(pw+1e-20)).clip(0).repeat(4,0).repeat(4,1)
+            sp=grid.forward(w*left)*problem.transfer.conj()*(1-np.exp(-LONGEST_WAVES * grid.laplacian))
+            longest=longest+grid.inverse(sp); blurred=blurred+grid.inverse(sp,problem.transfer)
+        mean, blurred = (coarsening.enlarge(a[grid.frame] + black, shape) for a in (problem.light(tones) + longest, blurred))
+        variance *= CAUTION if problem.bend is None else CAUTION * (problem.linear + 2 * problem.bend * abs(tones)) ** 2
         variance = coarsening.interpolate(variance[grid.frame], shape) + _hole_variance(data)
-        return Posterior(mean + _left_in_residuals(data, mean), variance)
+        residual = data.values - blurred
+        if data.bounded is not None:
+            residual -= data.bounded * residual.clip(max=0)
+        if data.spectra.psf_error and PUT:
+            misfit, its_blur = _misfit_in(residual, data)
+            mean, residual = mean + misfit, residual - its_blur
+        return Posterior(mean, variance, residual=residual)
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
@@ -67,16 +84,9 @@ def _hole_variance(data: Likelihood) -> Array | float:
     return np.interp(depth, depths, unknown - unknown[0]).astype(np.float32)
 
 
-def _left_in_residuals(data: Likelihood, mean: Array) -> Array:
-    """What the prior must not take: the coarsest waves, which the data fix, and detail that the PSF misfits."""
-    grid = Grid(mean.shape, data.kernel.shape, 32)
-    transfer = grid.transfer(data.kernel)
-    residual = data.values - grid.filter(np.pad(mean, grid.margins, "edge"), transfer)[grid.frame]
-    if data.bounded is not None:
-        residual -= data.bounded * residual.clip(max=0)
-    share = transfer.conj() * np.exp(-COARSE_WAVES * grid.laplacian)
-    if data.spectra.psf_error:
-        share += (1 - share * transfer) * (
-            1 - replace(data.spectra, psf_error=0).noise(grid.laplacian) / data.spectra.noise(grid.laplacian)
-        )
-    return grid.filter(grid.embed(residual * data.weights.clip(0, 1)), share)[grid.frame]
+def _misfit_in(residual: Array, data: Likelihood) -> tuple[Array, Array]:
+    """Detail that the PSF could not have let through, which the prior must not take for noise; and its blur."""
+    grid = Grid(residual.shape, data.kernel.shape, 32)
+    share = 1 - replace(data.spectra, psf_error=0).noise(grid.laplacian) / data.spectra.noise(grid.laplacian)
+    detail = grid.forward(grid.embed(residual * data.weights.clip(0, 1))) * share
+    return grid.inverse(detail)[grid.frame], grid.inverse(detail, grid.transfer(data.kernel))[grid.frame]
