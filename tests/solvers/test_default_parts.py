@@ -44,8 +44,7 @@ def test_a_clipped_pixel_pulls_the_scene_up_and_never_down():
     data = likelihood()[0]
     bounded = (np.indices(data.values.shape)[1] < 50).astype(np.float32)
     grid, problem = pose(replace(data, bounded=bounded), 1.0)
-    problem = problem._replace(transfer=np.ones(()))
-    brighter, darker = (grid.inverse(problem.pull(problem.values + step, grid))[grid.frame] for step in (0.2, -0.2))
+    brighter, darker = (problem.left(problem.values + step)[grid.frame] for step in (0.2, -0.2))
     assert brighter == pytest.approx(-0.2 * (1 - bounded), abs=1e-5) and darker == pytest.approx(0.2, abs=1e-5)
 
 

@@ -56,7 +56,8 @@ def test_a_mirrored_problem_asks_for_the_mirrored_change(scenes, ways):
 
     def change(problem):
         grid = Transforms()
-        return grid.inverse(problem.pull(problem.blurred(problem.start, grid), grid), problem.gains[:, 0])
+        pull = grid.forward(problem.left(problem.blurred(problem.start, grid))) * problem.transfer.conj()
+        return grid.inverse(pull, problem.gains[:, 0])
 
     problem, target = batch_of(scenes, "luma")
     mirrored, expected = turned(problem, target._replace(truth=change(problem)), *ways)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from vbdeblur.solvers.patch.cells import BLOCK, block_means
+from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.linalg.grid import Grid
@@ -18,8 +20,9 @@ from vbdeblur.solvers.patch.coarse import Coarsening
 from vbdeblur.solvers.patch.network import refine
 from vbdeblur.solvers.patch.start import pose
 
-PUT = 1
-K=0
+ALPHA=0
+UNAVERAGED = 2e-6  # a variance. Noise as faint as this may be rounding, which is the same all over a plain area.
+EXPLAINED = 2.0  # times the noise: a residual with more power is the network's own error
 LONGEST_WAVES = 30  # their share falls as exp(−LONGEST_WAVES × L)
 CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
 
@@ -32,28 +35,22 @@ class PatchFit:
 
     def solve(self, data: Likelihood) -> Posterior:
         data, coarsening, shape = at_mean_noise(data), self.coarsening, data.values.shape
-        grid, problem = pose(coarsening.of(data), coarsening.ratio, self.strength)
+        coarse, black = coarsening.of(data), data.shades[0] if data.shades else 0.0
+        grid, problem = pose(coarse, coarsening.ratio, self.strength)
         tones, variance = refine(problem, grid)
-        blurred, black = problem.blurred(tones, grid), data.shades[0] if data.shades else 0.0
-        # The data fix the longest waves, and with them the light in any large area.
-        longest = grid.inverse(problem.pull(blurred, grid), np.exp(-LONGEST_WAVES * grid.laplacian))
-        if K:
-            from vbdeblur.solvers.patch.cells import block_means
-            c=coarsening.of(data); left=problem.values-blurred; left=problem.trust*left-problem.freed*left.clip(max=0)
-            pw=ndimage.uniform_filter(block_means(left**2*grid.embed(c.weights.clip(0,None))),3)
-            w=(1-K*c.spectra.variance/(pw+1e-20)).clip(0).repeat(4,0).repeat(4,1)
-            sp=grid.forward(w*left)*problem.transfer.conj()*(1-np.exp(-LONGEST_WAVES * grid.laplacian))
-            longest=longest+grid.inverse(sp); blurred=blurred+grid.inverse(sp,problem.transfer)
-        mean, blurred = (coarsening.enlarge(a[grid.frame] + black, shape) for a in (problem.light(tones) + longest, blurred))
-        variance *= CAUTION if problem.bend is None else CAUTION * (problem.linear + 2 * problem.bend * abs(tones)) ** 2
+        light, blurred = _held_to_data(problem, grid, tones, coarse.spectra.variance / self.strength, coarse.weights)
+        mean, blurred = (coarsening.enlarge(image[grid.frame] + black, shape) for image in (light, blurred))
+        variance = CAUTION * variance + np.float32(ALPHA*problem.hints[0,0,1]**2)
+        if problem.bend is not None:
+            variance *= (problem.linear + 2 * problem.bend * abs(tones)) ** 2
         variance = coarsening.interpolate(variance[grid.frame], shape) + _hole_variance(data)
         residual = data.values - blurred
         if data.bounded is not None:
             residual -= data.bounded * residual.clip(max=0)
-        if data.spectra.psf_error and PUT:
+        if data.spectra.psf_error:
             misfit, its_blur = _misfit_in(residual, data)
             mean, residual = mean + misfit, residual - its_blur
-        return Posterior(mean, variance, residual=residual)
+        return Posterior(mean, variance + min(data.spectra.white, UNAVERAGED), residual=residual)
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
@@ -68,6 +65,23 @@ def at_mean_noise(data: Likelihood) -> Likelihood:
         return data
     scaled = {name: factor * getattr(data.spectra, name) for name in ("white", "smeared", "quantisation")}
     return replace(data, weights=data.weights * factor, spectra=replace(data.spectra, noisiness=1.0, **scaled))
+
+
+def _held_to_data(problem: Problem, grid: Grid, tones: Array, noise: float, weights: Array) -> tuple[Array, Array]:
+    """The light, and its blur, after a step towards the data where they know better than the network.
+
+    They fix the longest waves, and so the light in any large area. And beside a strong edge in clean data, they are
+    finer than its 8 bits.
+    """
+    blurred = problem.blurred(tones, grid)
+    left = problem.left(blurred)
+    step = grid.forward(left) * np.exp(-LONGEST_WAVES * grid.laplacian)
+    power = ndimage.uniform_filter(block_means(left * left * grid.embed(weights)), 3)
+    if (excess := 1 - EXPLAINED * noise / power.clip(EXPLAINED * noise)).any():
+        shorter = grid.forward(left * excess.repeat(BLOCK, 0).repeat(BLOCK, 1))
+        step += shorter * -np.expm1(-LONGEST_WAVES * grid.laplacian)
+    step *= problem.transfer.conj()
+    return problem.light(tones) + grid.inverse(step), blurred + grid.inverse(step, problem.transfer)
 
 
 def _hole_variance(data: Likelihood) -> Array | float:

@@ -39,10 +39,10 @@ class Problem(NamedTuple):
     def blurred(self, tones: Any, grid: Any) -> Any:
         return grid.inverse(grid.forward(self.light(tones)), self.transfer)
 
-    def pull(self, blurred: Any, grid: Any) -> Any:
-        """The spectrum of the likelihood's gradient. It is censored: a clipped pixel gives a bound, not a value."""
+    def left(self, blurred: Any) -> Any:
+        """The weighted residual. The likelihood is censored: a clipped pixel gives a bound, not a value."""
         left = self.values - blurred
-        return grid.forward(self.trust * left - self.freed * left.clip(max=0)) * self.transfer.conj()
+        return self.trust * left - self.freed * left.clip(max=0)
 
 
 # From the state, the detail and the three changes, and the problem: to the next state, and the change to make.
@@ -51,9 +51,9 @@ Round = Callable[[Any, Sequence[Any], Problem], tuple[Any, Any]]
 
 def unroll(problem: Problem, grid: Any, rounds: Sequence[Round], state: Any) -> tuple[Any, Any]:
     """The tones' posterior mean, and what the last round gives for a state: their variance, in cells."""
-    tones = problem.start
+    tones, back = problem.start, problem.transfer.conj()
     for refine in rounds:
-        pull = problem.pull(problem.blurred(tones, grid), grid)
+        pull = grid.forward(problem.left(problem.blurred(tones, grid))) * back
         changes = problem.in_tones([grid.inverse(pull, gain) for gain in problem.gains.swapaxes(0, -3)], tones)
         state, change = refine(state, [tones - problem.smooth, *changes], problem)
         tones = tones + change
