@@ -11,7 +11,7 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.stencils import neighbour_mean
-from vbdeblur.model.clipping import past_limits
+from vbdeblur.model.clipping import is_full_scale, past_limits
 from vbdeblur.model.hot_pixels import find_spikes, sharpest
 from vbdeblur.model.lights import KernelAt, Lights, find_lights
 from vbdeblur.model.missing import fill_missing
@@ -128,6 +128,5 @@ class Camera:
             values = fill_missing(values - lights.glare, trust > IGNORED)
         if low.any() or high.any():
             values = past_limits(values, low, high & (trust > IGNORED), np.sqrt(view.variance))
-        return View(
-            values, view.variance, trust, view.flags | {"clipped": low | high}, lights, high if high.any() else None
-        )
+        blown = high if self.sensor.rounding and is_full_scale(float(top)) and high.any() else None
+        return View(values, view.variance, trust, view.flags | {"clipped": low | high}, lights, blown)

@@ -23,12 +23,17 @@ def find_limits(values: Array, dtype: np.dtype) -> tuple[float, float]:
     bottom = 0.0 if integers and low == 0 and np.mean(values == 0) > COMMON else -math.inf
     near_top = values[values > high - 0.02 * (high - low)]
     at_top = np.count_nonzero(near_top == high)
-    if at_top >= max(6, len(near_top) / 2) and (high - low > 200 or not integers):
+    if at_top >= max(6, len(near_top) / 2) and (not integers or (high - low > 200 and dtype.itemsize > 1)):
         return bottom, high
     if not integers:
         return bottom, math.inf
     largest = float(np.iinfo(dtype).max)
     return bottom, min([largest, *(ceiling for ceiling in SENSOR_CEILINGS if high == ceiling)])
+
+
+def is_full_scale(value: float) -> bool:
+    """Of a sensor or a file. A pile of pixels at any other top may be clipping, or may be a plain area without noise."""
+    return value in (255, *SENSOR_CEILINGS, 65535)
 
 
 def higher_ceilings(highest: float, dtype: np.dtype) -> list[float]:

@@ -47,7 +47,8 @@ def check(data: Likelihood, result: Posterior, strength: float, peaked: bool) ->
     if peaked:  # it is gentler by itself where the PSF fits badly, and the Gaussian posterior would ring there
         failed = judge.unexplained(misfit / HOPELESS) & ~beyond_plain
     else:
-        failed = flagged = flagged | (_cells((mean - plain) ** 2) > FURTHEST**2 * (error + _contrast(plain)))
+        strays = _cells((mean - plain) ** 2) > FURTHEST**2 * (error + _contrast(plain))
+        failed = flagged = flagged | (strays & ~(judge.blown & (_cells(~finite) == 0)))
     if not failed.any():
         return Failure(_enlarged(flagged, data), result) if flagged.any() else None
     # Where no blurred scene explains the data, they are best left as they are.
@@ -65,6 +66,10 @@ class _Judge:
     def __init__(self, data: Likelihood, strength: float) -> None:
         self.data, self.weights = data, data.weights * _seen(data)
         grid = Grid((32,) * data.values.ndim, (1,) * data.values.ndim)
+        # Beside clipped pixels the scene may well be out of range, and the Gaussian posterior knows no better.
+        self.blown = np.zeros((), bool)
+        if data.bounded is not None:
+            self.blown = ndimage.maximum_filter(_cells(data.bounded) > 0, 3 + max(data.kernel.shape) // CELL)
         self.noise = NOISE_MARGIN * grid.mean(data.spectra.noise(grid.laplacian)) / min(strength, 1) + HARMLESS**2
 
     def misfit(self, result: Posterior) -> Array:
@@ -75,7 +80,8 @@ class _Judge:
         """The cells in which that is too large."""
         if (misfit <= self.noise).all():
             return misfit > self.noise
-        return ~(misfit <= self.noise + SIGNAL_MARGIN * _contrast(self.data.values, self.data.weights))
+        allowed = self.noise + SIGNAL_MARGIN * _contrast(self.data.values, self.data.weights)
+        return ~(misfit <= allowed * np.where(self.blown, HOPELESS, 1))
 
 
 def _seen(data: Likelihood) -> Array:

@@ -17,7 +17,7 @@ PERIOD = 16  # pixels. It holds a whole number of coarse ones, so every tile has
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)  # of coarse pixels in a period
 HEADROOM = 2.0  # the prior finds edges this many times finer than the data show
 NEGLIGIBLE = 0.02  # of the Wiener filter's error: what it may recover from the frequencies that count as unseen
-OPEN, LOPSIDED = 0.25, 5.0  # of |H|² in some direction, and over its mean: motion blurs nothing across itself
+OPEN = 0.05  # of |H|²: stripes would show through this much, however faint the rest of the scene is there
 FEWEST = 24  # coarse pixels on a side
 LOBES = 6  # of the filter that resamples the kernel
 
@@ -34,10 +34,7 @@ class Coarsening:
         headroom *= 1 if data.guide is None else 2  # luma shows a chroma where its edges are
 
         def suffices(count: int) -> bool:
-            lost = model.passed[band > count / PERIOD / 2]
-            if lost.size and lost.max() > max(
-                OPEN, LOPSIDED * lost.mean()
-            ):  # stripes that way may be all the scene has
+            if model.passed[band > count / PERIOD / 2].max(initial=0) > OPEN:
                 return False
             unseen = model.grid.mean(recovered * (band > count / PERIOD / 2 / headroom))
             return (

@@ -20,7 +20,6 @@ from vbdeblur.solvers.patch.coarse import Coarsening
 from vbdeblur.solvers.patch.network import refine
 from vbdeblur.solvers.patch.start import pose
 
-ALPHA=0
 UNAVERAGED = 2e-6  # a variance. Noise as faint as this may be rounding, which is the same all over a plain area.
 EXPLAINED = 2.0  # times the noise: a residual with more power is the network's own error
 LONGEST_WAVES = 30  # their share falls as exp(−LONGEST_WAVES × L)
@@ -40,7 +39,7 @@ class PatchFit:
         tones, variance = refine(problem, grid)
         light, blurred = _held_to_data(problem, grid, tones, coarse.spectra.variance / self.strength, coarse.weights)
         mean, blurred = (coarsening.enlarge(image[grid.frame] + black, shape) for image in (light, blurred))
-        variance = CAUTION * variance + np.float32(ALPHA*problem.hints[0,0,1]**2)
+        variance = CAUTION * variance
         if problem.bend is not None:
             variance *= (problem.linear + 2 * problem.bend * abs(tones)) ** 2
         variance = coarsening.interpolate(variance[grid.frame], shape) + _hole_variance(data)
