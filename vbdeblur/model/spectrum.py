@@ -36,7 +36,7 @@ ROUNDED_AWAY = 8.0  # times the variance of JPEG's rounding: the most noise that
 MOST_SMEARED = 12  # times the noise in the middle band; only chroma is smeared further
 FEW_PIXELS = 0.05  # of an image
 COLOURED = 1.3  # noise with less than this in the middle band, over the fine one, is white
-MISFIT_COST = 9.0  # in χ²: what an error in the PSF must explain, to be believed
+SMEARED_COST, MISFIT_COST = 16.0, 9.0  # in χ²: what each of those two terms must explain, to be believed
 # The mean and the deviation, over scenes, of the slope, the rolloff and the logarithm of the plateau.
 USUAL, UNUSUAL = np.array([1.25, 0.1, -6.0]), np.array([0.3, 0.25, 2.5])
 SOFTEST = 2.4  # of the slope and the rolloff together
@@ -272,7 +272,8 @@ class _Model:
         )
         loudest = 0 if luma else np.log(MOST_SMEARED * (middle + quantisation + self.least))
         starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
-        smeared = np.s_[5:7], starts, (-25, 0.15), (loudest, widest), 0.0  # the plain areas have shown it already
+        shown = not (luma or quantisation)  # or it would not be sought: the plain areas have coloured noise
+        smeared = np.s_[5:7], starts, (-25, 0.15), (loudest, widest), 0 if shown else SMEARED_COST
         misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
         for part, firsts, lowest, highest, price in [smeared] * may_smear + [misfit] * may_misfit:
             bounds = _with(low, part, lowest), _with(high, part, highest)

@@ -48,7 +48,8 @@ def check(data: Likelihood, result: Posterior, strength: float, peaked: bool) ->
         failed = judge.unexplained(misfit / HOPELESS) & ~beyond_plain
     else:
         strays = _cells((mean - plain) ** 2) > FURTHEST**2 * (error + _contrast(plain))
-        failed = flagged = flagged | (strays & ~(judge.blown & (_cells(~finite) == 0)))
+        strays &= ~judge.blown | (_cells(~finite) > 0)
+        failed, flagged = judge.unexplained(misfit / HOPELESS) | strays, flagged | strays
     if not failed.any():
         return Failure(_enlarged(flagged, data), result) if flagged.any() else None
     # Where no blurred scene explains the data, they are best left as they are.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from vbdeblur.solvers.patch.tones import black_of
 from vbdeblur.solvers.patch.cells import BLOCK, block_means
 from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.core.arrays import Array
@@ -34,7 +35,7 @@ class PatchFit:
 
     def solve(self, data: Likelihood) -> Posterior:
         data, coarsening, shape = at_mean_noise(data), self.coarsening, data.values.shape
-        coarse, black = coarsening.of(data), data.shades[0] if data.shades else 0.0
+        coarse, black = coarsening.of(data), black_of(data)
         grid, problem = pose(coarse, coarsening.ratio, self.strength)
         tones, variance = refine(problem, grid)
         light, blurred = _held_to_data(problem, grid, tones, coarse.spectra.variance / self.strength, coarse.weights)

@@ -14,7 +14,7 @@ from vbdeblur.solvers.patch.cells import BLOCK
 from vbdeblur.solvers.patch.hints import BOLDNESS, context_of, local_hints
 from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.solvers.patch.stationary import Stationary
-from vbdeblur.solvers.patch.tones import Tones
+from vbdeblur.solvers.patch.tones import Tones, black_of
 
 TILE = 2 * BLOCK  # pixels: the network's coarsest cells must tile the grid
 SPARE = 16  # pixels between the two rims of the scene
@@ -36,7 +36,7 @@ def pose(
     trust = grid.embed(data.weights if level is None else np.minimum(data.weights / level, 1))
 
     tones, pull = Tones.of(data), noise / data.spectra.scene(grid.laplacian)
-    values, middle, black = grid.extend(data.values), data.values.mean(), data.shades[0] if data.shades else 0.0
+    values, middle, black = grid.extend(data.values), data.values.mean(), black_of(data)
     wiener = 1 / (passed + pull)
     completed = _completed(grid, values - middle, trust < UNSEEN, wiener * pull / noise, steps)
     light = grid.filter(completed, transfer.conj() * wiener) + middle

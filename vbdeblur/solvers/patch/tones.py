@@ -10,6 +10,7 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.model.likelihood import Likelihood
 
 TOE = 0.1  # the slope at black, for light and tones that reach about 1 at white. It is close to the sRGB curve's.
+FLARE = 0.6  # of the median light. A camera's curve adds contrast, so what it implies may be this far below black.
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Tones:
         if data.shades is None:
             return cls()
         _, black, white = data.shades
-        return cls(black, TOE * (white - black) ** 0.5, 1.0)
+        return cls(black * (1 + FLARE), TOE * (white - black) ** 0.5, 1.0)
 
     def of_light(self, light: Array) -> Array:
         """Nothing is darker than black."""
@@ -35,3 +36,8 @@ class Tones:
 
     def slope(self, tones: Array) -> Array:
         return self.toe + 2 * abs(tones) if self.bend else np.ones((), np.float32)
+
+
+def black_of(data: Likelihood) -> float:
+    """The value of a tone of 0, in this channel."""
+    return data.shades[0] * (1 + FLARE) if data.shades else 0.0
