@@ -14,6 +14,7 @@ from vbdeblur.model.spectrum import fit_spectra
 from vbdeblur.solvers.patch import network
 from vbdeblur.solvers.patch.cells import block_means, to_cells, to_image
 from vbdeblur.solvers.patch.coarse import COUNTS, Coarsening
+from vbdeblur.solvers.patch.corrections import tempering
 from vbdeblur.solvers.patch.start import pose
 from vbdeblur.solvers.patch.tones import Tones
 
@@ -48,12 +49,24 @@ def test_a_clipped_pixel_pulls_the_scene_up_and_never_down():
     assert brighter == pytest.approx(-0.2 * (1 - bounded), abs=1e-5) and darker == pytest.approx(0.2, abs=1e-5)
 
 
-def test_tones_give_back_the_light_and_follow_the_srgb_curve():
+def test_tones_give_back_the_light_and_stretch_the_shadows():
     data = replace(likelihood()[0], shades=(-0.6, -0.6, 0.4))
     tones, problem = Tones.of(data), pose(data, 1.0)[1]
     light = np.linspace(0, 1, 50) ** 2.2
-    assert problem.light(tones.of_light(light - 0.6)) == pytest.approx(light, abs=1e-6)
-    assert tones.of_light(light - 0.6) == pytest.approx(light ** (1 / 2.2), abs=0.09)
+    assert problem.light(tones.of_light(light - 0.6)) + tones.black == pytest.approx(light - 0.6, abs=1e-6)
+    assert np.all(np.diff(tones.of_light(np.linspace(-0.6, 0.4, 9)), 2) < 0)
+
+
+@pytest.mark.parametrize("strength", [0.2, 5])
+def test_tempering_turns_one_wiener_filter_into_the_other(strength):
+    data = likelihood()[0]
+    divided = {name: getattr(data.spectra, name) / strength for name in ("white", "least_error")}
+        data.spectra, white=data.spectra.white / strength, least_error=data.spectra.least_error / strength
+    )
+    (grid, problem), (_, other) = pose(data, 1.0), pose(replace(data, spectra=replace(data.spectra, **divided)), 1.0)
+    mean, residual = (a[grid.frame] for a in (problem.start, problem.values - problem.blurred(problem.start, grid)))
+    wanted, inside = other.start[grid.frame] - mean, np.s_[16:-16, 16:-16]
+    assert rms(tempering(data, mean, residual, strength)[inside], wanted[inside]) < 0.1 * rms(wanted[inside])
 
 
 def test_cells_hold_an_image():

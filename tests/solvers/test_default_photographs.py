@@ -44,13 +44,14 @@ def test_the_result_does_not_depend_on_the_cores():
 
 def test_tiles_leave_no_seam(monkeypatch):
     frame, _ = expose(np.tile(CAMERA, (1, 3)), "disk:3", 2)
-    whole = restore(frame, "disk:3")
+    whole, nudged = restore(frame, "disk:3"), restore(frame, "disk:3.001")
     monkeypatch.setitem(tiles.BLOCK_PIXELS, 2, 200**2)
     tiled = restore(frame, "disk:3")
-    shift = (tiled.mean - whole.mean) / np.sqrt(whole.variance)
-    columns = np.sqrt((shift**2).mean(0))
-    assert 0 < columns[16:-16].max() < 0.1 and columns.max() < 0.3
-    assert abs(np.log(tiled.variance / whole.variance)).mean(0)[16:-16].max() < 0.05
+    # Any change at all rounds the network's 8 bits differently, and a seam must not stand out from that.
+    seams, rounding = (np.sqrt(((r.mean - whole.mean) ** 2 / whole.variance).mean(0)) for r in (tiled, nudged))
+    assert 0 < seams.max() < min(1.3 * rounding.max(), 0.3)
+    seams, rounding = (abs(np.log(r.variance / whole.variance)).mean(0) for r in (tiled, nudged))
+    assert seams.max() < min(1.3 * rounding.max(), 0.15)
 
 
 def test_a_bright_edge_just_past_the_frame_leaves_no_ripples():

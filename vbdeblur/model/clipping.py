@@ -32,7 +32,7 @@ def find_limits(values: Array, dtype: np.dtype) -> tuple[float, float]:
 
 
 def is_full_scale(value: float) -> bool:
-    """Of a sensor or a file. A pile of pixels at any other top may be clipping, or may be a plain area without noise."""
+    """Of a sensor or a file. A pile of pixels at any other top may be clipping, or a plain area without noise."""
     return value in (255, *SENSOR_CEILINGS, 65535)
 
 

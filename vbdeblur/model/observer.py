@@ -74,8 +74,9 @@ class Observer:
         if blur:  # the offset was taken from the data, and a field doesn't keep an even scene quite even
             values = values - offsets * np.float32(blur.flat_field - 1)
         bounds = [None if view.blown is None else view.blown.astype(np.float32) for view in views]
-        if mixed and (blown := [bound for bound in bounds if bound is not None]):
-            bounds = [np.sum(blown, 0) / np.float32(3), None, None]
+        if mixed:  # were only some colours clipped, a brighter luma would lighten the others too
+            blown = [bound for bound in bounds if bound is not None]
+            bounds = [np.prod(blown, 0) if len(blown) == 3 else None, None, None]
 
         def likelihood(channel: int) -> Likelihood:
             black, luma = (-float(offsets.flat[index]) for index in (channel, 0 if mixed else channel))

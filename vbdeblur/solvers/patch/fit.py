@@ -8,9 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.solvers.patch.tones import black_of
-from vbdeblur.solvers.patch.cells import BLOCK, block_means
-from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.linalg.grid import Grid
@@ -18,12 +15,12 @@ from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.missing import holes_in
 from vbdeblur.solvers.base import Findings, Posterior
 from vbdeblur.solvers.patch.coarse import Coarsening
+from vbdeblur.solvers.patch.corrections import held_to_data, tempering, with_misfit
 from vbdeblur.solvers.patch.network import refine
 from vbdeblur.solvers.patch.start import pose
+from vbdeblur.solvers.patch.tones import black_of
 
 UNAVERAGED = 2e-6  # a variance. Noise as faint as this may be rounding, which is the same all over a plain area.
-EXPLAINED = 2.0  # times the noise: a residual with more power is the network's own error
-LONGEST_WAVES = 30  # their share falls as exp(−LONGEST_WAVES × L)
 CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
 
 
@@ -36,9 +33,9 @@ class PatchFit:
     def solve(self, data: Likelihood) -> Posterior:
         data, coarsening, shape = at_mean_noise(data), self.coarsening, data.values.shape
         coarse, black = coarsening.of(data), black_of(data)
-        grid, problem = pose(coarse, coarsening.ratio, self.strength)
+        grid, problem = pose(coarse, coarsening.ratio)
         tones, variance = refine(problem, grid)
-        light, blurred = _held_to_data(problem, grid, tones, coarse.spectra.variance / self.strength, coarse.weights)
+        light, blurred = held_to_data(coarse, problem, grid, tones)
         mean, blurred = (coarsening.enlarge(image[grid.frame] + black, shape) for image in (light, blurred))
         variance = CAUTION * variance
         if problem.bend is not None:
@@ -48,8 +45,10 @@ class PatchFit:
         if data.bounded is not None:
             residual -= data.bounded * residual.clip(max=0)
         if data.spectra.psf_error:
-            misfit, its_blur = _misfit_in(residual, data)
-            mean, residual = mean + misfit, residual - its_blur
+            mean, residual = with_misfit(data, mean, residual)
+        if self.strength != 1:  # the check is left to judge the posterior mean
+            change = tempering(data, mean, residual, self.strength)
+            mean, variance = mean + change, variance + ndimage.uniform_filter(change**2, 3).clip(0)
         return Posterior(mean, variance + min(data.spectra.white, UNAVERAGED), residual=residual)
 
 
@@ -67,23 +66,6 @@ def at_mean_noise(data: Likelihood) -> Likelihood:
     return replace(data, weights=data.weights * factor, spectra=replace(data.spectra, noisiness=1.0, **scaled))
 
 
-def _held_to_data(problem: Problem, grid: Grid, tones: Array, noise: float, weights: Array) -> tuple[Array, Array]:
-    """The light, and its blur, after a step towards the data where they know better than the network.
-
-    They fix the longest waves, and so the light in any large area. And beside a strong edge in clean data, they are
-    finer than its 8 bits.
-    """
-    blurred = problem.blurred(tones, grid)
-    left = problem.left(blurred)
-    step = grid.forward(left) * np.exp(-LONGEST_WAVES * grid.laplacian)
-    power = ndimage.uniform_filter(block_means(left * left * grid.embed(weights)), 3)
-    if (excess := 1 - EXPLAINED * noise / power.clip(EXPLAINED * noise)).any():
-        shorter = grid.forward(left * excess.repeat(BLOCK, 0).repeat(BLOCK, 1))
-        step += shorter * -np.expm1(-LONGEST_WAVES * grid.laplacian)
-    step *= problem.transfer.conj()
-    return problem.light(tones) + grid.inverse(step), blurred + grid.inverse(step, problem.transfer)
-
-
 def _hole_variance(data: Likelihood) -> Array | float:
     """Deep in a hole, the scene's waves that are shorter than the distance to any data are unknown.
 
@@ -96,11 +78,3 @@ def _hole_variance(data: Likelihood) -> Array | float:
     unknown = np.array([grid.mean(scene * np.expm1(-grid.laplacian * depth**2 / 2) ** 2) for depth in depths])
     depth = ndimage.distance_transform_edt(data.weights == 0)
     return np.interp(depth, depths, unknown - unknown[0]).astype(np.float32)
-
-
-def _misfit_in(residual: Array, data: Likelihood) -> tuple[Array, Array]:
-    """Detail that the PSF could not have let through, which the prior must not take for noise; and its blur."""
-    grid = Grid(residual.shape, data.kernel.shape, 32)
-    share = 1 - replace(data.spectra, psf_error=0).noise(grid.laplacian) / data.spectra.noise(grid.laplacian)
-    detail = grid.forward(grid.embed(residual * data.weights.clip(0, 1))) * share
-    return grid.inverse(detail)[grid.frame], grid.inverse(detail, grid.transfer(data.kernel))[grid.frame]

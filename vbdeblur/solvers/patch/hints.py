@@ -40,7 +40,7 @@ def local_hints(
     return np.stack(np.broadcast_arrays(*sizes, bend * slope / 8, missing, freed), 2, dtype=np.float32)
 
 
-def context_of(model: Stationary, spectra: Spectra, ratio: float, strength: float) -> Array:
+def context_of(model: Stationary, spectra: Spectra, ratio: float) -> Array:
     """Numbers of about 1 that hold for the whole region."""
     grid, error = model.grid, model.grid.mean(model.error)
     responses = [model.passed / (model.passed + model.noise / (boldness * error)) for boldness in BOLDNESS]
@@ -54,7 +54,7 @@ def context_of(model: Stationary, spectra: Spectra, ratio: float, strength: floa
         *(10 * _noise_through(model, model.noise, boldness) / error / boldness for boldness in BOLDNESS[::2]),
         *spectra.scene(np.array([0.3, 1.5, 6])) / error / (30, 3, 1),
     ]
-    shares = [_noise_through(model, part / strength, 1) / noise for part in (misfit, spectra.quantisation)]
+    shares = [_noise_through(model, part, 1) / noise for part in (misfit, spectra.quantisation)]
     taps = grid.inverse(responses[1])[np.ix_(*[np.arange(-TAPS, TAPS + 1)] * 2)]
     numbers = [np.log(np.clip(ratios, 1e-3, 1e3)) / 2, np.sqrt(shares), 1.5 * taps.ravel() / taps[TAPS, TAPS]]
     return np.concatenate(numbers, dtype=np.float32)

@@ -24,13 +24,11 @@ UNSEEN = 0.3  # a pixel with less trust than this starts from a guess
 STEPS, SETTLED = 12, 0.01  # of that guess: at most; and its squared error, in posterior variances, per pixel guessed
 
 
-def pose(
-    data: Likelihood, ratio: float, strength: float = 1.0, tile: int = TILE, steps: int = STEPS
-) -> tuple[Grid, Problem]:
-    """`ratio` is how much coarser the grid is than the image. `strength` multiplies the data's precision."""
-    grid, model = Grid(data.values.shape, data.kernel.shape, SPARE, tile), Stationary.of(data, strength)
+def pose(data: Likelihood, ratio: float, tile: int = TILE, steps: int = STEPS) -> tuple[Grid, Problem]:
+    """`ratio` is how much coarser the grid is than the image."""
+    grid, model = Grid(data.values.shape, data.kernel.shape, SPARE, tile), Stationary.of(data)
     transfer, error = grid.transfer(data.kernel), model.grid.mean(model.error)
-    passed, noise = power(transfer), data.spectra.noise(grid.laplacian) / np.float32(strength)
+    passed, noise = power(transfer), data.spectra.noise(grid.laplacian)
     # Slow changes in the noise are left to the network; the residual weighs only what stands out from them.
     level = None if data.uniform else _local_weight(data.weights)
     trust = grid.embed(data.weights if level is None else np.minimum(data.weights / level, 1))
@@ -62,7 +60,7 @@ def pose(
     spread = grid.inverse(transfer.conj(), gains[1]) ** 2
     noisiness = None if level is None else grid.extend(1 / level)
     hints = local_hints(model, spread, trust, freed, noisiness, slope, bend)
-    context = context_of(model, data.spectra, ratio, strength)
+    context = context_of(model, data.spectra, ratio)
     bend = None if data.shades is None else bend
     planes = values - black, trust, freed, transfer, gains, linear, bend, start, smooth, slope, guide
     return grid, Problem(*planes, hints, context)

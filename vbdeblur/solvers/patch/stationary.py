@@ -19,11 +19,10 @@ class Stationary:
     noise: Array
 
     @classmethod
-    def of(cls, data: Likelihood, strength: float = 1.0) -> Stationary:
-        """`strength` multiplies the data's precision."""
+    def of(cls, data: Likelihood) -> Stationary:
         grid, spectra = Grid((64, 64), data.kernel.shape), data.spectra
         passed = power(grid.transfer(data.kernel))
-        return cls(grid, spectra.scene(grid.laplacian), passed, spectra.noise(grid.laplacian) / strength)
+        return cls(grid, spectra.scene(grid.laplacian), passed, spectra.noise(grid.laplacian))
 
     @property
     def error(self) -> Array:
