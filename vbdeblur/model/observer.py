@@ -7,21 +7,24 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
+from vbdeblur.linalg.stencils import free_laplacian
 from vbdeblur.model import jpeg
 from vbdeblur.model.camera import Camera, View
 from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
 from vbdeblur.model.fringes import Defringer
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.source import Block
-from vbdeblur.model.spectrum import LEAST_PSF_ERROR, Spectra, fit_spectra
+from vbdeblur.model.spectrum import LEAST_PSF_ERROR, Spectra, fit_spectra, taper
 from vbdeblur.model.units import thinned
 
 if TYPE_CHECKING:
     from vbdeblur.optics.blur import Blur
 
+COARSE = 2.5  # pixels
 MUCH_CLIPPED = 0.15  # of an image
 IN_SPECTRUM = (
     0.08,
@@ -32,7 +35,7 @@ IN_SPECTRUM = (
 @dataclass(frozen=True)
 class Observer:
     camera: Camera
-    kernel: Array  # of a field, one that passes what it passes on average
+    kernel: Array  # of a field, one that passes what it passes on average, where the detail is
     field: Blur | None  # the whole image's operator, where the kernel varies
     defringer: Defringer | None = None
     as_luma_chroma: bool = False
@@ -52,7 +55,8 @@ class Observer:
         if known:  # a map may give a few pixels any noise at all
             means = [np.exp(np.log(variance).mean(dtype=float)) for variance in variances]
         noisiness = float(np.mean(np.divide(means, typical)).round(3))
-        return replace(self, typical=typical, noisiness=noisiness, known=known, seen=seen), views
+        kernel = _kernel_of_detail(self.field, sample, views) if self.field else self.kernel
+        return replace(self, kernel=kernel, typical=typical, noisiness=noisiness, known=known, seen=seen), views
 
     def views(self, block: Block) -> list[View]:
         if (
@@ -142,3 +146,12 @@ class Observer:
         if not self.field or self.field.frame_shape == block.values.shape[1:]:  # it keeps its transforms
             return self.field
         return self.field.crop(block.region)
+
+
+def _kernel_of_detail(field: Blur, sample: Sequence[Block], views: Sequence[Sequence[View]]) -> Array:
+    """The spectrum shows the kernels that lie over the detail. Coarse detail, which all pass, says where that is."""
+    shares = np.full(field.kernels.shape[:2], 1e-12)
+    for block, channels in zip(sample, views, strict=True):
+        coarse = ndimage.gaussian_filter(channels[len(channels) // 2].values, COARSE)
+        shares += field.shares((free_laplacian(coarse) * taper(coarse.shape)) ** 2, block.origin)
+    return field.rms_kernel(shares / shares.sum())
