@@ -61,8 +61,6 @@ def test_tones_give_back_the_light_and_stretch_the_shadows():
 def test_tempering_turns_one_wiener_filter_into_the_other(strength):
     data = likelihood()[0]
     divided = {name: getattr(data.spectra, name) / strength for name in ("white", "least_error")}
-        data.spectra, white=data.spectra.white / strength, least_error=data.spectra.least_error / strength
-    )
     (grid, problem), (_, other) = pose(data, 1.0), pose(replace(data, spectra=replace(data.spectra, **divided)), 1.0)
     mean, residual = (a[grid.frame] for a in (problem.start, problem.values - problem.blurred(problem.start, grid)))
     wanted, inside = other.start[grid.frame] - mean, np.s_[16:-16, 16:-16]
