@@ -51,7 +51,7 @@ def test_tiles_leave_no_seam(monkeypatch):
     seams, rounding = (np.sqrt(((r.mean - whole.mean) ** 2 / whole.variance).mean(0)) for r in (tiled, nudged))
     assert 0 < seams.max() < min(1.3 * rounding.max(), 0.3)
     seams, rounding = (abs(np.log(r.variance / whole.variance)).mean(0) for r in (tiled, nudged))
-    assert seams.max() < min(1.3 * rounding.max(), 0.15)
+    assert seams.max() < min(2 * rounding.max(), 0.15)
 
 
 def test_a_bright_edge_just_past_the_frame_leaves_no_ripples():

@@ -22,6 +22,9 @@ from vbdeblur.solvers.patch.tones import black_of
 
 UNAVERAGED = 2e-6  # a variance. Noise as faint as this may be rounding, which is the same all over a plain area.
 CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
+# An error that nears this share of the image's range is of detail that the blur erased, such as print. That is all
+# ink or all paper, so its tails are far longer than a Gaussian's.
+UNRESOLVED, UNRESOLVED_CAUTION = 0.25, 3.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class PatchFit:
         tones, variance = refine(problem, grid)
         light, blurred = held_to_data(coarse, problem, grid, tones)
         mean, blurred = (coarsening.enlarge(image[grid.frame] + black, shape) for image in (light, blurred))
-        variance = CAUTION * variance
+        variance *= CAUTION + UNRESOLVED_CAUTION * variance / (variance + UNRESOLVED**2)
         if problem.bend is not None:
             variance *= (problem.linear + 2 * problem.bend * abs(tones)) ** 2
         variance = coarsening.interpolate(variance[grid.frame], shape) + _hole_variance(data)
