@@ -20,7 +20,9 @@ from vbdeblur.optics.psf import PSF
 
 Part = Literal["frame", "region", "subject"]
 CONVINCING, WEAK, SURE = 0.7, 2, 3  # gains over no blur, in units of chance
-NEARLY = 0.85  # of a free shape's gain: a formula that has this much is the blur, and the rest is the scene's
+# A formula with this share of a free shape's gain is the blur, and the rest is the scene's. A hand may well move nearly
+# in a line, but seldom fills a circle.
+NEARLY = {"gauss": 0.8, "disk": 0.8, "motion": 0.87}
 RINGS = 0.05  # the right kernel stays below this
 MUCH = 0.11  # of the image's detail
 WELL_SEEN = 2.5  # pixels of standard deviation: a wider blur is looked at on a coarser scale
@@ -36,10 +38,15 @@ def choose(frame: Frame, uniform: Standings, part: Part) -> tuple[PSF, float]:
     best, formula = uniform.best, next(each for each in uniform.candidates if each.form.spec)
     if not best.form.spec and _mimics_a_pattern(frame, uniform):
         best = next(each for each in uniform.candidates if each.form.is_smooth)
-    elif best.gain < WEAK or formula.gain > NEARLY * best.gain:
+    elif best.gain < WEAK or formula.gain > NEARLY[str(formula.form.spec).partition(":")[0]] * best.gain:
         best = formula
     is_open = best.gain < 2 * SURE
-    if is_open and part != "subject" and (lamps := find_streak(frame, uniform.linear)) and lamps.best.gain > best.gain:
+    if (
+        is_open
+        and part != "subject"
+        and (lamps := find_streak(frame, uniform.linear, uniform.psf(formula).kernel))
+        and lamps.best.gain > best.gain
+    ):
         return lamps.psf(lamps.best), lamps.best.gain
     if part == "frame" and (field := find_field(frame, uniform)):
         found, gain = PSF(field[0], "estimate"), max(best.gain, field[1])

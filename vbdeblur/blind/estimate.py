@@ -29,11 +29,12 @@ from vbdeblur.optics.specs import BLIND
 SMALLEST_SIDE = 32
 WIDEST_STAR = 101
 SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
-EXACT = 12  # a gain, in units of chance
 SUGGESTED = 0.15  # nats a cell, by which a box must look blurred
 NATURAL_SOFTNESS = 0.7  # the standard deviation, in pixels, that sharp pictures have
 # More doubt is due to a kernel with little gain, and to a long one, which is seldom the same all over the frame.
 LEAST_DOUBT, WEAK_DOUBT, LONG_DOUBT, LONGEST = 0.07, 0.4, 0.33, 80
+# No estimate holds the last fraction of a pixel: less so with little gain, or after a camera's demosaicing.
+LEFT, WEAK_LEFT, CAMERAS_LEFT = 0.3, 0.5, 0.2
 
 NO_DETAIL = Notice("no-detail", "No PSF can be estimated from an image with no detail, so it was not sharpened.")
 NONE_FOUND = Notice(
@@ -113,14 +114,15 @@ def _checked(frame: Frame, uniform: Standings, found: PSF | None, gain: float, w
     plausible = (each for each in uniform.candidates if each.form.spec and each.gain > -CONVINCING)
     formulas = [uniform.psf(each) for each in plausible if max(each.form.kernel.shape) < MAX_PSF_WIDTH * uniform.scale]
     sharpness = Sharpness.under(_middle(found.kernel) if found else PLAINLY_BLURRED, frame, is_sure=gain > SURE)
-    allowed = MUCH * np.clip(gain / SURE, 1, 3)  # lamps can pass for sharp detail
+    allowed = MUCH * np.clip(gain / (1 if frame.is_night else SURE), 1, 3)  # lamps can pass for sharp detail
     if found and (not whole or sharpness.share < allowed):
         return replace(
             found,
             doubt=LEAST_DOUBT + WEAK_DOUBT / max(gain, 1) + LONG_DOUBT * min(uniform.extent / LONGEST, 1) ** 2,
+            unresolved=LEFT + WEAK_LEFT / max(gain, 2) + CAMERAS_LEFT * frame.is_picture,
             notices=(SOME_SHARPER,) if whole and sharpness.share > 0.6 * allowed else (),
             # In light, a kernel's error at the lamps would swamp the shadows, which the curve then magnifies.
-            linear_light=uniform.linear and not (whole and frame.is_night and gain < EXACT),
+            linear_light=uniform.linear and not (whole and frame.is_night and gain < 2 * SURE),
             rivals=tuple(each for each in formulas if each.spec != found.spec),
         )
     box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None

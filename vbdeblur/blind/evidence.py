@@ -35,9 +35,10 @@ HARMONICS = 4  # of the scene's level against direction
 RIDGES = 2  # directions in which a scene may have long straight edges
 TAILS = 3  # fewer degrees of freedom forgive more: stripes and lines of text make peaks that no blur explains
 PHASE_WEIGHT = 0.7  # per draw
-PHASE_KNEE = (
-    0.02  # gains past this count ever less: a regular pattern can be gathered by a kernel that never blurred it
-)
+PHASE_KNEE = 0.02  # gains past this count ever less: a pattern can be gathered by a kernel that never blurred it
+# Into how many parts a side is cut to even its contrast, and the knee for losses. Lamps stand far out from a night
+# scene, and the camera bends their streaks' tones, so that even the true kernel scatters them.
+BY_DAY, AT_NIGHT = (5, 1e3), (14, 0.005)
 PHASELESS = 0.015  # of |H|: waves that are damped further have no phase to speak of
 QUIET = 0.2  # of the edges' mean energy: fainter ones count as none
 EVEN = 0.3
@@ -87,9 +88,10 @@ class Spectra(NamedTuple):
 class Evidence:
     """Of equal crops. `kernels` is one for them all, or has one for each along a first axis."""
 
-    def __init__(self, crops: Sequence[Crop], page: bool = False) -> None:
+    def __init__(self, crops: Sequence[Crop], page: bool = False, at_night: bool = False) -> None:
         self.crops, self.places = crops, np.array([crop.place for crop in crops])
-        gradients = np.stack([_evened(crop.gradients()) for crop in crops])
+        evening, self._loss_knee = AT_NIGHT if at_night else BY_DAY
+        gradients = np.stack([_evened(crop.gradients(), evening) for crop in crops])
         self.sides = gradients.shape[2:]
         self.grid = grid = Grid(self.sides, (1, 1), multiple=2)
         window = taper(self.sides)
@@ -223,10 +225,11 @@ class Evidence:
         if self._plain_sparsity is None:
             self._plain_sparsity = sparsity
         gain = sparsity - self._plain_sparsity
-        nats = (weight * (gain.clip(max=0) + PHASE_KNEE * np.log1p(gain.clip(0) / PHASE_KNEE))).ravel()
+        knee = np.where(gain > 0, PHASE_KNEE, -self._loss_knee).astype(np.float32)
+        nats = (weight * knee * np.log1p(gain / knee)).ravel()
         if not with_gradient:
             return nats, np.zeros(0)
-        weight = weight / (1 + gain.clip(0) / PHASE_KNEE)
+        weight = weight / (1 + gain / knee)
         rate = 1 / energy
         rate = (1 / mean - QUIET * average(rate) - rate) * self._usable
         edges *= rate[:, None]
@@ -289,9 +292,9 @@ class Evidence:
         return (step / np.maximum(1, abs(step).max(1, keepdims=True) / 2)).astype(np.float32)
 
 
-def _evened(gradients: Array) -> Array:
+def _evened(gradients: Array, parts: int) -> Array:
     """With less contrast between busy and plain parts, so that a few strong edges don't speak for the whole."""
-    energy = smooth((gradients**2).sum(0), min(gradients.shape[1:]) // 5)
+    energy = smooth((gradients**2).sum(0), max(5, min(gradients.shape[1:]) // parts))
     return gradients / np.sqrt((energy / (energy.mean() + 1e-20) + EVEN) / (1 + EVEN))
 
 

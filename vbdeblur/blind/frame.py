@@ -88,6 +88,11 @@ class Frame:
         self._greys: dict[bool, Array] = {}
 
     @property
+    def is_picture(self) -> bool:
+        """Whether it is stored as a camera stores a photograph."""
+        return self.source.channels == 3 and self.source.dtype == np.uint8
+
+    @cached_property
     def is_night(self) -> bool:
         """Whether it is mostly dark, with some clipped lights."""
         return self._is_dark and bool(self._overview[-1].mean() > LAMPS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from statistics import median
 
 import numpy as np
 from scipy import ndimage
@@ -34,6 +35,7 @@ MUTATIONS = (0, 4, 4, 4, 2, 0)
 NEW_TRAILS = (8, 7, 5, 3, 2, 2)  # at each scale, from the coarsest
 TRAILS_KEPT = (4, 4, 3, 3, 2, 2, 1)
 EDGES_WEIGHT = 2  # against the spectrum's 1
+HABIT = 0.3  # in units of chance: what speaks for linear light in a picture, and for the last scale's choice
 ALIKE = 0.98
 
 
@@ -54,6 +56,12 @@ class Standings:
         return self.candidates[0]
 
     @property
+    def leaders(self) -> list[Candidate]:
+        """The best of each form, and of each family of formulas."""
+        kinds = {getattr(each.form, "family", type(each.form)): each for each in reversed(self.candidates)}
+        return sorted(kinds.values(), key=_gain, reverse=True)
+
+    @property
     def is_settled(self) -> bool:
         return self.best.gain > SETTLED
 
@@ -72,7 +80,7 @@ class Standings:
         kernel = kernels.resized(kernel, from_edges.shape)
         near = ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max()
         kernel += EDGES_WEIGHT * from_edges * near
-        kernel = kernels.despeckle(kernels.enlarge(kernel, 1 / self.scale), 0.002)
+        kernel = kernels.despeckle(kernels.enlarge(kernels.thin(kernel / kernel.sum()), 1 / self.scale), 0.002)
         return PSF(kernels.centre(kernel), "estimate", None, ESTIMATE_DOUBT)
 
     def forms(self, kind: type[Form], scale: float) -> list[Form]:
@@ -86,21 +94,22 @@ def search(frame: Frame, family: str, linear: bool | None, advance: Callable[[fl
     leaders are judged at all the scales, and the winner's own is the one to finish at.
     """
     count = max(0, int(math.log(min(frame.shape) / COARSEST, RATIO))) + 1
-    rng, levels = np.random.default_rng(0), list[Standings]()
+    rng, levels, leads = np.random.default_rng(0), list[Standings](), list[float]()
     for level in range(count):
         last = levels[-1] if levels else None
-        in_light = bool(last.linear if last else linear)
+        in_light = last.linear if last else frame.is_picture if linear is None else linear
         if linear is None and last and last.is_settled and level >= 3 and (level < 7 or last.best.gain < FOUND):
-            in_light = light_gain(frame, last.best.form.kernel, last.scale) > (0 if in_light else 0.3)
+            leads.append(light_gain(frame, last.best.form.kernel, last.scale))
+            in_light = median(leads) + HABIT * (in_light + frame.is_picture - 1) > 0
         levels.append(_next_scale(frame, last, level, RATIO ** (level + 1 - count), family, in_light, rng))
         advance(0.7 * (level + 1) / count)
         if level >= 5 and any(each.best.gain > 2 * SETTLED for each in levels[-3:]) and _is_resolved(levels[-1]):
             break
     judges = levels[-JUDGING:]
     finalists = dict.fromkeys([*sorted(judges, key=lambda each: -each.best.gain)[:3], levels[-1]])
-    gains = {each: _across_scales(each.best, each, judges).gain for each in finalists}
+    gains = {each: max(_across_scales(one, each, judges).gain for one in each.leaders[:2]) for each in finalists}
     most = max(gains.values())
-    home = max((each for each in finalists if gains[each] >= most - TIE - 0.1 * abs(most)), key=lambda each: each.scale)
+    home = max((each for each in finalists if gains[each] >= most - TIE - 0.2 * abs(most)), key=lambda each: each.scale)
     polished = polish(frame, home)
     judges = [polished, *(each for each in judges if each is not home)]
     return replace(polished, candidates=thread_map(lambda c: _across_scales(c, polished, judges), polished.candidates))
@@ -158,8 +167,7 @@ def polish(frame: Frame, standings: Standings) -> Standings:
             form = fit_formula(form.family, standings.evidence, (2, SMALL), form).form
         return ascend(form, evidence, 6 if form.spec else 30)
 
-    leaders = {getattr(each.form, "family", type(each.form)): each.form for each in reversed(standings.candidates)}
-    found = thread_map(finish, leaders.values())
+    found = thread_map(finish, [each.form for each in standings.leaders])
     shakes = [each for each in found if isinstance(each.form, Trail)]
     found += thread_map(lambda each: ascend(FreeForm.of(each.form.kernel), evidence, 25, each.spectra), shakes)
     return Standings(scale, standings.linear, evidence, found)

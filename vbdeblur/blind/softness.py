@@ -33,6 +33,7 @@ INDEPENDENT = 25  # cells: a scene's quirks are shared between them all
 ROUND = 0.8  # the shortest axis over the longest
 AGREED = 0.28  # in the log of the size, and in radians
 UNSEEN = 0.55  # the network takes this much softness for the scene's own
+HALF_TRUSTED = 2.0  # so a narrower Gaussian's width is better told by the spectrum, and a wider one's by the network
 BACKGROUND = 1.0  # the most blur that a subject's sharp background has
 LEAST_DISK = 1.5  # a smaller disk can't be told from a Gaussian, which has no zeros to ring at
 SIZES = np.array([entry.size for entry in CATALOGUE])
@@ -89,7 +90,8 @@ class Softness:
         turn = abs(math.sin(math.radians(self.angle - other.angle))) * (form.family == "motion")
         if form.family != self.family or turn > AGREED or abs(math.log(other.long / self.widths[0])) > AGREED:
             return None
-        return form.enlarged(math.sqrt(self.widths.mean() / other.long)) if form.is_smooth else form
+        share = other.long**2 / (other.long**2 + HALF_TRUSTED**2)
+        return form.enlarged((self.widths.mean() / other.long) ** share) if form.is_smooth else form
 
     def psf(self) -> PSF:
         long, short = self.widths

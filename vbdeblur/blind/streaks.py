@@ -18,33 +18,40 @@ PEAKS = 40  # the brightest that are followed
 THICKEST = 9  # pixels across a streak
 OUTLINE, FOOT = 0.22, 0.1  # of a streak's peak: where it is followed, and what is taken for its background
 SHORTEST = 7  # pixels
-ALIKE = 0.8  # correlation
-FEWEST, MOST = 3, 8  # streaks of one shape that count: fewer could be any thin objects
+ALIKE = 0.7, 0.9  # correlations: from where a streak starts to count as a witness, to where it counts in full
+FEWEST, MOST = 2, 7  # other streaks of one shape that count: fewer could be any thin objects
 WITNESS = 0.35  # what each is worth beside the spectrum, in units of chance
 TELLING = 25  # pixels: shorter shapes are alike by accident too
-COARSE = 0.35
+COARSE = 0.3, 0.45
 ACROSS = 900  # pixels on the frame's shorter side, at most
 
 
-def find_streak(frame: Frame, linear: bool) -> Standings | None:
-    """In a night scene with clipped lights, the streak that best explains the spectrum, if others look the same."""
+def find_streak(frame: Frame, linear: bool, rival: Array) -> Standings | None:
+    """In a night scene with clipped lights, the streak that others resemble and that best explains the spectrum.
+
+    It must do so better than the kernel `rival`, since any soft picture has thin shapes that are alike.
+    """
     if not frame.is_night:
         return None
     scale = min(1, ACROSS / min(frame.shape))
     crop = frame.crop(scale, ACROSS, False)
     streaks = _thin_shapes(crop, min(crop.values.shape) // 4) if crop.clipped.any() else []
-    counts = [sum(kernels.likeness(one, other) > ALIKE for other in streaks) for one in streaks]
-    witnessed = [
-        (FreeForm.of(one), min(count, MOST) * min(kernels.extent(one) / TELLING, 1))
-        for one, count in zip(streaks, counts, strict=True)
-        if count >= FEWEST
-    ]
+    witnessed = []
+    for one in streaks:
+        alike = np.array([kernels.likeness(one, other) for other in streaks if other is not one])
+        if np.count_nonzero(alike > np.mean(ALIKE)) >= FEWEST:
+            count = np.sort(np.interp(alike, ALIKE, (0, 1)))[-MOST:].sum()
+            witnessed.append((FreeForm.of(one), WITNESS * (1 + count) * min(kernels.extent(one) / TELLING, 1)))
     if not witnessed:
         return None
     # A camera's processing of so dark a picture spoils the spectrum at the finer scales.
-    coarse = Evidence([frame.crop(scale * COARSE, SIDES[1], False)])
-    fits = ((judge(form.enlarged(COARSE), coarse).by_crop.sum() / coarse.chance, form, n) for form, n in witnessed)
-    gains = {form: gain + WITNESS * count for gain, form, count in fits if gain > WITNESS}
+    coarse = {factor: Evidence([frame.crop(scale * factor, SIDES[1], False)], at_night=True) for factor in COARSE}
+
+    def fit(form: FreeForm) -> float:
+        return float(np.mean([judge(form.enlarged(f), each).by_crop.sum() / each.chance for f, each in coarse.items()]))
+
+    least = max(WITNESS, fit(FreeForm.of(rival).enlarged(scale)))
+    gains = {form: gain + bonus for form, bonus in witnessed if (gain := fit(form)) > least}
     if not gains:
         return None
     best, evidence = max(gains, key=gains.__getitem__), Evidence([frame.crop(scale, SIDES[2], linear)])
