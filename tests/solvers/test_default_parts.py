@@ -82,7 +82,7 @@ def test_the_shipped_rounds_improve_the_start_in_any_units():
     grid, problem = pose(data, 1.0)
     mean, variance = network.refine(problem, grid)
     assert rms(mean[grid.frame], truth) < 0.85 * rms(problem.start[grid.frame], truth)
-    assert 0.7 < rms((mean[grid.frame] - truth) / np.sqrt(variance[grid.frame])) < 1.3
+    assert 0.7 < rms((mean[grid.frame] - truth) / np.sqrt(variance)) < 1.3
     scaled = {name: 4 * getattr(problem, name) for name in ("values", "start", "smooth")}
     other, other_variance = network.refine(
         problem._replace(hints=problem.hints * np.float32([4, 4, 4, 4, 1, 1]), **scaled), grid

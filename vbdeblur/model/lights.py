@@ -14,7 +14,7 @@ from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
 
 # All for an image that spans 1.
-CLIFF = 0.02  # how much further than the edge of a white area a light must fall from the ceiling, in one pixel
+CLIFF = 0.08  # how much further than the edge of a white area a light must fall from the ceiling, in one pixel
 STEPS = 50
 COUPLING, RELAXATION = 0.03, 1.6  # of ADMM
 LIGHT_COUPLING, PRICE, SMOOTHNESS = 3.0, 1.0, 0.3  # of the lights: the first and last in units of the noise's variance

@@ -292,7 +292,7 @@ class _Model:
             "plateau": float(np.exp(found[3])),
             "white": white,
             "smeared": max(max(measured - quantisation, measured / 4) - white, 0),
-            "psf_error": float(np.exp(found[7])) * (found[7] > off),
+            "psf_error": float(np.exp(found[7]) * (found[7] > off)),
             "psf_decay": float(found[8]),
         }
 

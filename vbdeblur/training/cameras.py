@@ -81,7 +81,7 @@ def shoot(scene: Array, lens: Lens, in_light: bool, rng: np.random.Generator) ->
     if counted:
         photons = log_uniform(rng, 10, 2e4) / max(float(frame.max()), 1e-3)
         counts = rng.poisson(photons * frame.clip(0)) + rng.normal(0, log_uniform(rng, 0.5, 5), frame.shape)
-        return Shot(*(np.moveaxis(a, 2, 0).astype("f4") for a in (counts, photons * truth)), lens, False)
+        return Shot(np.moveaxis(counts, 2, 0).astype(np.float32), np.moveaxis(photons * truth, 2, 0), lens, False)
 
     sigma = log_uniform(rng, *((0.003, 0.035) if rng.random() < 0.72 else (0.0003, 0.12)))
     noise = sigma * rng.standard_normal(frame.shape, np.float32)
@@ -158,4 +158,4 @@ def _blurred(scene: Array, lens: Lens, rng: np.random.Generator) -> Array:
 def _as_jpeg(stored: Array, rng: np.random.Generator) -> Array:
     file, halved = io.BytesIO(), 2 * (rng.random() < 0.75)
     Image.fromarray(stored.squeeze()).save(file, "JPEG", quality=int(98 - 40 * rng.random() ** 1.5), subsampling=halved)
-    return np.atleast_3d(Image.open(file))
+    return np.atleast_3d(np.asarray(Image.open(file)))

@@ -68,7 +68,7 @@ def _measured(shot: Shot, rng: np.random.Generator) -> tuple[list[Likelihood], A
     truth, ceiling = (camera.units.decode(a) - lights for a in (shot.truth, np.full_like(shot.truth, white)))
     truth = np.minimum(truth, camera.units.decode(np.full_like(shot.truth, BRIGHTEST * white)))
     truth, ceiling = (mix(LUMA_CHROMA, a) if colour else a for a in (truth, ceiling))
-    return observer.likelihoods(block, views, spectra), truth.astype("f4"), ceiling[0].astype("f4"), lights.any(0)
+    return observer.likelihoods(block, views, spectra), truth.astype("f4"), ceiling[0].astype("f4"), lights.max(0) > 0
 
 
 def posed(data: Likelihood, truth: Array, ceiling: Array, lit: Array, rng: np.random.Generator) -> Example:

@@ -78,7 +78,8 @@ def loss_and_gain(tones: Tensor, variance: Tensor, start: Tensor, target: Target
 
 def train(rounds: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> Iterator[tuple[int, float]]:
     """Yields the steps so far and the recent gain, from time to time. The learning rate falls with the time left."""
-    problem, target = (type(part)(*(a.contiguous() for a in part)) for part in pool.batch())
+    first = pool.batch()  # every later batch is copied into these tensors
+    problem, target = Problem(*map(Tensor.contiguous, first[0])), Target(*map(Tensor.contiguous, first[1]))
     device = problem.start.device
     rounds.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     on_gpu, rate, gains = device.type == "cuda", torch.zeros((), device=device), torch.zeros((), device=device)
@@ -87,7 +88,8 @@ def train(rounds: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> It
         Muon([layer for layer in rounds.parameters() if layer.ndim == 4], rate, WEIGHT_DECAY),
         torch.optim.Adam(others, rate, (0.9, 0.99), capturable=on_gpu, fused=True),
     )
-    steps, judge = list(rounds), loss_and_gain
+    steps: list[Step] = list(rounds)
+    judge = loss_and_gain
     if on_gpu:
         steps, judge = [torch.compile(step, dynamic=False) for step in steps], torch.compile(judge, dynamic=False)
 

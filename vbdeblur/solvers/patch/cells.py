@@ -8,7 +8,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 
-CELL, BLOCK = 2, 4  # pixels
+CELL, BLOCK, TILE = 2, 4, 8  # pixels. A tile is a cell of the network's coarsest grid.
 
 
 def to_cells(images: Sequence[Array]) -> Array:
@@ -16,7 +16,7 @@ def to_cells(images: Sequence[Array]) -> Array:
     rows, columns = images[0].shape
     pairs = np.empty((rows // 2, columns // 2, 2 * len(images)), np.complex64)  # two pixels move as one
     for index, image in enumerate(images):
-        paired = np.ascontiguousarray(image, np.float32).view(np.complex64)
+        paired = image.astype(np.float32, copy=False).view(np.complex64)
         pairs[..., 2 * index], pairs[..., 2 * index + 1] = paired[::2], paired[1::2]
     return pairs.view(np.float32)
 
@@ -29,4 +29,4 @@ def to_image(cells: Array) -> Array:
 
 def block_means(image: Array) -> Array:
     rows = image.reshape(-1, BLOCK, image.shape[1]).sum(1)
-    return sum(rows[:, offset::BLOCK] for offset in range(BLOCK)) / np.float32(BLOCK**2)
+    return rows.reshape(len(rows), -1, BLOCK) @ np.full(BLOCK, 1 / BLOCK**2, np.float32)

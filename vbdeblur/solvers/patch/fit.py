@@ -42,8 +42,8 @@ class PatchFit:
         mean, blurred = (coarsening.enlarge(image[grid.frame] + black, shape) for image in (light, blurred))
         variance *= CAUTION + UNRESOLVED_CAUTION * variance / (variance + UNRESOLVED**2)
         if problem.bend is not None:
-            variance *= (problem.linear + 2 * problem.bend * abs(tones)) ** 2
-        variance = coarsening.interpolate(variance[grid.frame], shape) + _hole_variance(data)
+            variance *= (problem.linear + 2 * problem.bend * abs(tones))[grid.frame] ** 2
+        variance = coarsening.interpolate(variance, shape) + _hole_variance(data)
         residual = data.values - blurred
         if data.bounded is not None:
             residual -= data.bounded * residual.clip(max=0)

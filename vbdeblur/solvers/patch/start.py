@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy import ndimage
 
@@ -10,18 +12,18 @@ from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.patch.cells import BLOCK
+from vbdeblur.solvers.patch.cells import TILE
 from vbdeblur.solvers.patch.hints import BOLDNESS, context_of, local_hints
 from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.solvers.patch.stationary import Stationary
 from vbdeblur.solvers.patch.tones import Tones, black_of
 
-TILE = 2 * BLOCK  # pixels: the network's coarsest cells must tile the grid
 SPARE = 16  # pixels between the two rims of the scene
 SMOOTH = 0.1  # the value of the Laplacian's spectrum that divides a local average from detail
 BALANCE = (0.6, 3.0, 17.0)  # brings the three changes to about the size of the detail
 UNSEEN = 0.3  # a pixel with less trust than this starts from a guess
 STEPS, SETTLED = 12, 0.01  # of that guess: at most; and its squared error, in posterior variances, per pixel guessed
+NOTHING = np.zeros((), np.float32)
 
 
 def pose(data: Likelihood, ratio: float, tile: int = TILE, steps: int = STEPS) -> tuple[Grid, Problem]:
@@ -33,37 +35,36 @@ def pose(data: Likelihood, ratio: float, tile: int = TILE, steps: int = STEPS) -
     level = None if data.uniform else _local_weight(data.weights)
     trust = grid.embed(data.weights if level is None else np.minimum(data.weights / level, 1))
 
-    tones, pull = Tones.of(data), noise / data.spectra.scene(grid.laplacian)
-    values, middle, black = grid.extend(data.values), data.values.mean(), black_of(data)
-    wiener = 1 / (passed + pull)
-    completed = _completed(grid, values - middle, trust < UNSEEN, wiener * pull / noise, steps)
-    light = grid.filter(completed, transfer.conj() * wiener) + middle
+    values, black = grid.extend(data.values), black_of(data)
+    freed = NOTHING if data.bounded is None else trust * grid.embed(data.bounded)
 
-    def average(image: Array) -> Array:
-        return grid.filter(image, SMOOTH / (grid.laplacian + SMOOTH))
+    scene, middle = data.spectra.scene(grid.laplacian), data.values.mean()
+    precision = 1 / (scene * passed + noise)
+    completed = _completed(grid, values - middle, trust < UNSEEN, precision, steps)
+    tones = _in_tones(data, grid, grid.filter(completed, transfer.conj() * (scene * precision)) + middle)
 
-    if data.guide is None:
-        start = tones.of_light(light)
-        smooth, guide = average(start), np.zeros((), np.float32)
-        linear, bend, slope = tones.toe, tones.bend, tones.slope(smooth)
-    else:  # a chroma is signed, and is stretched as its luma is
-        luma = tones.of_light(grid.extend(data.guide))
-        around = average(luma)
-        slope = tones.slope(around)
-        start = (light - black) / slope
-        smooth, guide = average(start), grid.embed((luma - around)[grid.frame])
-        linear, bend = slope, 0.0
-    freed = np.zeros((), np.float32) if data.bounded is None else trust * grid.embed(data.bounded)
-    gains = np.stack(
-        [size / (passed + noise / np.float32(b * error)) for size, b in zip(BALANCE, BOLDNESS, strict=True)]
-    )
+    balance, boldness = np.array([BALANCE, BOLDNESS], np.float32)[..., None, None]
+    gains = balance / (passed + noise / (boldness * error))
     spread = grid.inverse(transfer.conj(), gains[1]) ** 2
     noisiness = None if level is None else grid.extend(1 / level)
-    hints = local_hints(model, spread, trust, freed, noisiness, slope, bend)
+    hints = local_hints(model, spread, trust, freed, noisiness, tones["slope"], tones["bend"] or 0.0)
     context = context_of(model, data.spectra, ratio)
-    bend = None if data.shades is None else bend
-    planes = values - black, trust, freed, transfer, gains, linear, bend, start, smooth, slope, guide
-    return grid, Problem(*planes, hints, context)
+    return grid, Problem(values - black, trust, freed, transfer, gains, **tones, hints=hints, context=context)
+
+
+def _in_tones(data: Likelihood, grid: Grid, light: Array) -> dict[str, Any]:
+    """The fields of `Problem` that describe the start, and the curve from its tones to the light."""
+    curve, average = Tones.of(data), SMOOTH / (grid.laplacian + SMOOTH)
+    luma = curve.of_light(light if data.guide is None else grid.extend(data.guide))
+    smooth = grid.filter(luma, average)
+    slope = curve.slope(smooth)
+    if data.guide is None:
+        bend = curve.bend or None
+        return {"start": luma, "smooth": smooth, "slope": slope, "linear": curve.toe, "bend": bend, "guide": NOTHING}
+    # A chroma is signed, and is stretched as its luma is.
+    start, guide = (light - black_of(data)) / slope, grid.embed((luma - smooth)[grid.frame])
+    smooth, bend = grid.filter(start, average), 0.0 if curve.bend else None
+    return {"start": start, "smooth": smooth, "slope": slope, "linear": slope, "bend": bend, "guide": guide}
 
 
 def _completed(grid: Grid, values: Array, unseen: Array, precision: Array, steps: int) -> Array:
