@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import tifffile
+from restoring import in_scratch, rows, save  # noqa: F401
 from scipy import ndimage
 from skimage import data
 
@@ -69,3 +71,17 @@ def test_a_tile_is_corrected_as_the_whole_frame_is_and_keeps_its_holes():
     whole, tile = remove(Block(seen, (0, 0))).values, remove(Block(seen[:, 128:, 192:], (128, 192))).values
     assert np.array_equal(np.isnan(whole), np.isnan(seen))
     assert tile[:, 32:, 32:] == pytest.approx(whole[:, 160:, 224:], abs=0.5, nan_ok=True)
+
+
+@pytest.mark.usefixtures("in_scratch")
+def test_auto_removes_them_and_its_saved_psf_gives_the_same_result():
+    seen, sharp = (np.moveaxis(each, 0, 2)[:216, :280] for each in (through_lens(CROPPED), SCENE))
+    save("in.png", seen)
+    row = rows("in.png", "--psf", "auto", "--float")[0]
+    first = tifffile.imread(row["restored"])
+    before, after = (np.diff(each - sharp, axis=2)[4:-4, 4:-4].std() for each in (seen, first))
+    assert after < 0.5 * before and row["psf"] == row["psf_file"]
+    again = rows("in.png", "--psf", row["psf_file"], "--float", "-o", "again.tif")[0]
+    assert (tifffile.imread("again.tif") - first).std() < 0.1 * (first - seen).std()
+    variances = [tifffile.imread(each["variance"]).mean() for each in (row, again)]
+    assert variances[0] == pytest.approx(variances[1], rel=0.01)

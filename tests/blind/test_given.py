@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import signal
 from skimage import data
 
 import vbdeblur
@@ -33,6 +34,11 @@ def test_a_better_psf_is_named_only_where_there_is_one(truth, given, named):
     psf = PSF(vbdeblur.psf(given))
     found = better_psf(ArraySource(photograph(vbdeblur.psf(truth))[None]), psf)
     assert found is psf if named is None else kernels.likeness(found.kernel, vbdeblur.psf(named)) > 0.999
+
+
+def test_a_shake_is_borne_out_though_the_scene_is_soft():
+    psf = PSF(SHAKE)
+    assert better_psf(ArraySource(photograph(signal.convolve(SHAKE, families.gauss(1.5)))[None]), psf) is psf
 
 
 def test_refining_mends_a_width():

@@ -7,8 +7,10 @@ from scipy import ndimage
 
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import load_psf, load_psfs, psf
-from vbdeblur.files.psf_file import ESTIMATE, write_psf_file
+from vbdeblur.files.psf_file import ESTIMATE, estimate_record, write_psf_file
 from vbdeblur.files.psf_setting import Setting
+from vbdeblur.optics.fringes import Fringe, Fringes
+from vbdeblur.optics.psf import PSF
 
 ELL = np.array([[0, 200, 0, 0], [0, 250, 0, 0], [0, 150, 100, 50]], np.uint8)
 KERNEL = ELL / ELL.sum()
@@ -95,6 +97,23 @@ def test_a_saved_estimate_comes_back_unrepaired(tmp_path):
     loaded = load_psf(tmp_path / "estimate.tif")
     assert loaded.origin == "estimate" and loaded.kernel == pytest.approx(speckled / speckled.sum())
     assert load_psf(speckled).notices
+
+
+def test_all_that_was_estimated_comes_back(tmp_path):
+    fringes = Fringes(Fringe(0.5, -0.25, 1.5), Fringe(softness=2))
+    found = PSF(psf("disk:3"), "estimate", doubt=0.3, linear_light=True, unresolved=0.4, fringes=fringes)
+    write_psf_file(tmp_path / "estimate.tif", found.kernel, estimate_record(found))
+    loaded = load_psf(tmp_path / "estimate.tif")
+    assert (loaded.doubt, loaded.linear_light, loaded.unresolved, loaded.fringes) == (0.3, True, 0.4, fringes)
+
+
+@pytest.mark.parametrize(
+    "entry", [{"doubt": "much"}, {"unresolved": -1}, {"fringes": [{"down": 1}]}, {"fringes": [{"down": 1e9}, {}]}]
+)
+def test_a_damaged_record_of_an_estimate_is_refused(tmp_path, entry):
+    write_psf_file(tmp_path / "estimate.tif", psf("disk:3"), ESTIMATE | entry)
+    with pytest.raises(UsageError, match="damaged"):
+        load_psf(tmp_path / "estimate.tif")
 
 
 SAMPLINGS = {

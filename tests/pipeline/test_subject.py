@@ -7,6 +7,7 @@ from skimage import data
 
 import vbdeblur
 from vbdeblur.errors import DeblurError
+from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.unresolved import unresolved_variance
 
 KERNEL = vbdeblur.psf("motion:13,20")
@@ -32,6 +33,12 @@ def test_the_subject_is_sharpened_and_the_rest_is_the_inputs_own(psf):
     far = ~ndimage.binary_dilation(INSIDE, np.ones((13, 13)))
     assert np.array_equal(result.mean[far], FRAME[far])
     assert np.mean(after**2 < 1.96**2 * result.variance) > 0.8 and not result.counts["missing"]
+
+
+def test_a_doubtful_psf_leaves_no_halo():
+    result = vbdeblur.restore(FRAME, PSF(vbdeblur.psf("motion:19,20"), "estimate", doubt=0.3), subject=BOX)
+    low, high = ndimage.minimum_filter(FRAME, 21), ndimage.maximum_filter(FRAME, 21)
+    assert (result.mean > low - 1e-3).all() and (result.mean < high + 1e-3).all() and (result.mean != FRAME).any()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import signal
 
 from vbdeblur.blind import kernels
 from vbdeblur.blind.evidence import Evidence
@@ -16,12 +17,14 @@ from vbdeblur.blind.sharpness import FAINTLY, Sharpness
 from vbdeblur.blind.tone import adds_in_light
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.source import Source
+from vbdeblur.optics import families
 from vbdeblur.optics.measured import centre_and_spread, mean_reach
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 SMALLEST_SIDE = 64
 CLEARLY, SURELY, WELL = 0.5, 4.0, (2.0, 6.5)  # in units of chance
 WINGED = 1.3  # a kernel's standard deviation over its mean reach, which is 1.25 for a Gaussian
+SOFT_SCENES = 0.8, 1.2, 1.8, 2.7  # standard deviations
 WIDEST = 40  # pixels: a wider PSF is judged at a coarser scale
 
 
@@ -62,9 +65,17 @@ def better_psf(source: Source, psf: PSF, discredited: bool = False) -> PSF | Non
     lead = -np.inf if discredited and own < CLEARLY else lead
     if max(standings.best.gain, CLEARLY) < own + lead:
         return psf if own >= CLEARLY else None
+    if _on_a_soft_scene(kernel, evidence) > max(standings.best.gain, 0) + CLEARLY:
+        return psf
     if standings.best.gain < CLEARLY and scale == 1:
         return PSF(np.ones((1, 1)), "estimate", "gauss:0")
     return standings.psf(standings.best)
+
+
+def _on_a_soft_scene(kernel: Array, evidence: Evidence) -> float:
+    """Its gain if the scene is soft in itself. A Gaussian explains such a scene, but not the kernel's own zeros."""
+    softened = (signal.fftconvolve(kernel, families.gauss(width)).clip(0) for width in SOFT_SCENES)
+    return max(float(judge(FreeForm.of(each), evidence).by_crop.sum()) / evidence.chance for each in softened)
 
 
 def sharp_places(source: Source, kernel: Array) -> Array:

@@ -51,7 +51,7 @@ class Softness:
 
     @classmethod
     def of(cls, frame: Frame, scale: float, is_subject: bool = False) -> Softness | None:
-        """The blur that the whole frame has at least, or that a subject in it has. None if it looks sharp."""
+        """The blur that most of the frame's detail has, or that a subject in it has. None if it looks sharp."""
         crops = frame.tiles(scale, TILE, [min(TILES, math.ceil(n * scale / TILE)) for n in frame.shape], False)
         if min(crops[0].values.shape) < SMALLEST_SIDE:
             return None

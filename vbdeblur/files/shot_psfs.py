@@ -20,11 +20,11 @@ def split_psfs(specs: Sequence[Spec], count: int) -> Sequence[Spec]:
     if len(specs) not in (1, count):
         raise UsageError(f"{len(specs)} PSFs were given for {count} shots: give one, one per shot, or auto")
     source = parse_spec(specs[0]) if isinstance(specs[0], str) else specs[0]
-    values, estimated = source, False
+    values, estimate = source, None
     if len(specs) == 1 and isinstance(source, Path):
         from vbdeblur.files.psf_file import read_psf_file
 
-        values, _, _, estimated = read_psf_file(source)
+        values, _, _, estimate = read_psf_file(source)
     if len(specs) > 1 or not (isinstance(values, np.ndarray) and values.ndim == 3 and len(values) == count):
         return specs
-    return [PSF(plane / plane.sum(), "estimate", doubt=ESTIMATE_DOUBT) if estimated else plane for plane in values]
+    return [PSF(plane / plane.sum(), "estimate", doubt=ESTIMATE_DOUBT) if estimate else plane for plane in values]

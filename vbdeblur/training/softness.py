@@ -36,7 +36,7 @@ class Classifier(nn.Module):
             layers += [nn.Conv2d(*plan, (plan[2] - 1) // 2, bias=False), nn.BatchNorm2d(plan[1]), nn.ReLU()]
         head = nn.AvgPool2d(2), nn.Conv2d(64, 96, 1), nn.ReLU(), nn.Conv2d(96, len(CATALOGUE), 1)
         self.layers = nn.Sequential(*layers, *head)
-        self.register_buffer("log_odds", torch.from_numpy(np.log(ODDS)).float()[:, None, None])
+        self.log_odds = nn.Buffer(torch.from_numpy(np.log(ODDS)).float()[:, None, None])
 
     def forward(self, image: Tensor) -> Tensor:
         """The image has one more row and column than its cells cover. Only its local contrast counts."""
@@ -97,14 +97,13 @@ def _developed(frame: Array, power: float, rng: np.random.Generator) -> Array:
         width, amount = rng.uniform(0.7, 1.3), rng.uniform(0.2, 0.8)
         tones = ndimage.gaussian_filter(tones, width * amount**0.5)
         tones += amount * (tones - ndimage.gaussian_filter(tones, width))
-    picture = Image.fromarray((255 * tones).round().clip(0, 255).astype(np.uint8))
-    if rng.random() < 0.5:
-        file, offset = io.BytesIO(), rng.integers(8, size=2)
-        Image.fromarray(np.pad(picture, [(n, 0) for n in offset], "reflect")).save(
-            file, "JPEG", quality=int(rng.integers(68, 98))
-        )
-        return np.asarray(Image.open(file))[offset[0] :, offset[1] :]
-    return np.asarray(picture)
+    stored = (255 * tones).round().clip(0, 255).astype(np.uint8)
+    if rng.random() >= 0.5:
+        return stored
+    file, (top, left) = io.BytesIO(), rng.integers(8, size=2)  # so that JPEG's blocks lie anywhere in a cell
+    padded = np.pad(stored, [(top, 0), (left, 0)], "reflect")
+    Image.fromarray(padded).save(file, "JPEG", quality=int(rng.integers(68, 98)))
+    return np.asarray(Image.open(file))[top:, left:]
 
 
 def examples(scenes: Scenes, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
