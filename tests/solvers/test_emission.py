@@ -115,3 +115,26 @@ def test_any_scene_blur_and_size_stays_in_bounds(seed):
     result = emission(frame, spec, mask=mask)
     assert np.isfinite(result.variance).all() and result.variance.min() > 0
     assert abs(result.mean).max() < 2 * scene.max() + 5 * scene.max() ** 0.5 + 2 * frame.max()
+
+
+def test_a_crowd_of_stars_is_covered():
+    rng = np.random.default_rng(0)
+    stars = ndimage.gaussian_filter(400 * rng.lognormal(0, 0.6, (130, 130)) * (rng.random((130, 130)) < 0.04), 0.5)
+    frame, truth = expose(stars + 5, "gauss:1.8")
+    assert coverage(emission(counts(frame), "gauss:1.8"), truth) > 0.87
+
+
+def test_the_shot_noise_of_a_galaxy_is_covered():
+    scene = 3 + 30 * np.exp(-(np.hypot(*np.indices((130, 130)) - 65) ** 2) / 800)
+    scene[10::22, 10::22] += 2e4
+    frame, truth = expose(scene, "gauss:0.7")
+    result, disc = emission(counts(frame), "gauss:0.7"), (truth > 18) & (truth < 40)
+    assert np.mean((abs(result.mean - truth) < 1.96 * np.sqrt(result.variance))[disc]) > 0.9
+
+
+@pytest.mark.parametrize("outside", [1.0, 1.3, 1.6])
+def test_a_bright_star_just_past_the_edge_stays_there(outside):
+    down, right = np.indices((77, 77))
+    frame, truth = expose(50 + 1e7 * np.exp(-((down - 8 + outside) ** 2 + (right - 40.3) ** 2) / 0.6), "gauss:2")
+    frame = np.random.default_rng(0).poisson(frame)
+    assert rms(emission(frame, "gauss:2").mean, truth) < 0.7 * rms(frame, truth)

@@ -29,6 +29,7 @@ FURTHER = STRIDE / REMEMBERED - 1
 # bright star's width would go on swinging.
 FRICTION, BRAKE = {2: 2.1, 3: 1.4}, {2: 0.8, 3: 0.85}
 TRAVEL = 0.48  # of the rate at which light could flow to its neighbours without overshooting a star's position
+RIM = {2: 1, 3: 4}  # by number of axes: that rate falls as this power of the share of its light that is recorded
 MOST_CARRIED = 0.29  # of a pixel's root: the mobility is some steps old, so it may be far too high
 GRID_ERROR = 0.15  # of the data's Laplacian: a point between pixels is sharper than any image on them
 SETTLED = 12  # steps, after which a typical residual is the model's fault and not the descent's
@@ -45,7 +46,7 @@ class Descent:
         self._travel = [TRAVEL * width for width in _squared_widths(kernel)]
         # Beside an edge or a hole, a star's position is tied to its flux, and the two kinds of step would add up.
         covered = imaging.scene(imaging.traced_back((weights > 0).astype(np.float32)))
-        self._inside = np.square(np.square(covered / max(float(covered.max()), 1e-9)))
+        self._inside = (covered.clip(0) / max(float(covered.max()), 1e-9)) ** RIM[values.ndim]
         unseen = imaging.sharpness / (1 + float(values[..., ::5].var()))  # as if the noise spanned the image's range
         padded = imaging.padded(values), imaging.padded(np.where(weights > 0, weights, np.float32(unseen)))
         self.local_weights, self.limit, self.trust, first, smoother = in_slabs(self._survey, padded, 5, 4)

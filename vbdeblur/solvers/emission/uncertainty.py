@@ -17,6 +17,7 @@ from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean
 from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.missing import holes_in
+from vbdeblur.model.units import thinned
 from vbdeblur.optics.measured import mean_reach
 from vbdeblur.priors.emission import Precision
 from vbdeblur.solvers.base import draw_each
@@ -28,6 +29,10 @@ SCALE_DOUBT = 2.0  # the prior's variance over that at its fitted precisions, wh
 # The share of the light seen at a pixel that is in points too faint to be told from their neighbours, by number of
 # axes. In a volume, nearly all that is seen is haze.
 HIDDEN = {2: 0.015, 3: 4.5e-5}
+# Likewise of the light seen at the median pixel, in a crowd of stars; and the ratios of that to the light at the ninth
+# decile, between which a field becomes a crowd.
+CROWDED, CROWDING = 0.07, (0.14, 0.32)
+WINGS = 3.0  # times the noise of the light seen: less is no star's wing
 PINNED = 6.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
 UNFINISHED = 0.06  # of a point's light: the descent leaves about this much in the wrong pixel
 FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, that noise seldom reaches
@@ -57,6 +62,7 @@ def variances(descent: Descent) -> list[Array]:
     spectrum = imaging.spectrum(descent.light)
     spectrum *= power(imaging.transfer)
     seen, misfit = imaging.scene(spectrum), imaging.padded(descent.weights * descent.residual**2)
+    crowd = _crowd(seen, descent.prior.pointedness) / imaging.sharpness**0.5
 
     def parts(roots: Array, seen: Array, misfit: Array, weights: Array, limit: Array, *precision: Array) -> list[Array]:
         squares, seen, faint = roots * roots, np.maximum(seen, 0), imaging.sharpness * limit
@@ -64,7 +70,8 @@ def variances(descent: Descent) -> list[Array]:
         excess = np.maximum(neighbour_mean(neighbour_mean(misfit)) - FAIR_MISFIT, 0)  # over the noise's variance
         # Noise moves light in proportion to its share of what the data see there.
         own = light / (seen + faint)
-        stays = np.minimum(np.maximum(own, weights), 1)  # the shot noise of a star's wings goes to the star
+        # The shot noise of a star's wings goes to the star, but that of a bright background stays where it fell.
+        stays = np.maximum(np.maximum(own, weights), WINGS * faint / (seen + WINGS * faint)).clip(0, 1)
         flux = (1 + np.sqrt(excess)) * faint**2 * ((of_points * own) ** 2 + of_sky**2 * stays)
         prior = Precision(*(part / (3 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
         laplace = sum(share / (passed * weights + prior.response(laplacian)) for share, laplacian, passed in bands)
@@ -72,13 +79,20 @@ def variances(descent: Descent) -> list[Array]:
         compact = np.maximum(neighbour_mean(light) - seen, 0)
         unresolved = laplace + descent.prior.pointedness * limit * compact
         unresolved /= 1 + (compact / (PINNED * limit)) ** 1.5
+        unresolved /= 1 + unresolved / (2 * (light + limit) ** 2)  # positive light can't stray far beyond its own size
         unexplained = excess / weights * (1 + compact / (seen + faint))
         unfinished = (UNFINISHED * compact * compact / (compact + seen + faint)) ** 2
-        return [flux, unresolved + HIDDEN[roots.ndim] * limit * seen + unfinished + unexplained]
+        return [flux, unresolved + limit * (HIDDEN[roots.ndim] * seen + crowd) + unfinished + unexplained]
 
     arrays = descent.roots, seen, misfit, descent.local_weights, descent.limit, *descent.precision
     flux, shape = (part[imaging.frame] for part in in_slabs(parts, arrays, 2, 2))
     return [flux + _in_holes(descent), shape]
+
+
+def _crowd(seen: Array, pointedness: float) -> float:
+    """Where stars leave no dark between them, some are lost in the background, and it is too high in the gaps."""
+    typical, bright = np.quantile(thinned(seen), [0.5, 0.9]).clip(1e-9)
+    return CROWDED * float(typical * np.interp(typical / bright, CROWDING, (0, 1))) * pointedness**4 * (seen.ndim == 2)
 
 
 def _in_holes(descent: Descent) -> Array | float:
