@@ -101,3 +101,24 @@ def test_linear_light_suits_a_blur_that_happened_before_the_curve():
     result = restore(frame, "disk:3", linear_light=True, method="vb:patch")
     assert rms(result.mean, truth) < 0.9 * rms(restore(frame, "disk:3", method="vb:patch").mean, truth)
     assert coverage(result, truth) > 0.85
+
+
+def test_a_flat_image_is_returned_as_it_is():
+    assert rms(restore(np.full((40, 40), 77, np.uint8), "gauss:2").mean, 77) < 1e-3
+
+
+def test_a_blown_out_area_stays_at_white_and_does_not_ring():
+    scene = 0.6 * CAMERA
+    scene[:, 70:] = 330
+    frame, truth = expose(scene, "disk:4", 1)
+    mean = restore(eight_bit(frame), "disk:4").mean
+    plain, plain_truth = expose(0.6 * CAMERA, "disk:4", 1)
+    assert rms(mean[:, 76:], 255) < 2
+    assert rms((mean - truth)[:, :60]) < 1.1 * rms((restore(plain, "disk:4").mean - plain_truth)[:, :60])
+
+
+def test_paper_without_noise_is_not_taken_for_clipping():
+    page = np.where(np.kron(np.random.default_rng(0).random((30, 30)) < 0.1, np.ones((3, 3))), 20.0, 224.0)
+    frame, truth = expose(page, "gauss:0.6")
+    for stored in (eight_bit(frame), frame.round(2).astype(np.float32)):
+        assert rms(restore(stored, "gauss:0.6").mean, truth) < 0.4 * rms(frame, truth)

@@ -23,7 +23,7 @@ def scenes(tmp_path_factory):
 def batch_of(scenes, kind):
     from vbdeblur.training.examples import example_from
 
-    return torch.utils.data.default_collate([example_from(scenes, kind, np.random.default_rng(3))])
+    return torch.utils.data.default_collate([example_from(scenes, kind, np.random.default_rng(n)) for n in range(3)])
 
 
 @pytest.mark.parametrize("kind", network.ROUNDS)
@@ -33,8 +33,9 @@ def test_training_unrolls_the_rounds_as_restoring_does(scenes, kind):
     def shipped(session):
         def step(state, *others):
             parts = state.to(torch.uint8), *others
-            feeds = {slot.name: part.numpy() for slot, part in zip(session.get_inputs(), parts, strict=True)}
-            first, change = map(torch.from_numpy, session.run(None, feeds))
+            slots = [slot.name for slot in session.get_inputs()]
+            each = [session.run(None, dict(zip(slots, (p[[n]].numpy() for p in parts), strict=True))) for n in range(3)]
+            first, change = (torch.from_numpy(np.concatenate(output)) for output in zip(*each, strict=True))
             return first, change, first
 
         return step

@@ -272,8 +272,9 @@ class _Model:
         )
         loudest = 0 if luma else np.log(MOST_SMEARED * (middle + quantisation + self.least))
         starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
-        shown = not (luma or quantisation)  # or it would not be sought: the plain areas have coloured noise
-        smeared = np.s_[5:7], starts, (-25, 0.15), (loudest, widest), 0 if shown else SMEARED_COST
+        # Texture can double the middle band. The further past that it is, the less proof the periodogram need give.
+        doubt = 1 if luma or quantisation else min(2 * fine / (middle + 1e-30), 1) ** 2
+        smeared = np.s_[5:7], starts, (-25, 0.15), (loudest, widest), doubt * SMEARED_COST
         misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
         for part, firsts, lowest, highest, price in [smeared] * may_smear + [misfit] * may_misfit:
             bounds = _with(low, part, lowest), _with(high, part, highest)

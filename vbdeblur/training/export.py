@@ -20,6 +20,7 @@ from vbdeblur.training.fitting import predict
 from vbdeblur.training.scenes import Scenes
 
 EXAMPLES = 32  # from which the range of each layer is measured
+COVERED = 99.9  # per cent of a layer's values. Clipping the rest costs 0.03 dB, for a quarter less rounding noise.
 INPUTS, OUTPUTS = ("state", "images", "hints", "context"), ("new_state", "change", "variance")
 NEW_STATE = "new_state_quantized"
 
@@ -46,8 +47,11 @@ def export(rounds: nn.ModuleList, kind: str, folder: Path) -> None:
     with torch.no_grad():
         steps = [partial(recording.run, network) for recording, network in zip(recordings, rounds, strict=True)]
         predict(steps, batch, kind == "chroma")
+    scaling = None
     for index, (network, recording) in enumerate(zip(rounds, recordings, strict=True)):
-        extractor = onnx.utils.Extractor(_with_8_bit_state(_quantised(network, recording)))
+        model = _quantised(network, recording)
+        scaling = _pass_state_in_8_bits(model.graph, scaling)
+        extractor = onnx.utils.Extractor(model)
         model = extractor.extract_model(list(INPUTS), ["variance" if network is rounds[-1] else NEW_STATE, "change"])
         for node in model.graph.node:
             del node.metadata_props[:]  # stack traces, with the paths of the machine that trained it
@@ -77,21 +81,25 @@ def _quantised(network: nn.Module, recording: Recording) -> onnx.ModelProto:
             per_channel=True,
             reduce_range=True,  # 7-bit weights can't overflow on a CPU without VNNI, so every CPU gives the same result
             activation_type=quantization.QuantType.QUInt8,
+            calibrate_method=quantization.CalibrationMethod.Percentile,
+            extra_options={"CalibPercentile": COVERED, "CalibTensorRangeSymmetric": True},
             nodes_to_quantize=_rounded_in_training(onnx.load(exact).graph),
         )
         return onnx.load(rounded)
 
 
-def _with_8_bit_state(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Consecutive rounds measure the state's range on the same values, so they scale it alike."""
-    graph, byte = model.graph, onnx.TensorProto.UINT8
+def _pass_state_in_8_bits(graph: onnx.GraphProto, scaling: list[Array] | None) -> list[Array]:
+    """Takes the scale and zero point of the round before's new state, and returns this one's."""
+    constants, byte = {tensor.name: tensor for tensor in graph.initializer}, onnx.TensorProto.UINT8
     (turned,) = next(node.output for node in graph.node if INPUTS[0] in node.input)
-    rounding = next(node for node in graph.node if turned in node.input)
+    rounding, widening = (next(node for node in graph.node if name in node.input) for name in (turned, NEW_STATE))
+    for name, value in zip(rounding.input[1:], scaling or (), strict=False):
+        constants[name].CopyFrom(onnx.numpy_helper.from_array(value, name))
     rounding.CopyFrom(onnx.helper.make_node("Identity", [turned], rounding.output))
     graph.input[0].type.tensor_type.elem_type = byte
     del graph.value_info[:]
     graph.value_info.append(onnx.helper.make_tensor_value_info(NEW_STATE, byte, [None] * 4))
-    return model
+    return [onnx.numpy_helper.to_array(constants[name]) for name in widening.input[1:]]
 
 
 def _rounded_in_training(graph: onnx.GraphProto) -> list[str]:

@@ -11,6 +11,7 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.linalg.grid import Grid
+from vbdeblur.model.camera import IGNORED
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.missing import holes_in
 from vbdeblur.solvers.base import Findings, Posterior
@@ -44,9 +45,13 @@ class PatchFit:
         if problem.bend is not None:
             variance *= (problem.linear + 2 * problem.bend * abs(tones))[grid.frame] ** 2
         variance = coarsening.interpolate(variance, shape) + _hole_variance(data)
+        if not np.ptp(data.values):  # no photograph is without noise, so this would show the network's biases
+            mean = blurred = data.values.copy()
         residual = data.values - blurred
         if data.bounded is not None:
             residual -= data.bounded * residual.clip(max=0)
+            # Any brighter scene would fit as well, and the network was never asked how much brighter.
+            mean -= data.bounded * (data.weights > IGNORED) * (mean - data.values).clip(0)
         if data.spectra.psf_error:
             mean, residual = with_misfit(data, mean, residual)
         if self.strength != 1:  # the check is left to judge the posterior mean
