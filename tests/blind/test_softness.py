@@ -9,7 +9,7 @@ import vbdeblur
 from vbdeblur.blind import estimate_psf, kernels
 from vbdeblur.blind.catalogue import CATALOGUE, ODDS
 from vbdeblur.blind.frame import Frame
-from vbdeblur.blind.softness import Softness
+from vbdeblur.blind.softness import Softness, lead_of_field
 from vbdeblur.model.source import ArraySource
 
 CAMERA, COFFEE = data.camera()[60:316, 140:396], data.coffee()[40:296, 150:406].mean(2)
@@ -53,6 +53,14 @@ def test_none_is_read_in_a_sharp_or_a_tiny_frame(frame):
 def test_a_subjects_motion_is_found_though_its_box_holds_sharp_background():
     found = estimate_psf(source(moving("motion:10,15")), "auto", whole=False, is_subject=True)
     assert kernels.likeness(found.kernel, vbdeblur.psf("motion:10,15")) > 0.95
+
+
+@pytest.mark.parametrize("varies", [True, False])
+def test_a_field_leads_only_where_the_blur_varies(varies):
+    right = np.arange(256) >= (128 if varies else 0)
+    frame = Frame(source(np.where(right, blurred(CAMERA, "gauss:2.5"), blurred(CAMERA, "gauss:1"))))
+    lead = lead_of_field(frame, 1, lambda places: np.where(places[:, 1, None, None] > 0, 2.5**2, 1) * np.eye(2))
+    assert lead > 0.3 if varies else lead < 0
 
 
 def test_auto_finds_a_mild_oval():

@@ -33,8 +33,8 @@ PLAINLY_BLURRED = families.gauss(2)
 UNCHANGED = PSF(NO_BLUR, "estimate", "gauss:0", linear_light=False)
 
 
-def choose(frame: Frame, uniform: Standings, part: Part) -> tuple[PSF, float]:
-    """The best PSF and its gain."""
+def choose(frame: Frame, uniform: Standings, part: Part, poor_lens: bool) -> tuple[PSF, float]:
+    """The best PSF and its gain. A `poor_lens` has shown fringes, so even slight softness is likely its own."""
     best, formula = uniform.best, next(each for each in uniform.candidates if each.form.spec)
     if not best.form.spec and _mimics_a_pattern(frame, uniform):
         best = next(each for each in uniform.candidates if each.form.is_smooth)
@@ -51,7 +51,7 @@ def choose(frame: Frame, uniform: Standings, part: Part) -> tuple[PSF, float]:
     if part == "frame" and (field := find_field(frame, uniform)):
         found, gain = PSF(field[0], "estimate"), max(best.gain, field[1])
     elif best.form.is_smooth or (best.form.spec and best.gain < SURE) or (is_open and part == "subject"):
-        found, gain = _by_its_look(frame, uniform, best, part == "subject")
+        found, gain = _by_its_look(frame, uniform, best, part == "subject", poor_lens)
     else:
         found, gain = uniform.psf(best), best.gain
     if part == "frame" and is_open and gain > CONVINCING and moves_otherwise(frame, uniform, found) > 2 * MUCH:
@@ -59,14 +59,17 @@ def choose(frame: Frame, uniform: Standings, part: Part) -> tuple[PSF, float]:
     return found, gain
 
 
-def _by_its_look(frame: Frame, uniform: Standings, best: Candidate, is_subject: bool) -> tuple[PSF, float]:
+def _by_its_look(
+    frame: Frame, uniform: Standings, best: Candidate, is_subject: bool, poor_lens: bool
+) -> tuple[PSF, float]:
     """A spectrum with no clear zeros says little of a blur's shape, and can mistake a smooth scene for one."""
     seen = Softness.like(kernels.enlarge(best.form.kernel, 1 / uniform.scale))
     soft = Softness.of(frame, min(1, WELL_SEEN / seen.long) if best.gain > WEAK else 1, is_subject)
     if best.gain > SURE and not (soft and 1 / UNLIKE < seen.long / soft.long < UNLIKE):
         return uniform.psf(best), best.gain
     if not soft:  # either it is sharp, or the blur is too slight to show
-        return (seen.psf(), best.gain) if seen.long < SLIGHT else (UNCHANGED, 0)
+        is_slight = seen.long < SLIGHT and (poor_lens or best.gain > WEAK)
+        return (seen.psf(), best.gain) if is_slight else (UNCHANGED, 0)
     if soft.long > UNLIKE**2 * seen.long and not is_subject:  # as under a shake that was not found
         return UNCHANGED, 0
     gain = max(best.gain, CONVINCING * is_subject) + soft.lead

@@ -103,7 +103,9 @@ def _from_scene(source: Source, family: str, linear: bool | None, part: Part, ad
         return replace(UNCHANGED, notices=(NO_DETAIL,))
     uniform = search(frame, family, linear, advance)
     advance(0.8)
-    found, gain = (uniform.psf(uniform.best), uniform.best.gain) if family else choose(frame, uniform, part)
+    found, gain = (
+        (uniform.psf(uniform.best), uniform.best.gain) if family else choose(frame, uniform, part, bool(fringes))
+    )
     is_blur = gain > CONVINCING and (bool(family) or found.kernel.max((-2, -1)).min() < SHARP)
     found = _checked(frame, uniform, found if is_blur else None, gain, part == "frame")
     return replace(found, spec=None, fringes=fringes) if fringes else found

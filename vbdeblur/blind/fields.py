@@ -14,6 +14,7 @@ from vbdeblur.blind.forms import Candidate, Form, Pull, Trail, ascend, by_differ
 from vbdeblur.blind.formulas import Formula, likely_motions
 from vbdeblur.blind.frame import Crop, Frame
 from vbdeblur.blind.search import RATIO, Standings, climb_trails
+from vbdeblur.blind.softness import lead_of_field
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
 from vbdeblur.optics.psf import PSF
@@ -24,6 +25,7 @@ NEW_TRAILS = 6
 GOOD_FIT, CLOSE, OTHERWISE = 6.5, 1, 2  # gains, in units of chance
 WIDEST = 32  # pixels of blur that a tile has room for
 FIELD_COST, FIELD_SHARE = 0.2, 0.08  # in units of chance, and as a share of the gain
+LENS_LEAD = 0.12  # nats a cell
 NODES = 7  # along the frame's longer side
 
 
@@ -46,6 +48,12 @@ class Lens(Form):
     def stilled(self) -> Form:
         return Formula(np.array([abs(self.values[0]) + self.values[1:].mean() / 3]), "gauss")
 
+    def covariances(self, places: Array) -> Array:
+        """Their axes are right and up."""
+        far, angle = np.hypot(*places.T) / self.radius, np.arctan2(-places[:, 0], places[:, 1])
+        axes = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * _widths(self.values, far)
+        return np.einsum("ikn,jkn->nij", axes, axes)
+
     def render(self, places: Array) -> tuple[Array, Pull]:
         far, angle = (np.hypot(*places.T) / self.radius)[:, None, None], np.arctan2(*places.T)[:, None, None]
         reach = min(math.ceil(3.5 * (abs(self.values[0]) + max(*self.values[1:], 0))) + 1, kernels.WIDEST // 2)
@@ -53,12 +61,16 @@ class Lens(Form):
         offsets = (right * np.cos(angle) + down * np.sin(angle), down * np.cos(angle) - right * np.sin(angle))
 
         def kernels_of(values: Array) -> Array:
-            widths = (np.maximum(abs(values[0]) + growth * far**2, 0.3) for growth in values[1:])
-            along, across = (offset / width for offset, width in zip(offsets, widths, strict=True))
+            along, across = (offset / width for offset, width in zip(offsets, _widths(values, far), strict=True))
             shapes = np.exp(-(along**2 + across**2) / 2)
             return shapes / shapes.sum((1, 2), keepdims=True)
 
         return by_differences(kernels_of, self.values)
+
+
+def _widths(values: Array, far: Array) -> Array:
+    """Of a `Lens`, along and across the radius."""
+    return np.array([np.maximum(abs(values[0]) + growth * far**2, 0.3) for growth in values[1:]])
 
 
 def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None:
@@ -94,6 +106,9 @@ def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None
         found += _roll(rolling([], NEW_TRAILS, RATIO**2), ladder(), kept=2, mutations=8)
     found.sort(key=lambda each: -each.gain)
     if found[0].gain < bar:
+        return None
+    # A subject before a background out of focus has the spectra of soft corners, but not their look.
+    if isinstance(lens := found[0].form, Lens) and lead_of_field(frame, scale, lens.covariances) < LENS_LEAD:
         return None
     # Where the data can't tell between fields, their mean errs least.
     close = [_at_nodes(each.form, frame, scale) for each in found if each.gain > found[0].gain - CLOSE]

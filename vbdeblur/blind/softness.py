@@ -7,13 +7,14 @@ which `training.softness` defines, gives each cell's likelihood under each blur 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from vbdeblur.blind.catalogue import CATALOGUE, ODDS
 from vbdeblur.blind.formulas import Formula, psf_of_spec
@@ -34,6 +35,8 @@ ROUND = 0.8  # the shortest axis over the longest
 AGREED = 0.28  # in the log of the size, and in radians
 UNSEEN = 0.55  # the network takes this much softness for the scene's own
 HALF_TRUSTED = 2.0  # so a narrower Gaussian's width is better told by the spectrum, and a wider one's by the network
+NOTABLE = 0.75  # sharp pictures are often read as this much softer
+NEAR = 0.15  # the relative error allowed in a field's widths
 BACKGROUND = 1.0  # the most blur that a subject's sharp background has
 LEAST_DISK = 1.5  # a smaller disk can't be told from a Gaussian, which has no zeros to ring at
 SIZES = np.array([entry.size for entry in CATALOGUE])
@@ -52,13 +55,13 @@ class Softness:
     @classmethod
     def of(cls, frame: Frame, scale: float, is_subject: bool = False) -> Softness | None:
         """The blur that most of the frame's detail has, or that a subject in it has. None if it looks sharp."""
-        crops = frame.tiles(scale, TILE, [min(TILES, math.ceil(n * scale / TILE)) for n in frame.shape], False)
-        if min(crops[0].values.shape) < SMALLEST_SIDE:
+        if min(frame.shape) * scale < SMALLEST_SIDE:
             return None
-        ratios, contrasts = (np.concatenate(part, -1) for part in zip(*thread_map(_cells, crops), strict=True))
-        weights = np.minimum(contrasts, np.quantile(contrasts, 0.9)) + 1e-10
+        ratios, weights, _ = _survey(frame, scale)
         scores = (_of_subject if is_subject else _of_frame)(ratios, weights)
-        if not (best := int(scores.argmax())):  # in a large subject, a wide blur leaves only noise to be seen
+        if (
+            SIZES[best := int(scores.argmax())] < NOTABLE
+        ):  # in a large subject, a wide blur leaves only noise to be seen
             return cls.of(frame, scale / 2, True) if is_subject and min(frame.shape) * scale > TILE else None
         shares = np.exp(INDEPENDENT * (scores - scores[best]))
         long, short, angle = _axes(np.average(COVARIANCES, 0, shares))
@@ -104,6 +107,37 @@ class Softness:
         return psf_of_spec(specs[self.family])
 
 
+def lead_of_field(frame: Frame, scale: float, covariances_at: Callable[[Array], Array]) -> float:
+    """By how many nats a cell a blur that varies beats any that doesn't.
+
+    `covariances_at` takes offsets down and right from the frame's middle, and gives covariances like an entry's.
+    """
+    ratios, weights, places = _survey(frame, scale)
+    shapes, ratios = _roots(COVARIANCES + UNSEEN**2 * np.eye(2)), _or_wider(ratios)
+
+    def near(roots: Array) -> Array:
+        distances = ((roots[:, None] - shapes) ** 2).sum(-1) / (roots**2).sum(-1, keepdims=True)
+        return special.softmax(np.log(ODDS) - distances / (2 * NEAR**2), 1)
+
+    varying = np.log((near(_roots(covariances_at(places.T))).T * ratios).sum(0) + STRAY)
+    still = np.log(near(shapes) @ ratios + STRAY)
+    return float(np.average(varying, weights=weights) - np.average(still, 1, weights).max())
+
+
+def _roots(covariances: Array) -> Array:
+    """Their square roots, flattened."""
+    root = np.sqrt(np.linalg.det(covariances).clip(0))[:, None, None]
+    roots = (covariances + root * np.eye(2)) / np.sqrt(np.trace(covariances, 0, 1, 2)[:, None, None] + 2 * root)
+    return roots.reshape(-1, 4)
+
+
+def _survey(frame: Frame, scale: float) -> tuple[Array, Array, Array]:
+    """`_cells` from all over the frame, where no few edges outweigh the rest."""
+    crops = frame.tiles(scale, TILE, [min(TILES, math.ceil(n * scale / TILE)) for n in frame.shape], False)
+    ratios, contrasts, places = (np.concatenate(part, -1) for part in zip(*thread_map(_cells, crops), strict=True))
+    return ratios, np.minimum(contrasts, np.quantile(contrasts, 0.9)) + 1e-10, places
+
+
 def _axes(covariance: Array) -> tuple[float, float, float]:
     """The standard deviations along its longest and its shortest axis, and the first one's angle."""
     variances, axes = np.linalg.eigh(covariance)
@@ -134,15 +168,16 @@ def _wider() -> Array:
     return (odds / odds.sum(1, keepdims=True)).astype(np.float32)
 
 
-def _cells(crop: Crop) -> tuple[Array, Array]:
-    """Each entry's likelihood in each cell, over that of all entries; and each cell's contrast."""
+def _cells(crop: Crop) -> tuple[Array, Array, Array]:
+    """Each entry's likelihood in each cell, over that of all entries; and each cell's contrast and place."""
     rows, columns = ((n - 1) // CELL for n in crop.values.shape)
     image = crop.values[None, None, : rows * CELL + 1, : columns * CELL + 1].astype(np.float32)
     ratios = np.exp(_session().run(None, {"image": image})[0]).reshape(len(CATALOGUE), -1)
     edges = ndimage.gaussian_filter(crop.with_lights().gradients(), 1.5, axes=(1, 2))[
         :, : rows * CELL, : columns * CELL
     ]
-    return ratios, np.sqrt((edges**2).reshape(2, rows, CELL, columns, CELL).mean((0, 2, 4))).ravel()
+    places = CELL * (np.indices((rows, columns)).reshape(2, -1).T + 0.5) + crop.place - np.divide(crop.values.shape, 2)
+    return ratios, np.sqrt((edges**2).reshape(2, rows, CELL, columns, CELL).mean((0, 2, 4))).ravel(), places.T
 
 
 @cache
