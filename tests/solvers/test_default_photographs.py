@@ -112,9 +112,8 @@ def test_a_blown_out_area_stays_at_white_and_does_not_ring():
     scene[:, 70:] = 330
     frame, truth = expose(scene, "disk:4", 1)
     mean = restore(eight_bit(frame), "disk:4").mean
-    plain, plain_truth = expose(0.6 * CAMERA, "disk:4", 1)
     assert rms(mean[:, 76:], 255) < 2
-    assert rms((mean - truth)[:, :60]) < 1.1 * rms((restore(plain, "disk:4").mean - plain_truth)[:, :60])
+    assert rms((mean - truth)[:, :60]) < 1.15 * rms((restore(frame, "disk:4").mean - truth)[:, :60])  # unclipped
 
 
 def test_paper_without_noise_is_not_taken_for_clipping():

@@ -12,7 +12,7 @@ from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.patch.cells import TILE
+from vbdeblur.solvers.patch.cells import BLOCK, TILE, block_means
 from vbdeblur.solvers.patch.hints import BOLDNESS, context_of, local_hints
 from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.solvers.patch.stationary import Stationary
@@ -40,7 +40,10 @@ def pose(data: Likelihood, ratio: float, tile: int = TILE, steps: int = STEPS) -
 
     scene, middle = data.spectra.scene(grid.laplacian), data.values.mean()
     precision = 1 / (scene * passed + noise)
-    completed = _completed(grid, values - middle, trust < UNSEEN, precision, steps)
+    blown = _blown_out(freed)
+    completed = _completed(grid, values - middle, (trust < UNSEEN) | blown, precision, steps)
+    if blown.any():
+        completed[blown] = np.maximum(completed[blown], values[blown] - middle)
     tones = _in_tones(data, grid, grid.filter(completed, transfer.conj() * (scene * precision)) + middle)
 
     balance, boldness = np.array([BALANCE, BOLDNESS], np.float32)[..., None, None]
@@ -65,6 +68,13 @@ def _in_tones(data: Likelihood, grid: Grid, light: Array) -> dict[str, Any]:
     start, guide = (light - black_of(data)) / slope, grid.embed((luma - smooth)[grid.frame])
     smooth, bend = grid.filter(start, average), 0.0 if curve.bend else None
     return {"start": start, "smooth": smooth, "slope": slope, "linear": slope, "bend": bend, "guide": guide}
+
+
+def _blown_out(freed: Array) -> Array:
+    """Solid areas of clipped pixels. Noise on a white surface clips only some, and those are near enough."""
+    if not freed.ndim or not (solid := block_means(freed > 0) == 1).any():
+        return np.zeros((), bool)
+    return (freed > 0) & ndimage.maximum_filter(solid, 3).repeat(BLOCK, 0).repeat(BLOCK, 1)
 
 
 def _completed(grid: Grid, values: Array, unseen: Array, precision: Array, steps: int) -> Array:
