@@ -138,3 +138,10 @@ def test_a_bright_star_just_past_the_edge_stays_there(outside):
     frame, truth = expose(50 + 1e7 * np.exp(-((down - 8 + outside) ** 2 + (right - 40.3) ** 2) / 0.6), "gauss:2")
     frame = np.random.default_rng(0).poisson(frame)
     assert rms(emission(frame, "gauss:2").mean, truth) < 0.7 * rms(frame, truth)
+
+
+@pytest.mark.parametrize("spec", ["gauss:1.2", "gauss:2", "gauss:3.1", "moffat:5"])
+def test_a_bright_star_under_even_noise_is_not_hollowed(spec):
+    down, right = np.indices((80, 80))
+    frame, truth = expose(600 + 1e6 * np.exp(-((down - 40.3) ** 2 + (right - 39.6) ** 2) / 0.6), spec, 25)
+    assert rms(restore(frame, spec, method="vb:emission", noise=25).mean, truth) < 0.3 * rms(frame, truth)

@@ -65,11 +65,12 @@ class Descent:
 
     def step(self, count: int) -> Descent:
         imaging, momentum = self.imaging, count / (count + FRICTION[self.light.ndim])
+        further = FURTHER if count else FURTHER / 2  # the first is so large that a whole one would hollow a bright star
         spectrum = imaging.spectrum(self.light)
         own = self._traced_back(imaging.blurred(spectrum.copy())) if count in REFRESHES else None
         residual = self._residual(spectrum)
         spectrum = self._traced_back(residual)
-        self.background.descend(spectrum, momentum, FURTHER)
+        self.background.descend(spectrum, momentum, further)
         pull = imaging.scene(spectrum)
         if own is not None:
             doubt = _doubt(residual, self.weights) if count >= SETTLED else 1.0
@@ -77,7 +78,7 @@ class Descent:
             arrays = self.roots, self.limit, self._inside, imaging.scene(own), pull
             self._frozen = in_slabs(partial(self._freeze, doubt), arrays, 6, 2)
         state = self.roots, self._last, pull, *self._frozen
-        self.roots, self._last, self.light = in_slabs(partial(self._move, momentum), state, 3, 3)
+        self.roots, self._last, self.light = in_slabs(partial(self._move, momentum, further), state, 3, 3)
         return self
 
     def _traced_back(self, frame: Array) -> Array:
@@ -91,7 +92,9 @@ class Descent:
         mobility = inside * roots * curvature / (curvature + 1.35 * sum(self._travel) * stiffness) ** 2
         return [*precision, stiffness / REMEMBERED, own + pull, mobility * REMEMBERED]
 
-    def _move(self, momentum: float, roots: Array, last: Array, pull: Array, *frozen: Array) -> list[Array]:
+    def _move(
+        self, momentum: float, further: float, roots: Array, last: Array, pull: Array, *frozen: Array
+    ) -> list[Array]:
         """Most of the time is spent here, so the arrays are reused."""
         *precision, stiffness, target, mobility = frozen
         light, gradient = roots * roots, Precision(*precision).times(roots)
@@ -117,9 +120,9 @@ class Descent:
         ahead = np.subtract(moved, last, out=carried)
         agreement = np.multiply(ahead, step, out=scratch)
         agreement *= 1e15  # only its sign matters, and clipping is much faster than `where`
-        ahead *= momentum / FURTHER
+        ahead *= momentum / further
         ahead += step
-        ahead *= agreement.clip(BRAKE[roots.ndim] * FURTHER, FURTHER, out=agreement)
+        ahead *= agreement.clip(BRAKE[roots.ndim] * further, further, out=agreement)
         ahead += moved
         ahead.clip(DIMMEST ** (1 / 3), np.inf, out=ahead)
         np.multiply(ahead, ahead, out=light)
