@@ -18,16 +18,15 @@ from vbdeblur.priors.emission import Precision, Prior
 from vbdeblur.solvers.emission.background import Background
 from vbdeblur.solvers.emission.imaging import Imaging
 
-REFRESHES = (0, 3, 7, 12, 19, 27, 36, 45)  # the steps that update the prior's precisions and the step sizes
+REFRESHES = (0, 3, 7, 12, 19, 27, 36, 45, 54)  # the steps that update the prior's precisions and the step sizes
 FIRST, DIMMEST = 0.22, 3e-5  # the least light at the start, and later
 # Each step is taken at the first of these multiples of Richardson-Lucy's, and the momentum learns of it at the second.
 # Equal, they are Nesterov's method. Apart, as in Kim and Fessler's, slow modes go faster for the same stability, which
 # needs STRIDE + 2 × REMEMBERED < 4.
 STRIDE, REMEMBERED = 2.4, 0.44
 FURTHER = STRIDE / REMEMBERED - 1
-# By number of axes. The momentum at step n is n / (n + FRICTION). BRAKE of it is kept where the step opposes it, or a
-# bright star's width would go on swinging.
-FRICTION, BRAKE = {2: 2.1, 3: 1.4}, {2: 0.8, 3: 0.85}
+FRICTION = 2.1  # the momentum at step n is n / (n + FRICTION)
+BRAKE = {2: 0.8, 3: 0.9}  # by axes: the share of it kept where the step opposes it, or a star's width would swing on
 TRAVEL = 0.48  # of the rate at which light could flow to its neighbours without overshooting a star's position
 RIM = {2: 1, 3: 4}  # by number of axes: that rate falls as this power of the share of its light that is recorded
 MOST_CARRIED = 0.29  # of a pixel's root: the mobility is some steps old, so it may be far too high
@@ -64,7 +63,7 @@ class Descent:
         return local, 1 / np.sqrt(local * self.imaging.sharpness), trust, first, smoother
 
     def step(self, count: int) -> Descent:
-        imaging, momentum = self.imaging, count / (count + FRICTION[self.light.ndim])
+        imaging, momentum = self.imaging, count / (count + FRICTION)
         further = FURTHER if count else FURTHER / 2  # the first is so large that a whole one would hollow a bright star
         spectrum = imaging.spectrum(self.light)
         own = self._traced_back(imaging.blurred(spectrum.copy())) if count in REFRESHES else None

@@ -16,7 +16,7 @@ from vbdeblur.solvers.emission.descent import Descent
 from vbdeblur.solvers.emission.pointedness import pointedness
 from vbdeblur.solvers.emission.uncertainty import EmissionErrors, posterior_mean, variances
 
-STEPS = {2: 26, 3: 58}  # by number of axes
+STEPS = {2: 26, 3: 64}  # by number of axes
 
 
 @dataclass(frozen=True)
