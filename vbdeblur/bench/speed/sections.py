@@ -97,11 +97,13 @@ def features(sizes: Sizes) -> Iterator[Timing]:
     yield _call("plain", image)
     yield _call("no variance", image, variance=False)
     yield _call("colour", inputs.colour(side), peer="richardson_lucy", channel_axis=-1)
+    for spec in ("motion:21,30", "disk:14"):
+        yield _call(spec, inputs.grey(2 * side, spec), psf(spec), peer="richardson_lucy")
     yield _call("linear light", image, linear_light=True)
     yield _call("missing pixels", image, mask=inputs.points(image.shape, side, 1) == 0)
     yield _call("clipped lights", inputs.night(side))
     yield _call("shot noise", inputs.counted(inputs.scene(side, side) ** 2 / 100, GAUSS))
-    yield _call("stars", inputs.counted(inputs.points((side, side), side, 1e4), GAUSS))
+    yield _call("stars", inputs.counted(inputs.points((side, side), side, 1e4), GAUSS), peer="richardson_lucy")
     yield _call("planes of a stack", np.stack([inputs.grey(sizes.thumbnail)] * 4))
     beads = inputs.points((sizes.thumbnail // 8, sizes.thumbnail // 4, sizes.thumbnail // 4), 50, 1e5)
     kernel = load_psfs(["widefield:1.4,520,1.515,100,250"], Setting("ZYX", beads.shape))[0].kernel
