@@ -29,7 +29,7 @@ from vbdeblur.optics.specs import BLIND
 SMALLEST_SIDE = 32
 WIDEST_STAR = 101
 SHARP = 0.33  # a kernel with this much of its light in one pixel is the softness that sharp pictures have
-SUGGESTED = 0.15  # nats a cell, by which a box must look blurred
+SUGGESTED, LOOKED_AT = 0.15, 2000  # nats a cell by which a box must look blurred, in so many pixels at its middle
 NATURAL_SOFTNESS = 0.7  # the standard deviation, in pixels, that sharp pictures have
 # More doubt is due to a kernel with little gain, and to a long one, which is seldom the same all over the frame.
 LEAST_DOUBT, WEAK_DOUBT, LONG_DOUBT, LONGEST = 0.07, 0.4, 0.33, 80
@@ -128,15 +128,21 @@ def _checked(frame: Frame, uniform: Standings, found: PSF | None, gain: float, w
             rivals=tuple(each for each in formulas if each.spec != found.spec),
         )
     box = sharpness.blurred_box(frame.shape) if whole and sharpness.share > MUCH else None
-    soft = box and Softness.of(Frame(ArraySource.of(frame.source, box)), 1, is_subject=True)
     # With nothing sharp in it, the picture may be as blurred as the likeliest kernel says.
     width = kernels.spread(uniform.best.form.kernel) / uniform.scale * (bool(found) or sharpness.share < MUCH)
     return replace(
         UNCHANGED,
-        notices=(_partly_blurred(box) if box and soft and soft.lead > SUGGESTED else NONE_FOUND,),
+        notices=(_partly_blurred(box) if box and _looks_blurred(frame, box) else NONE_FOUND,),
         unresolved=max(width**2 - NATURAL_SOFTNESS**2, 0) ** 0.5,
         rivals=tuple(formulas),
     )
+
+
+def _looks_blurred(frame: Frame, box: Region) -> bool:
+    margins = (max(0, span.stop - span.start - LOOKED_AT) // 2 for span in box)
+    middle = tuple(slice(span.start + n, span.stop - n) for span, n in zip(box, margins, strict=True))
+    soft = Softness.of(Frame(ArraySource.of(frame.source, middle)), 1, is_subject=True)
+    return soft is not None and soft.lead > SUGGESTED
 
 
 def _partly_blurred(box: Region) -> Notice:

@@ -79,12 +79,14 @@ class Subject:
         own = part.from_image(part.image.pixels[part.locate(region)]).astype(float)
         share = self.shares[region]
         mean = np.where(np.isfinite(own) | (share == 0), own, result.mean)
-        low, high = (each(mean, self.reach, axes=(1, 2)) for each in (ndimage.minimum_filter, ndimage.maximum_filter))
-        change = np.where(
-            share > 0, result.mean.clip(low - self.slack * (high - low), high + self.slack * (high - low)) - mean, 0
-        )
+        change = np.where(share > 0, self._without_halos(result.mean, own) - mean, 0)
         variance = result.variance
         if variance is not None:
             variance = share * np.where(share > 0, variance, 0) + (1 - share) * (noise**2 + share * change**2)
         flags = {name: flag & (share == 1) for name, flag in result.flags.items()}
         return replace(result, mean=mean + share * change, variance=variance, flags=flags)
+
+    def _without_halos(self, restored: Array, own: Array) -> Array:
+        seen = np.where(np.isfinite(own), own, restored)
+        low, high = (each(seen, self.reach, axes=(1, 2)) for each in (ndimage.minimum_filter, ndimage.maximum_filter))
+        return restored.clip(low - self.slack * (high - low), high + self.slack * (high - low))
