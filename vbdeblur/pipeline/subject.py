@@ -19,7 +19,7 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image, Part, split, whole
 from vbdeblur.pipeline.plan import Restored
 
-RIM = 0.35  # of the blur's extent: so far inside a subject's outline, its light is mixed with the background's
+RIM = 0.25  # of the blur's extent: so far inside a subject's outline, its light is mixed with the background's
 # Under a doubtful PSF, what overshoots the input's range nearby is a halo. Doubts, and the overshoot that each allows.
 SLACK = (0.05, 0.12, 0.25), (5, 0.1, 0)
 SEEN = (0.25, 0.7)  # of a point's light: where the result starts to count, and where it counts in full
