@@ -26,7 +26,7 @@ NEARLY = {"gauss": 0.8, "disk": 0.8, "motion": 0.87}
 RINGS = 0.05  # the right kernel stays below this
 MUCH = 0.11  # of the image's detail
 WELL_SEEN = 2.5  # pixels of standard deviation: a wider blur is looked at on a coarser scale
-SLIGHT = 0.9  # likewise
+SLIGHT = 0.9  # pixels of standard deviation: a narrower blur may not show in the look
 UNLIKE = 1.5  # the ratio of two spreads
 CLEAR_LEAD, TIMID = 0.7, 0.6  # in nats a cell; and the share of a subject's blur that is undone with less
 PLAINLY_BLURRED = families.gauss(2)
@@ -44,7 +44,7 @@ def choose(frame: Frame, uniform: Standings, part: Part, poor_lens: bool) -> tup
     if (
         is_open
         and part != "subject"
-        and (lamps := find_streak(frame, uniform.linear, uniform.psf(formula).kernel))
+        and (lamps := find_streak(frame, uniform.linear, formula.form.enlarged(1 / uniform.scale)))
         and lamps.best.gain > best.gain
     ):
         return lamps.psf(lamps.best), lamps.best.gain

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from vbdeblur.blind import kernels
 from vbdeblur.blind.evidence import Evidence
-from vbdeblur.blind.forms import FreeForm, judge
+from vbdeblur.blind.forms import Form, FreeForm, judge
 from vbdeblur.blind.frame import Crop, Frame
 from vbdeblur.blind.search import SIDES, Standings
 from vbdeblur.core.arrays import Array
@@ -26,10 +26,10 @@ COARSE = 0.3, 0.45
 ACROSS = 900  # pixels on the frame's shorter side, at most
 
 
-def find_streak(frame: Frame, linear: bool, rival: Array) -> Standings | None:
+def find_streak(frame: Frame, linear: bool, rival: Form) -> Standings | None:
     """In a night scene with clipped lights, the streak that others resemble and that best explains the spectrum.
 
-    It must do so better than the kernel `rival`, since any soft picture has thin shapes that are alike.
+    It must do so better than `rival`, since any soft picture has thin shapes that are alike.
     """
     if not frame.is_night:
         return None
@@ -47,10 +47,10 @@ def find_streak(frame: Frame, linear: bool, rival: Array) -> Standings | None:
     # A camera's processing of so dark a picture spoils the spectrum at the finer scales.
     coarse = {factor: Evidence([frame.crop(scale * factor, SIDES[1], False)], at_night=True) for factor in COARSE}
 
-    def fit(form: FreeForm) -> float:
+    def fit(form: Form) -> float:
         return float(np.mean([judge(form.enlarged(f), each).by_crop.sum() / each.chance for f, each in coarse.items()]))
 
-    least = max(WITNESS, fit(FreeForm.of(rival).enlarged(scale)))
+    least = max(WITNESS, fit(rival.enlarged(scale)))
     gains = {form: gain + bonus for form, bonus in witnessed if (gain := fit(form)) > least}
     if not gains:
         return None
