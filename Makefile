@@ -2,7 +2,7 @@ PYTHON ?= python3
 SEED ?= 0
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel sweep benchmark prior samples
+.PHONY: demo test lint wheel sweep benchmark prior softness samples
 
 demo: .venv/installed  ## Restore a sample, and draw a preview of it.
 	$(BIN)/vbdeblur restore sample_images/coffee_motion.png --psf motion:15,30 --preview --overwrite -o demo/
@@ -29,6 +29,9 @@ benchmark: .venv/installed  ## Time everything, or some of it: make benchmark SE
 prior: .venv/installed-train  ## Train the prior that ships in the package again: make prior PHOTOGRAPHS=folder
 	$(BIN)/python -m vbdeblur.training luma $(PHOTOGRAPHS) --minutes 19.4
 	$(BIN)/python -m vbdeblur.training chroma $(PHOTOGRAPHS) --minutes 3 --examples 2400 --batch 12
+
+softness: .venv/installed-train  ## Likewise, the classifier of mild blur: make softness PHOTOGRAPHS=folder
+	$(BIN)/python -m vbdeblur.training.softness $(PHOTOGRAPHS)
 
 samples: .venv/installed  ## Make the pictures in sample_images/ again.
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh sample_images/make.sh

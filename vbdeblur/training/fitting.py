@@ -78,8 +78,8 @@ def loss_and_gain(tones: Tensor, variance: Tensor, start: Tensor, target: Target
 
 def train(rounds: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> Iterator[tuple[int, float]]:
     """Yields the steps so far and the recent gain, from time to time. The learning rate falls with the time left."""
-    first = pool.batch()  # every later batch is copied into these tensors
-    problem, target = Problem(*map(Tensor.contiguous, first[0])), Target(*map(Tensor.contiguous, first[1]))
+    given, wanted = pool.batch()  # every later batch is copied into these tensors
+    problem, target = Problem(*map(Tensor.contiguous, given)), Target(*map(Tensor.contiguous, wanted))
     device = problem.start.device
     rounds.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     on_gpu, rate, gains = device.type == "cuda", torch.zeros((), device=device), torch.zeros((), device=device)
