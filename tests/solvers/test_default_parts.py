@@ -12,7 +12,7 @@ from vbdeblur.linalg.grid import power
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import fit_spectra
 from vbdeblur.solvers.patch import network
-from vbdeblur.solvers.patch.cells import block_means, to_cells, to_image
+from vbdeblur.solvers.patch.cells import to_cells, to_image
 from vbdeblur.solvers.patch.coarse import COUNTS, Coarsening
 from vbdeblur.solvers.patch.corrections import tempering
 from vbdeblur.solvers.patch.start import pose
@@ -70,11 +70,6 @@ def test_tempering_turns_one_wiener_filter_into_the_other(strength):
 def test_cells_hold_an_image():
     image = np.arange(24, dtype=np.float32).reshape(4, 6)
     assert to_cells([image])[1, 2].tolist() == [16, 17, 22, 23] and np.array_equal(to_image(to_cells([image])), image)
-
-
-def test_blocks_are_averaged():
-    image = np.random.default_rng(0).random((8, 12), np.float32)
-    assert block_means(image) == pytest.approx(image.reshape(2, 4, 3, 4).mean((1, 3)))
 
 
 def test_the_shipped_rounds_improve_the_start_in_any_units():

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from skimage import data
 
+from vbdeblur.core.networks import load_network
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.solvers.patch import network
 
@@ -41,7 +42,7 @@ def test_training_unrolls_the_rounds_as_restoring_does(scenes, kind):
         return step
 
     problem, target = batch_of(scenes, kind)
-    steps = [shipped(network._session(kind, index)) for index in range(network.ROUNDS[kind])]
+    steps = [shipped(load_network(network.file_of(kind, index))) for index in range(network.ROUNDS[kind])]
     tones, variance = predict(steps, problem, kind == "chroma")
     single = type(problem)(*(part[0].numpy() for part in problem))
     single = single if kind == "chroma" else single._replace(guide=np.zeros(()))

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import ndimage, special
@@ -20,6 +19,7 @@ from vbdeblur.blind.catalogue import CATALOGUE, ODDS
 from vbdeblur.blind.formulas import Formula, psf_of_spec
 from vbdeblur.blind.frame import Crop, Frame
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.networks import load_network
 from vbdeblur.core.threads import thread_map
 from vbdeblur.optics.psf import PSF
 
@@ -172,18 +172,9 @@ def _cells(crop: Crop) -> tuple[Array, Array, Array]:
     """Each entry's likelihood in each cell, over that of all entries; and each cell's contrast and place."""
     rows, columns = ((n - 1) // CELL for n in crop.values.shape)
     image = crop.values[None, None, : rows * CELL + 1, : columns * CELL + 1].astype(np.float32)
-    ratios = np.exp(_session().run(None, {"image": image})[0]).reshape(len(CATALOGUE), -1)
+    ratios = np.exp(load_network(NETWORK).run(None, {"image": image})[0]).reshape(len(CATALOGUE), -1)
     edges = ndimage.gaussian_filter(crop.with_lights().gradients(), 1.5, axes=(1, 2))[
         :, : rows * CELL, : columns * CELL
     ]
     places = CELL * (np.indices((rows, columns)).reshape(2, -1).T + 0.5) + crop.place - np.divide(crop.values.shape, 2)
     return ratios, np.sqrt((edges**2).reshape(2, rows, CELL, columns, CELL).mean((0, 2, 4))).ravel(), places.T
-
-
-@cache
-def _session() -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(NETWORK, options, providers=["CPUExecutionProvider"])

@@ -25,8 +25,3 @@ def to_image(cells: Array) -> Array:
     """The reverse, for one image."""
     pairs = np.ascontiguousarray(cells).view(np.complex64)
     return np.stack([pairs[..., 0], pairs[..., 1]], 1).view(np.float32).reshape(2 * len(cells), -1)
-
-
-def block_means(image: Array) -> Array:
-    rows = image.reshape(-1, BLOCK, image.shape[1]).sum(1)
-    return rows.reshape(len(rows), -1, BLOCK) @ np.full(BLOCK, 1 / BLOCK**2, np.float32)

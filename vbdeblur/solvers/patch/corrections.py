@@ -8,9 +8,10 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.binning import binned, enlarged
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.patch.cells import BLOCK, block_means
+from vbdeblur.solvers.patch.cells import BLOCK
 from vbdeblur.solvers.patch.rounds import Problem
 
 LONGEST_WAVES = 30  # their share falls as exp(−LONGEST_WAVES × L)
@@ -29,9 +30,9 @@ def held_to_data(data: Likelihood, problem: Problem, grid: Grid, tones: Array) -
     left, allowed = problem.left(blurred), EXPLAINED * data.spectra.variance
     # Under shot noise a bright pixel weighs less, so a weighted mean would lose light.
     step = grid.forward(left if data.uniform else left / problem.trust.clip(FAINT_TRUST)) * longest
-    found = ndimage.uniform_filter(block_means(left * left * grid.embed(data.weights)), 3)
+    found = ndimage.uniform_filter(binned(left * left * grid.embed(data.weights), BLOCK), 3)
     if (excess := 1 - allowed / found.clip(allowed)).any():
-        step += grid.forward(left * excess.repeat(BLOCK, 0).repeat(BLOCK, 1)) * (1 - longest)
+        step += grid.forward(left * enlarged(excess, BLOCK, grid.shape)) * (1 - longest)
     step *= problem.transfer.conj()
     return problem.light(tones) + grid.inverse(step), blurred + grid.inverse(step, problem.transfer)
 

@@ -6,12 +6,14 @@ import numpy as np
 from scipy import fft
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.binning import binned
 from vbdeblur.model.spectrum import Spectra
-from vbdeblur.solvers.patch.cells import block_means
+from vbdeblur.solvers.patch.cells import BLOCK
 from vbdeblur.solvers.patch.stationary import Stationary
 
 BOLDNESS = (16.0, 1.5, 0.15)  # variances of the priors behind the three changes, over the Wiener filter's error
 SIZES, HINTS = 4, 6  # channels of the local hints that are in tones, and all of them
+QUIETEST = 0.004  # of the mean noise: the unit must not vanish with it
 TAPS = 3  # pixels: how far the context describes the filter that the data amount to
 NUMBERS = 13  # of the context, before those taps
 CONTEXT = NUMBERS + (2 * TAPS + 1) ** 2
@@ -25,17 +27,16 @@ def local_hints(
 
     `spread` is how much the plain change draws on the data at each offset.
     """
-    weights = block_means(np.roll(spread, (2, 2), (0, 1)))
+    weights = binned(np.roll(spread, (BLOCK // 2,) * 2, (0, 1)), BLOCK)
     response = fft.rfft2(weights / weights.sum())
 
     def drawn_on(blocks: Array) -> Array:
         return fft.irfft2(fft.rfft2(blocks) * response, blocks.shape).clip(0)
 
-    error, missing = model.grid.mean(model.error), 1 - block_means(trust)
-    noise = _noise_through(model, model.noise, 1) * (
-        1 if noisiness is None else drawn_on(block_means(noisiness)) + 0.004
-    )
-    slope, freed = (block_means(plane) if plane.ndim else plane for plane in (slope, freed))
+    error, missing = model.grid.mean(model.error), 1 - binned(trust, BLOCK)
+    local = 1 if noisiness is None else drawn_on(binned(noisiness, BLOCK)) + QUIETEST
+    noise = local * _noise_through(model, model.noise, 1)
+    slope, freed = (binned(plane, BLOCK) if plane.ndim else plane for plane in (slope, freed))
     sizes = (np.sqrt(variance) / slope for variance in (noise, error, error * drawn_on(missing)))
     return np.stack(np.broadcast_arrays(*sizes, bend * slope / 8, missing, freed), 2, dtype=np.float32)
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.networks import load_network
 from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.solvers.patch.cells import CELL, TILE, to_cells, to_image
@@ -25,7 +26,7 @@ STRIP, REACH = 160_000, 12  # cells: a round runs on strips of this many, which 
 def refine(problem: Problem, grid: Grid) -> tuple[Array, Array]:
     """The mean of the tones on the grid, and their variance in the frame."""
     kind = "chroma" if problem.guide.ndim else "luma"
-    rounds = [partial(_run, _session(kind, index)) for index in range(ROUNDS[kind])]
+    rounds = [partial(_run, load_network(file_of(kind, index))) for index in range(ROUNDS[kind])]
     # The grid is rounded up for the FFT's sake, and nothing past the scene needs refining.
     cells = (
         min(n, TILE * math.ceil((part.stop + part.start) / TILE)) // CELL
@@ -54,12 +55,3 @@ def _run(session: Any, state: Array, images: Sequence[Array], problem: Problem) 
 
 def file_of(kind: str, index: int) -> Path:
     return FOLDER / f"{kind}-{index}.onnx"
-
-
-@cache
-def _session(kind: str, index: int) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(file_of(kind, index), options, providers=["CPUExecutionProvider"])

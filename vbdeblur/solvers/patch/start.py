@@ -8,11 +8,12 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.binning import binned, enlarged
 from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.patch.cells import BLOCK, TILE, block_means
+from vbdeblur.solvers.patch.cells import BLOCK, TILE
 from vbdeblur.solvers.patch.hints import BOLDNESS, context_of, local_hints
 from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.solvers.patch.stationary import Stationary
@@ -72,9 +73,9 @@ def _in_tones(data: Likelihood, grid: Grid, light: Array) -> dict[str, Any]:
 
 def _blown_out(freed: Array) -> Array:
     """Solid areas of clipped pixels. Noise on a white surface clips only some, and those are near enough."""
-    if not freed.ndim or not (solid := block_means(freed > 0) == 1).any():
+    if not freed.ndim or not (solid := binned(freed > 0, BLOCK) == 1).any():
         return np.zeros((), bool)
-    return (freed > 0) & ndimage.maximum_filter(solid, 3).repeat(BLOCK, 0).repeat(BLOCK, 1)
+    return (freed > 0) & enlarged(ndimage.maximum_filter(solid, 3), BLOCK, freed.shape)
 
 
 def _completed(grid: Grid, values: Array, unseen: Array, precision: Array, steps: int) -> Array:
