@@ -74,3 +74,16 @@ def test_muon_steps_along_the_orthogonal_factor_of_the_gradient():
     Muon([layer], torch.tensor(1.0), 0).step()
     left, _, right = torch.linalg.svd(layer.grad.flatten(1), full_matrices=False)
     assert torch.cosine_similarity(-layer.flatten(), (left @ right).flatten(), 0) > 0.97
+
+
+def test_a_chromas_target_is_the_scene_that_its_data_show():
+    from vbdeblur.model.likelihood import Likelihood
+    from vbdeblur.model.spectrum import Spectra
+    from vbdeblur.training.examples import posed
+
+    rng, ones = np.random.default_rng(0), np.ones((40, 40), np.float32)
+    chroma, luma = rng.random((2, 40, 40), np.float32) / 5
+    spectra, shades = Spectra(1e-3, 1.2, 0, 0, 1e-5), (-0.2, -0.3, 0.7)
+    unblurred = Likelihood(chroma, ones, np.ones((1, 1)), spectra, True, (0, 0), guide=luma, shades=shades)
+    problem, target = posed(unblurred, chroma, 1e3 * ones, 0 * ones, rng)
+    assert problem.light(target.truth)[target.frame > 0] == pytest.approx(problem.values[target.frame > 0], abs=1e-5)

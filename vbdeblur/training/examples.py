@@ -18,7 +18,7 @@ from vbdeblur.solvers.patch.coarse import Coarsening
 from vbdeblur.solvers.patch.fit import at_mean_noise
 from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.solvers.patch.start import SPARE, STEPS, pose
-from vbdeblur.solvers.patch.tones import Tones
+from vbdeblur.solvers.patch.tones import Tones, black_of
 from vbdeblur.training.cameras import Lens, Shot, shoot
 from vbdeblur.training.scenes import Scenes, log_uniform
 
@@ -85,7 +85,7 @@ def posed(data: Likelihood, truth: Array, ceiling: Array, lit: Array, rng: np.ra
     if data.guide is None:
         truth, ceiling = tones.of_light(truth), tones.of_light(ceiling)
     else:
-        truth = (truth - (data.shades[0] if data.shades else 0)) / problem.slope
+        truth = (truth - black_of(data)) / problem.slope
     frame = grid.embed(np.ones_like(resolved[fits]))
     # Under a light, a chroma is hidden, and luma need only stay white.
     frame *= 1 if data.guide is None else lit == 0
