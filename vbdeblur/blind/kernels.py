@@ -66,10 +66,15 @@ def extent(kernel: Array) -> int:
     return int(np.ptp(np.argwhere(_body(kernel, 2 * FAINT)), axis=0).max()) + 1
 
 
+def covariance(kernel: Array) -> Array:
+    """Its axes are right and up."""
+    right_up = np.indices(kernel.shape).reshape(2, -1)[::-1] * [[1], [-1]]
+    return np.cov(right_up, aweights=kernel.ravel().clip(0), bias=True)
+
+
 def spread(kernel: Array) -> float:
     """The standard deviation along its longest axis."""
-    covariance = np.cov(np.indices(kernel.shape).reshape(2, -1), aweights=kernel.ravel().clip(0), bias=True)
-    return float(np.linalg.eigvalsh(covariance)[1]) ** 0.5
+    return float(np.linalg.eigvalsh(covariance(kernel))[1]) ** 0.5
 
 
 def likeness(first: Array, second: Array) -> float:

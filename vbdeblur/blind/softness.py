@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage, special
 
+from vbdeblur.blind import kernels
 from vbdeblur.blind.catalogue import CATALOGUE, ODDS
 from vbdeblur.blind.formulas import Formula, psf_of_spec
 from vbdeblur.blind.frame import Crop, Frame
@@ -72,8 +73,7 @@ class Softness:
     @classmethod
     def like(cls, kernel: Array) -> Softness:
         """The oval with that kernel's covariance."""
-        right_up = np.indices(kernel.shape).reshape(2, -1)[::-1] * [[1], [-1]]
-        return cls("oval", *_axes(np.cov(right_up, aweights=kernel.ravel(), bias=True)), 0, 1)
+        return cls("oval", *_axes(kernels.covariance(kernel)), 0, 1)
 
     @property
     def family(self) -> str | None:

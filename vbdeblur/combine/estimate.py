@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import estimate_psf
-from vbdeblur.blind.kernels import centre
+from vbdeblur.blind.kernels import centre, covariance
 from vbdeblur.combine.joint import Crops, polish_kernels, trace_kernels
 from vbdeblur.combine.layers import Placed
 from vbdeblur.combine.register import Reference
@@ -154,8 +154,7 @@ def _from_one(source: Source, start: str | PSF, linear_light: bool | None) -> PS
 
 def _spread(kernel: Array) -> float:
     """The variance along its longest axis."""
-    covariance = np.cov(np.indices(kernel.shape).reshape(2, -1), aweights=kernel.ravel().clip(0), bias=True)
-    return float(np.linalg.eigvalsh(covariance)[1])
+    return float(np.linalg.eigvalsh(covariance(kernel))[1])
 
 
 def _own(kernel: Array, placed: Placed) -> Array:

@@ -161,8 +161,7 @@ class Blur(LinearOperator):
 
     def _hats(self, axis: int, positions: Array) -> Array:
         """Each node's share (rows) in the kernel at each position (columns)."""
-        nodes = self.nodes[axis]
-        return np.array([np.interp(positions, nodes, peak) for peak in np.eye(len(nodes))], self.dtype)
+        return hats(self.nodes[axis], positions).astype(self.dtype)
 
     def _scene_hats(self, axis: int) -> Array:
         return self._hats(axis, np.arange(self.scene_shape[axis]) - self.reach[axis][0])
@@ -243,3 +242,8 @@ def _outer(lines: Sequence[Array]) -> Array:
 def _around(nodes: Array, first: float, last: float) -> slice:
     """The nodes that have a share in the kernels from `first` to `last`."""
     return slice(max(0, int(np.searchsorted(nodes, first, "right")) - 1), int(np.searchsorted(nodes, last)) + 1)
+
+
+def hats(nodes: Array, places: Array) -> Array:
+    """Each node's share (rows) at each place (columns), in linear interpolation."""
+    return np.array([np.interp(places, nodes, peak) for peak in np.eye(len(nodes))])

@@ -21,7 +21,7 @@ from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.optics.blur import Blur
+from vbdeblur.optics.blur import Blur, hats
 from vbdeblur.optics.field import trimmed
 from vbdeblur.optics.gridded import GriddedBlur
 from vbdeblur.optics.windows import Window, blend, counts, windows
@@ -161,15 +161,10 @@ def _variance_factors(data: Likelihood, kernel: Array) -> list[Array]:
     assumed = abs(grid.transfer(kernel))
     expected = 1 / (assumed**2 / noise + 1 / scene)
     probes = [np.linspace(0, n - 1, PROBES) for n in shape]
-    down, across = map(_hats, blur.nodes, probes)
-    kernels = np.einsum("aj,jbyx->abyx", down, np.einsum("bk,jkyx->jbyx", across, blur.kernels))
+    down, across = map(hats, blur.nodes, probes)
+    kernels = np.einsum("ja,jbyx->abyx", down, np.einsum("kb,jkyx->jbyx", across, blur.kernels))
     local = abs(fft.rfft2(kernels.astype(np.float32), grid.shape))
     errors = np.array([scene * noise / (seen := local**2 * scene + noise), (expected * (assumed - local)) ** 2 / seen])
     ratios = np.reshape([grid.mean(error) for error in errors.reshape(-1, *scene.shape)], (2, PROBES, PROBES))
-    rows, columns = map(_hats, probes, map(np.arange, shape))
-    return list((rows @ ratios @ columns.T / grid.mean(expected)).astype(np.float32))
-
-
-def _hats(nodes: Array, places: Array) -> Array:
-    """Each node's share (columns) at each place (rows), in linear interpolation."""
-    return np.transpose([np.interp(places, nodes, peak) for peak in np.eye(len(nodes))])
+    rows, columns = map(hats, probes, map(np.arange, shape))
+    return list((rows.T @ ratios @ columns / grid.mean(expected)).astype(np.float32))

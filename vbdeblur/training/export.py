@@ -53,9 +53,13 @@ def export(rounds: nn.ModuleList, kind: str, folder: Path) -> None:
         scaling = _pass_state_in_8_bits(model.graph, scaling)
         extractor = onnx.utils.Extractor(model)
         model = extractor.extract_model(list(INPUTS), ["variance" if network is rounds[-1] else NEW_STATE, "change"])
-        for node in model.graph.node:
-            del node.metadata_props[:]  # stack traces, with the paths of the machine that trained it
-        onnx.save(model, file_of(kind, index))
+        save_model(model, file_of(kind, index))
+
+
+def save_model(model: onnx.ModelProto, path: Path) -> None:
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of the machine that trained it
+    onnx.save(model, path)
 
 
 def _quantised(network: nn.Module, recording: Recording) -> onnx.ModelProto:

@@ -19,6 +19,7 @@ from vbdeblur.blind.catalogue import CATALOGUE, ODDS, SHAPES, STEP, Entry
 from vbdeblur.blind.softness import CELL, NETWORK
 from vbdeblur.core.arrays import Array
 from vbdeblur.optics import families
+from vbdeblur.training.export import save_model
 from vbdeblur.training.scenes import Scenes, log_uniform
 
 SIDE, MARGIN = 80, 20  # of an example, and of the scene around it
@@ -150,10 +151,7 @@ def export(network: Classifier, path: Path) -> None:
     cells = {2: CELL * torch.export.Dim("rows") + 1, 3: CELL * torch.export.Dim("columns") + 1}
     example = torch.rand(1, 1, SIDE + 1, SIDE + CELL + 1)
     torch.onnx.export(network.eval(), (example,), path, dynamic_shapes=[cells], external_data=False, verbose=False)
-    model = onnx.load(path)
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of the machine that trained it
-    onnx.save(model, path)
+    save_model(onnx.load(path), path)
 
 
 @click.command(help=__doc__)

@@ -37,9 +37,7 @@ class Coarsening:
             if model.passed[band > count / PERIOD / 2].max(initial=0) > OPEN:
                 return False
             unseen = model.grid.mean(recovered * (band > count / PERIOD / 2 / headroom))
-            return (
-                unseen < NEGLIGIBLE * model.grid.mean(model.error) and min(data.values.shape) * count >= FEWEST * PERIOD
-            )
+            return unseen < NEGLIGIBLE * model.mean_error and min(data.values.shape) * count >= FEWEST * PERIOD
 
         return cls(next(filter(suffices, COUNTS), PERIOD))
 

@@ -33,7 +33,7 @@ def local_hints(
     def drawn_on(blocks: Array) -> Array:
         return fft.irfft2(fft.rfft2(blocks) * response, blocks.shape).clip(0)
 
-    error, missing = model.grid.mean(model.error), 1 - binned(trust, BLOCK)
+    error, missing = model.mean_error, 1 - binned(trust, BLOCK)
     local = 1 if noisiness is None else drawn_on(binned(noisiness, BLOCK)) + QUIETEST
     noise = local * _noise_through(model, model.noise, 1)
     slope, freed = (binned(plane, BLOCK) if plane.ndim else plane for plane in (slope, freed))
@@ -43,7 +43,7 @@ def local_hints(
 
 def context_of(model: Stationary, spectra: Spectra, ratio: float) -> Array:
     """Numbers of about 1 that hold for the whole region."""
-    grid, error = model.grid, model.grid.mean(model.error)
+    grid, error = model.grid, model.mean_error
     responses = [model.passed / (model.passed + model.noise / (boldness * error)) for boldness in BOLDNESS]
     noise = _noise_through(model, model.noise, 1)
     misfit = spectra.misfit(grid.laplacian) * model.scene
@@ -63,5 +63,5 @@ def context_of(model: Stationary, spectra: Spectra, ratio: float) -> Array:
 
 def _noise_through(model: Stationary, noise: Array | float, boldness: float) -> float:
     """The variance of a change that comes from noise with that spectrum."""
-    gain = 1 / (model.passed + model.noise / (boldness * model.grid.mean(model.error)))
+    gain = 1 / (model.passed + model.noise / (boldness * model.mean_error))
     return model.grid.mean(model.passed * gain**2 * noise)

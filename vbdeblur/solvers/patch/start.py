@@ -30,7 +30,7 @@ NOTHING = np.zeros((), np.float32)
 def pose(data: Likelihood, ratio: float, tile: int = TILE, steps: int = STEPS) -> tuple[Grid, Problem]:
     """`ratio` is how much coarser the grid is than the image."""
     grid, model = Grid(data.values.shape, data.kernel.shape, SPARE, tile), Stationary.of(data)
-    transfer, error = grid.transfer(data.kernel), model.grid.mean(model.error)
+    transfer, error = grid.transfer(data.kernel), model.mean_error
     passed, noise = power(transfer), data.spectra.noise(grid.laplacian)
     # Slow changes in the noise are left to the network; the residual weighs only what stands out from them.
     level = None if data.uniform else _local_weight(data.weights)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
@@ -28,3 +29,7 @@ class Stationary:
     def error(self) -> Array:
         """The spectrum of the Wiener filter's error."""
         return 1 / (self.passed / self.noise + 1 / self.scene)
+
+    @cached_property
+    def mean_error(self) -> float:
+        return self.grid.mean(self.error)
