@@ -27,11 +27,11 @@ benchmark: .venv/installed  ## Time everything, or some of it: make benchmark SE
 	$(BIN)/python -m vbdeblur.bench.speed $(SECTIONS)
 
 prior: .venv/installed-train  ## Train the prior that ships in the package again: make prior PHOTOGRAPHS=folder
-	$(BIN)/python -m vbdeblur.training luma $(PHOTOGRAPHS) --minutes 19.4
-	$(BIN)/python -m vbdeblur.training chroma $(PHOTOGRAPHS) --minutes 3 --examples 2400 --batch 12
+	$(BIN)/python -m training luma $(PHOTOGRAPHS) --minutes 19.4
+	$(BIN)/python -m training chroma $(PHOTOGRAPHS) --minutes 3 --examples 2400 --batch 12
 
 softness: .venv/installed-train  ## Likewise, the classifier of mild blur: make softness PHOTOGRAPHS=folder
-	$(BIN)/python -m vbdeblur.training.softness $(PHOTOGRAPHS)
+	$(BIN)/python -m training.softness $(PHOTOGRAPHS)
 
 samples: .venv/installed  ## Make the pictures in sample_images/ again.
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh sample_images/make.sh

@@ -8,13 +8,13 @@ from scipy import ndimage, signal
 from skimage import data
 
 import vbdeblur
+from training.cameras import shake
 from vbdeblur.blind import estimate_psf, kernels
 from vbdeblur.core.threads import using_cores
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import ArraySource
 from vbdeblur.optics import families
 from vbdeblur.optics.simulate import observe
-from vbdeblur.training.cameras import shake
 
 CAMERA = 20 + 0.8 * data.camera()
 SCENE = CAMERA[70:270, 160:360]

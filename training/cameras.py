@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage, signal
 
+from training.scenes import log_uniform
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.units import Units
 from vbdeblur.optics import families
-from vbdeblur.training.scenes import log_uniform
 
 SIDE = 224  # of a frame under a slight blur
 SRGB = Units(np.zeros(()), 1.0, 1.0)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from training.cameras import Lens, Shot, shoot
+from training.scenes import Scenes, log_uniform
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.model.camera import Camera
@@ -19,8 +21,6 @@ from vbdeblur.solvers.patch.fit import at_mean_noise
 from vbdeblur.solvers.patch.rounds import Problem
 from vbdeblur.solvers.patch.start import SPARE, STEPS, pose
 from vbdeblur.solvers.patch.tones import Tones, black_of
-from vbdeblur.training.cameras import Lens, Shot, shoot
-from vbdeblur.training.scenes import Scenes, log_uniform
 
 GRID = 256  # pixels a side, so that examples stack
 COLOUR, IN_LIGHT = 0.1, 0.16  # shares of the photographs

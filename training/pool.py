@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
+from training.examples import Example, Target, example_from
+from training.scenes import Scenes
+from training.symmetry import turned
 from vbdeblur.core.threads import available_cores, using_cores
 from vbdeblur.solvers.patch.rounds import Problem
-from vbdeblur.training.examples import Example, Target, example_from
-from vbdeblur.training.scenes import Scenes
-from vbdeblur.training.symmetry import turned
 
 DELIVERY = 4  # examples that a worker hands over at once
 MOST_USES = 16  # of an example, on average: training waits for new ones rather than learn them by heart

@@ -19,10 +19,10 @@ from vbdeblur.solvers.patch.network import ROUNDS
 def main(kind: str, folder: Path, minutes: float, examples: int, batch: int, weights: Path | None) -> None:
     import torch
 
-    from vbdeblur.training.export import export
-    from vbdeblur.training.fitting import train
-    from vbdeblur.training.network import Round
-    from vbdeblur.training.pool import Pool
+    from training.export import export
+    from training.fitting import train
+    from training.network import Round
+    from training.pool import Pool
 
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("high")

@@ -15,12 +15,12 @@ from scipy import ndimage, signal
 from torch import Tensor, nn
 from torch.nn import functional
 
+from training.export import save_model
+from training.scenes import Scenes, log_uniform
 from vbdeblur.blind.catalogue import CATALOGUE, ODDS, SHAPES, STEP, Entry
 from vbdeblur.blind.softness import CELL, NETWORK
 from vbdeblur.core.arrays import Array
 from vbdeblur.optics import families
-from vbdeblur.training.export import save_model
-from vbdeblur.training.scenes import Scenes, log_uniform
 
 SIDE, MARGIN = 80, 20  # of an example, and of the scene around it
 SHOTS = 4  # of each scene

@@ -13,11 +13,11 @@ import torch
 from onnxruntime import quantization
 from torch import Tensor, nn
 
+from training.examples import example_from
+from training.fitting import predict
+from training.scenes import Scenes
 from vbdeblur.core.arrays import Array
 from vbdeblur.solvers.patch.network import file_of
-from vbdeblur.training.examples import example_from
-from vbdeblur.training.fitting import predict
-from vbdeblur.training.scenes import Scenes
 
 EXAMPLES = 32  # from which the range of each layer is measured
 COVERED = 99.9  # per cent of a layer's values. Clipping the rest costs 0.03 dB, for a quarter less rounding noise.

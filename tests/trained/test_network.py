@@ -14,7 +14,7 @@ torch = pytest.importorskip("torch", reason="only the train extra has it")
 
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
-    from vbdeblur.training.scenes import Scenes
+    from training.scenes import Scenes
 
     folder = tmp_path_factory.mktemp("photographs")
     Image.fromarray(data.coffee()).save(folder / "coffee.png")
@@ -22,14 +22,14 @@ def scenes(tmp_path_factory):
 
 
 def batch_of(scenes, kind):
-    from vbdeblur.training.examples import example_from
+    from training.examples import example_from
 
     return torch.utils.data.default_collate([example_from(scenes, kind, np.random.default_rng(n)) for n in range(3)])
 
 
 @pytest.mark.parametrize("kind", network.ROUNDS)
 def test_training_unrolls_the_rounds_as_restoring_does(scenes, kind):
-    from vbdeblur.training.fitting import loss_and_gain, predict
+    from training.fitting import loss_and_gain, predict
 
     def shipped(session):
         def step(state, *others):
@@ -53,8 +53,8 @@ def test_training_unrolls_the_rounds_as_restoring_does(scenes, kind):
 
 @pytest.mark.parametrize("ways", [(1, 0, 0), (0, 1, 0), (1, 0, 1), (1, 1, 1)])
 def test_a_mirrored_problem_asks_for_the_mirrored_change(scenes, ways):
-    from vbdeblur.training.fitting import Transforms
-    from vbdeblur.training.symmetry import turned
+    from training.fitting import Transforms
+    from training.symmetry import turned
 
     def change(problem):
         grid = Transforms()
@@ -67,7 +67,7 @@ def test_a_mirrored_problem_asks_for_the_mirrored_change(scenes, ways):
 
 
 def test_muon_steps_along_the_orthogonal_factor_of_the_gradient():
-    from vbdeblur.training.muon import Muon
+    from training.muon import Muon
 
     layer = torch.zeros(8, 4, 3, 3, requires_grad=True)
     layer.grad = torch.randn(layer.shape, generator=torch.Generator().manual_seed(0))
@@ -77,9 +77,9 @@ def test_muon_steps_along_the_orthogonal_factor_of_the_gradient():
 
 
 def test_a_chromas_target_is_the_scene_that_its_data_show():
+    from training.examples import posed
     from vbdeblur.model.likelihood import Likelihood
     from vbdeblur.model.spectrum import Spectra
-    from vbdeblur.training.examples import posed
 
     rng, ones = np.random.default_rng(0), np.ones((40, 40), np.float32)
     chroma, luma = rng.random((2, 40, 40), np.float32) / 5

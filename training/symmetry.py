@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from training.examples import Example, Target
 from vbdeblur.solvers.patch.hints import NUMBERS, TAPS
 from vbdeblur.solvers.patch.rounds import Problem
-from vbdeblur.training.examples import Example, Target
 
 
 def turned(problem: Problem, target: Target, down: bool, across: bool, diagonally: bool) -> Example:

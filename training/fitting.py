@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from training.examples import Target
+from training.muon import Muon
+from training.pool import Pool
 from vbdeblur.solvers.patch.cells import CELL
 from vbdeblur.solvers.patch.network import WIDTH
 from vbdeblur.solvers.patch.rounds import Problem, unroll
-from vbdeblur.training.examples import Target
-from vbdeblur.training.muon import Muon
-from vbdeblur.training.pool import Pool
 
 LEARNING_RATE, WEIGHT_DECAY = 0.001, 0.1
 WARMING = 200  # steps

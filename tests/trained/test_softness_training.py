@@ -11,9 +11,9 @@ torch = pytest.importorskip("torch", reason="only the train extra has it")
 def test_the_export_gives_the_trained_networks_likelihoods_at_any_size(tmp_path):
     import onnxruntime
 
+    from training import softness
+    from training.scenes import Scenes
     from vbdeblur.blind.catalogue import ODDS
-    from vbdeblur.training import softness
-    from vbdeblur.training.scenes import Scenes
 
     Image.fromarray(data.coffee()).save(tmp_path / "coffee.png")
     network = softness.Classifier()
