@@ -9,8 +9,7 @@ from restoring import scene
 
 import vbdeblur
 from vbdeblur.core.notices import Notice
-from vbdeblur.files.psf import load_psfs
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting, load_psfs
 from vbdeblur.pipeline import tiles
 from vbdeblur.pipeline.plan import Report
 from vbdeblur.pipeline.run import Summary

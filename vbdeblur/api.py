@@ -17,8 +17,7 @@ from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, parse_axes, stack_axes
 from vbdeblur.core.settings import Settings, parse_bytes, positive, whole_number
 from vbdeblur.errors import UsageError
-from vbdeblur.files.psf import Spec, load_psfs
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting, Spec, load_psfs, split_psfs
 from vbdeblur.optics.measured import as_kernel
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
@@ -27,6 +26,7 @@ from vbdeblur.pipeline.parts import Image, split
 from vbdeblur.pipeline.posterior import TiledPosterior
 from vbdeblur.pipeline.progress import Progress
 from vbdeblur.pipeline.run import Summary, restore_image
+from vbdeblur.pipeline.unused import unused_settings
 from vbdeblur.pipeline.workers import Threads
 from vbdeblur.solvers import load_solver
 
@@ -68,7 +68,8 @@ class Restoration(Summary):
         return self._posterior.measure(_array("labels", labels))
 
     def __repr__(self) -> str:
-        return f"<Restoration of {describe_shape(self.mean.shape)} by {self.method}, noise {self.noise:.3g}>"
+        method = self.method + " (trained network)" * self.network
+        return f"<Restoration of {describe_shape(self.mean.shape)} by {method}, noise {self.noise:.3g}>"
 
 
 def restore(
@@ -169,6 +170,7 @@ def restore(
     blurred = split(observed, [psf.ndim for psf in psfs])[0].spatial
     posterior = TiledPosterior(mean, variances, observed.axes, blurred, settings, local.cores)
     summary = restore_image(observed, psfs, settings, store, local, progress=progress, keep=posterior.keep)
+    summary.warn(*unused_settings(settings, refine_psf and is_blind(psf)))
     return Restoration(
         **vars(summary),
         mean=mean,
@@ -194,7 +196,6 @@ def _image(image: Any, mask: Any, noise: Any, channel_axis: int | None, axes: st
 def _combine(described: tuple[Any, ...], psf: object, settings: Settings, cores: int, refine: bool) -> Combined:
     from vbdeblur.combine.arrays import shots_of, unstack
     from vbdeblur.combine.run import combine
-    from vbdeblur.files.shot_psfs import split_psfs
 
     images = [_image(*each) for each in unstack(*described)]
     specs = _specs(psf, images[0])

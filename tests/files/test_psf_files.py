@@ -6,9 +6,8 @@ from PIL import Image
 from scipy import ndimage
 
 from vbdeblur.errors import UsageError
-from vbdeblur.files.psf import load_psf, load_psfs, psf
+from vbdeblur.files.psf import Setting, load_psf, load_psfs, psf
 from vbdeblur.files.psf_file import ESTIMATE, estimate_record, write_psf_file
-from vbdeblur.files.psf_setting import Setting
 from vbdeblur.optics.fringes import Fringe, Fringes
 from vbdeblur.optics.psf import PSF
 

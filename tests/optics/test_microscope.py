@@ -7,8 +7,7 @@ import pytest
 from scipy import special
 
 from vbdeblur.files.channels import Channel
-from vbdeblur.files.psf import load_psf, load_psfs, psf
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting, load_psf, load_psfs, psf
 from vbdeblur.optics.microscope import Objective
 
 OIL = "widefield:na=1.4,wavelength=520,index=1.515"

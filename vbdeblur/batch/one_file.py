@@ -25,6 +25,7 @@ from vbdeblur.files.psf_file import estimate_record, psf_axes
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.writing import filling, is_turned_over, write_draft
 from vbdeblur.pipeline.run import Progress, Summary, restore_image
+from vbdeblur.pipeline.unused import unused_settings
 from vbdeblur.pipeline.workers import Threads, Workers
 
 ESTIMATE_SHARE = 0.5  # of the progress, for finding an unknown PSF or combining shots
@@ -88,6 +89,7 @@ def _restore(
     if path := job.outputs.get("measures"):
         with naming(path):
             write_measures(drafts[path], tables)
+    summary.warn(*unused_settings(request.settings, request.refine_psf and request.is_blind))
     summary.warn(*left_out, *job.notices, *restored.notices)
     summary.counts["out_of_range"] = restored.clipped
     drafts[restored.path] = drafts.pop(job.outputs["restored"])

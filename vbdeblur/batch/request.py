@@ -9,13 +9,11 @@ from vbdeblur.api import is_estimated
 from vbdeblur.batch.inputs import Identity, identity
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
-from vbdeblur.errors import UsageError
-from vbdeblur.files.failures import explain
+from vbdeblur.errors import UsageError, explain
 from vbdeblur.files.formats import split_hdu
 from vbdeblur.files.layers import open_layer
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.psf import load_psfs
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting, load_psfs
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import needs_voxel
 from vbdeblur.pipeline.draws import check_draws

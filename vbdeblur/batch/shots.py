@@ -14,13 +14,10 @@ from vbdeblur.combine.run import combine
 from vbdeblur.combine.scratch import spool
 from vbdeblur.combine.shot import Shot, World
 from vbdeblur.combine.warp import same_size
-from vbdeblur.errors import DeblurError
-from vbdeblur.files.failures import explain
+from vbdeblur.errors import DeblurError, explain
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.psf import load_psfs
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting, load_psfs, split_psfs
 from vbdeblur.files.reading import open_picture
-from vbdeblur.files.shot_psfs import split_psfs
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.pipeline.parts import Image
 from vbdeblur.pipeline.progress import Progress

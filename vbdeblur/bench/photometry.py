@@ -11,8 +11,7 @@ from scipy import signal
 
 from vbdeblur.api import restore
 from vbdeblur.core.arrays import Array, Shape
-from vbdeblur.files.psf import load_psfs
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting, load_psfs
 
 RATIOS = (3, 5, 10, 30, 100, 300, 1000)  # of signal to noise, for the flux of one point on the background alone
 BACKGROUND = 400.0  # photons

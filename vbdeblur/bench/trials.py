@@ -16,8 +16,7 @@ from vbdeblur.bench.metrics import Score, score
 from vbdeblur.bench.problems import Problem
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import available_cores
-from vbdeblur.errors import DeblurError, UsageError
-from vbdeblur.files.failures import explain
+from vbdeblur.errors import DeblurError, UsageError, explain
 from vbdeblur.pipeline.estimating import estimate_blur
 from vbdeblur.pipeline.parts import Image
 from vbdeblur.solvers import BUILT_IN, abilities, solver_names

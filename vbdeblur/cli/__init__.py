@@ -59,7 +59,7 @@ class Commands(ListingMethods, click.Group):
             if verbose and not isinstance(error, DeblurError):
                 raise
             from vbdeblur.cli.messages import say
-            from vbdeblur.files.failures import explain
+            from vbdeblur.errors import explain
 
             say(f"Error: {explain(error)}")
             ctx.exit(WRONG_CALL if isinstance(error, UsageError) else FAILED)

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from vbdeblur.errors import DeblurError, UsageError
-from vbdeblur.files.failures import explain
+from vbdeblur.errors import DeblurError, UsageError, explain
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], overwrite: bool) -> None:

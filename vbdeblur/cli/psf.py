@@ -68,8 +68,7 @@ def command(
         raise UsageError("--matrix and -o FILE.npz go together, as in --matrix 64x64 -o blur.npz")
     check_outputs([output], [spec, source], overwrite)
 
-    from vbdeblur.files.psf import load_psfs
-    from vbdeblur.files.psf_setting import Setting
+    from vbdeblur.files.psf import Setting, load_psfs
     from vbdeblur.files.reading import open_picture
 
     if source:

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import describe_shape
-from vbdeblur.errors import DeblurError
+from vbdeblur.errors import DeblurError, explain
 from vbdeblur.files import ome
 from vbdeblur.files.channels import Channel
-from vbdeblur.files.failures import explain
 from vbdeblur.files.formats import extension_of, is_output, stem_of
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.rasters import from_planes

@@ -3,32 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array
+from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.axes import LIST_AXES
 from vbdeblur.core.notices import Notice
-from vbdeblur.errors import DeblurError, UsageError
+from vbdeblur.errors import DeblurError, UsageError, explain
 from vbdeblur.files.channels import Channel
-from vbdeblur.files.failures import explain
-from vbdeblur.files.psf_setting import Setting
 from vbdeblur.optics import families
 from vbdeblur.optics.field import measured_field
 from vbdeblur.optics.limits import check_psf_values
 from vbdeblur.optics.measured import as_kernel, may_hold_many, resample
-from vbdeblur.optics.psf import PSF
-from vbdeblur.optics.specs import MICROSCOPES, Formula, parse_spec
+from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
+from vbdeblur.optics.specs import MICROSCOPES, NONE, Formula, parse_spec
 
 if TYPE_CHECKING:
+    from vbdeblur.files.picture import Picture
     from vbdeblur.files.psf_file import Sampling
 
 Spec = str | Path | Array | PSF
 SAME_PIXEL = 0.02  # sizes that differ by less than this share are taken to be equal
 MAX_ZOOM = 10  # beyond it, a wrong unit is likelier than another camera
 FOCUSED, EVEN = 0.1, 0.4  # the end planes' peak over the brightest plane's: lower in a volume, higher among bands
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an image says about the PSF that it needs."""
+
+    axes: str = "YX"
+    shape: Shape = (1, 1)
+    voxel: tuple[float, ...] | None = None  # nanometres: (z,) y, x
+    pixel_scale: tuple[float, ...] | None = None  # seconds of arc: y, x
+    channels: tuple[Channel, ...] = ()
+    bottom_up: bool = False  # displayed with the first row at the bottom
+
+    @classmethod
+    def of(cls, picture: Picture) -> Setting:
+        shape = picture.image().shape
+        return cls(picture.axes, shape, picture.voxel, picture.pixel_scale, picture.channels, picture.bottom_up)
+
+    def size(self, axis: str) -> int:
+        return self.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    @property
+    def unnamed(self) -> int:
+        """The size of the one axis that may be depth or bands, or 1."""
+        sizes = [size for size in map(self.size, LIST_AXES) if size > 1]
+        return sizes[0] if len(sizes) == 1 and self.size("Z") == 1 else 1
+
+    @property
+    def stack(self) -> Shape | None:
+        """The shape that a 3-D PSF would blur."""
+        depth = max(self.size("Z"), self.unnamed)
+        return (depth, self.size("Y"), self.size("X")) if depth > 1 else None
+
+
 NO_IMAGE = Setting()
 
 
@@ -39,7 +73,7 @@ def load_psfs(specs: Sequence[Spec], setting: Setting = NO_IMAGE) -> tuple[PSF, 
         return tuple(_load(specs[0], setting, channels))
     each = channels if len(channels) == len(specs) else (Channel(),) * len(specs)
     alone = replace(setting, axes="ZYX", shape=setting.stack or (1, 1, 1))  # none of them can be a cube of bands
-    return tuple(psf for spec, channel in zip(specs, each, strict=True) for psf in _load(spec, alone, [channel]))
+    return _alike([psf for spec, channel in zip(specs, each, strict=True) for psf in _load(spec, alone, [channel])])
 
 
 def load_psf(spec: Spec, *, voxel: tuple[float, ...] | None = None) -> PSF:
@@ -52,7 +86,24 @@ def psf(spec: str | Path | Array) -> Array:
     return load_psf(spec).kernel
 
 
+def split_psfs(specs: Sequence[Spec], count: int) -> Sequence[Spec]:
+    """One for all the shots, or one for each. A stack with a plane for each shot is the latter."""
+    if len(specs) not in (1, count):
+        raise UsageError(f"{len(specs)} PSFs were given for {count} shots: give one, one per shot, or auto")
+    source = parse_spec(specs[0]) if isinstance(specs[0], str) and not _is_none(specs[0]) else specs[0]
+    values, estimate = source, None
+    if len(specs) == 1 and isinstance(source, Path):
+        from vbdeblur.files.psf_file import read_psf_file
+
+        values, _, _, estimate = read_psf_file(source)
+    if len(specs) > 1 or not (isinstance(values, np.ndarray) and values.ndim == 3 and len(values) == count):
+        return specs
+    return [PSF(plane / plane.sum(), "estimate", doubt=ESTIMATE_DOUBT) if estimate else plane for plane in values]
+
+
 def _load(spec: Spec, setting: Setting, channels: Sequence[Channel]) -> list[PSF]:
+    if _is_none(spec):
+        return [PSF(np.ones((1, 1)), "none", NONE)]
     source = parse_spec(spec) if isinstance(spec, str) else spec
     try:
         if isinstance(source, PSF):
@@ -65,6 +116,16 @@ def _load(spec: Spec, setting: Setting, channels: Sequence[Channel]) -> list[PSF
     except (DeblurError, OSError) as error:
         name = f"'{spec}'" if isinstance(spec, str | Path) else "array"
         raise UsageError(f"PSF {name}: {explain(error, source if isinstance(source, Path) else None)}") from error
+
+
+def _is_none(spec: Spec) -> bool:
+    return isinstance(spec, str) and spec == NONE
+
+
+def _alike(psfs: Sequence[PSF]) -> tuple[PSF, ...]:
+    """`none` takes as many axes as the others have."""
+    point = np.ones((1,) * max(psf.ndim for psf in psfs))
+    return tuple(replace(psf, kernel=point) if psf.origin == "none" else psf for psf in psfs)
 
 
 def _from_formula(formula: Formula, setting: Setting, channels: Sequence[Channel]) -> list[PSF]:

@@ -8,7 +8,7 @@ from typing import Any
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import UsageError
 from vbdeblur.files.channels import Channel
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting
 from vbdeblur.optics import microscope
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import FAMILIES, Formula

@@ -18,7 +18,8 @@ ESTIMATE_DOUBT = 0.12  # see `PSF.doubt`
 @dataclass(frozen=True, eq=False)
 class PSF:
     kernel: Array  # a plane or a volume that sums to 1, with its origin at index n // 2; or a field of planes
-    origin: Literal["formula", "values", "estimate"] = "values"  # a formula's angle is as displayed
+    # A formula's angle is as displayed. Under "none", whose kernel is one pixel, the channel is left as it is.
+    origin: Literal["formula", "values", "estimate", "none"] = "values"
     spec: str | None = None  # text for --psf that gives this kernel, where that isn't what the user typed
     doubt: float = 0.0  # the error to expect from it, over the change that restoring makes
     notices: tuple[Notice, ...] = ()

@@ -12,6 +12,7 @@ from pathlib import Path
 from vbdeblur.errors import UsageError
 
 BLIND = ("auto", "gauss:auto", "disk:auto", "motion:auto")
+NONE = "none"  # for a channel that is not to be restored
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def is_blind(spec: object) -> bool:
 
 def needs_voxel(spec: object) -> bool:
     """Whether `spec` gives a kernel only once the image's file is open."""
-    if not isinstance(spec, str) or is_blind(spec):
+    if not isinstance(spec, str) or is_blind(spec) or spec == NONE:
         return False
     formula = parse_spec(spec)
     if not isinstance(formula, Formula) or formula.family not in MICROSCOPES:

@@ -81,13 +81,20 @@ class Measures:
         """A structured array, with a row for each label at each time and in each channel."""
         whole_numbers, reals = ["label", *self.columns.values(), "pixels"], ["sum", "sum_sd", "mean", "mean_sd"]
         rows = []
-        for key in sorted(self.totals, key=lambda key: (key[-1], *key[:-1])):
+        for key in self._rows():
             total = self.totals[key]
             deviation, n = math.sqrt(total.variance + np.mean(np.square(total.errors))), total.pixels
             rows.append(
                 (key[-1], *(key[i] for i in self.columns), n, total.sum, deviation, total.sum / n, deviation / n)
             )
         return np.array(rows, [(name, np.int64) for name in whole_numbers] + [(name, float) for name in reals])
+
+    def pixels_left_out(self) -> list[int]:
+        """For each row of the table, how many of its object's pixels were in none of the pieces."""
+        return [self.sizes[self._in_labels(key)] - self.totals[key].pixels for key in self._rows()]
+
+    def _rows(self) -> list[Key]:
+        return sorted(self.totals, key=lambda key: (key[-1], *key[:-1]))
 
     def _objects(self, labels: Array, region: Region) -> tuple[list[Key], Array]:
         """The objects in a region, and which of them each labelled pixel is in."""

@@ -43,6 +43,7 @@ class Report:
     floor: float = 0.0
     psf_error: float = 0.0  # the error of the PSF's transfer function, at the frequency where it is largest
     notices: tuple[Notice, ...] = ()
+    network: bool = False  # whether a trained network made the result, at any stage
 
 
 @dataclass(frozen=True)

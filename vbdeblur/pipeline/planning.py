@@ -47,7 +47,7 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
         samples = _samples(observer, blocks, views, spectra)
     misfit = misfit or Misfit()
     fits = tuple(thread_map(lambda sample: fit_method(method, sample, settings), samples))
-    report = replace(_report(observer, spectra[0], fits), notices=misfit.notices)
+    report = replace(_report(observer, spectra[0], fits), notices=misfit.notices, network=abilities(method).network)
     return Plan(observer, tuple(spectra), method, fits, settings, replace(psf, rivals=()), misfit, report)
 
 

@@ -55,6 +55,11 @@ class Summary:
         return ", ".join(dict.fromkeys(report.method for report in self.reports))
 
     @property
+    def network(self) -> bool:
+        """Whether a trained network made any of the result."""
+        return any(report.network for report in self.reports)
+
+    @property
     def noise(self) -> float:
         """A typical pixel's standard deviation, in the input's units."""
         return float(median(report.noise for report in self.reports))
@@ -106,9 +111,6 @@ def restore_image(
         spatial = (*spatial[:-2], *window)
     summary, workers = Summary(), cluster or local
     summary.warn(*(notice for psf in psfs for notice in psf.notices))
-    if settings.weight not in ("auto", "evidence") and not abilities(settings.method).takes_weight:
-        unused = f"The weight was not used: it is for tikhonov and smooth, and {settings.method} infers its own."
-        summary.warn(Notice("weight-unused", unused))
     pixels = len(parts) * math.prod(shape_of(spatial))
     meter = Meter(progress, pixels)
 
@@ -134,6 +136,11 @@ def restore_image(
                 summary.warn(EMPTY_PLANE)
                 for tile in cut(spatial, part.shape, (0,) * len(spatial)):
                     deliver(part, tile, _left_missing(part, tile.core, settings))
+                continue
+            if psfs[part.psf].origin == "none":
+                summary.add(Report("none", plan.report.noise, ()))
+                for tile in cut(spatial, part.shape, (0,) * len(spatial)):
+                    deliver(part, tile, _left_as_it_is(part, tile.core, settings, plan.report.noise))
                 continue
             summary.add(plan.report)
             for tile in cut(spatial, part.shape, plan.halo):
@@ -182,6 +189,12 @@ def _left_missing(part: Part, region: Region, settings: Settings) -> Restored:
     values = part.from_image(part.image.pixels[part.locate(region)]).astype(float)
     variance = np.full(values.shape, np.inf) if settings.variance else None
     return Restored(values, variance, True, {"missing": np.ones(values.shape, bool)})
+
+
+def _left_as_it_is(part: Part, region: Region, settings: Settings, noise: float) -> Restored:
+    """For a channel whose PSF is `none`."""
+    left = _left_missing(part, region, settings)
+    return replace(left, variance=None if left.variance is None else np.full(left.mean.shape, noise**2), flags={})
 
 
 def _check_memory(need: int, local: Threads, summary: Summary) -> None:

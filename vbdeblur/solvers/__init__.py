@@ -28,24 +28,26 @@ class Abilities(NamedTuple):
     volumes: bool = True
     sparse: bool = True  # it can use the sparse engine
     draws: bool = False  # its `Posterior.errors`, or else its variance map, can be drawn from
+    network: bool = False  # a trained network makes its result
+    random: bool = True  # its result may depend on the seed
 
 
-_REGULARISED = Abilities("operator", draws=True)
+_REGULARISED = Abilities("operator", draws=True, random=False)
 _INFERRED = _REGULARISED._replace(takes_weight=False)
 _LASSO = _INFERRED._replace(on_light=True)
-_MATRIX_FREE = Abilities("windows", takes_weight=False, sparse=False, draws=True)
+_MATRIX_FREE = Abilities("windows", takes_weight=False, sparse=False, draws=True, random=False)
 BUILT_IN = {
-    "vb": ("automatic:estimate", Abilities("windows", chooses=True, takes_weight=False, draws=True)),
-    "vb:patch": ("patch.fit:estimate", _MATRIX_FREE._replace(volumes=False)),
+    "vb": ("automatic:estimate", Abilities("windows", chooses=True, takes_weight=False, draws=True, random=False)),
+    "vb:patch": ("patch.fit:estimate", _MATRIX_FREE._replace(volumes=False, network=True)),
     "vb:emission": ("emission.fit:estimate", _MATRIX_FREE._replace(on_light=True)),
     "vb:gaussian": ("variational:gaussian", _INFERRED),
     "vb:tv": ("variational:tv", _INFERRED),
     "vb:lasso": ("variational:lasso", _LASSO),
     "em:tv": ("em:tv", _INFERRED),
     "em:lasso": ("em:lasso", _LASSO),
-    "gibbs:gaussian": ("gibbs:gaussian", _INFERRED),
-    "gibbs:tv": ("gibbs:tv", _INFERRED),
-    "gibbs:lasso": ("gibbs:lasso", _LASSO),
+    "gibbs:gaussian": ("gibbs:gaussian", _INFERRED._replace(random=True)),
+    "gibbs:tv": ("gibbs:tv", _INFERRED._replace(random=True)),
+    "gibbs:lasso": ("gibbs:lasso", _LASSO._replace(random=True)),
     "tikhonov": ("regularised:tikhonov", _REGULARISED),
     "smooth": ("regularised:smooth", _REGULARISED),
     "smooth:laplacian": ("regularised:laplacian", _REGULARISED),

@@ -13,7 +13,7 @@ import click
 from vbdeblur.bench.speed.clock import Timing
 from vbdeblur.bench.speed.sections import OPT_IN, SECTIONS, Sizes
 from vbdeblur.core.threads import available_cores
-from vbdeblur.files.failures import explain
+from vbdeblur.errors import explain
 
 
 def describe(timing: Timing) -> str:

@@ -23,8 +23,7 @@ from vbdeblur.bench.speed.shots import combine
 from vbdeblur.bench.speed.stack import widefield
 from vbdeblur.core.arrays import Array
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.psf import load_psfs, psf
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting, load_psfs, psf
 from vbdeblur.files.reading import read_picture
 from vbdeblur.files.writing import write_picture
 from vbdeblur.solvers import solver_names

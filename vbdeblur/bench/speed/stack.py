@@ -12,8 +12,7 @@ from scipy import signal
 from skimage.restoration import richardson_lucy
 
 from vbdeblur.bench.speed.clock import Timing, seconds, watch_memory
-from vbdeblur.files.psf import load_psfs
-from vbdeblur.files.psf_setting import Setting
+from vbdeblur.files.psf import Setting, load_psfs
 
 if TYPE_CHECKING:
     from vbdeblur.bench.speed.sections import Sizes
