@@ -7,6 +7,8 @@ from scipy import signal
 
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import Spectra
+from vbdeblur.operators.base import Operator
+from vbdeblur.operators.field import blur_operator
 
 SKEW = np.array([[1, 3, 2, 0], [2, 8, 5, 1], [0, 3, 4, 1]]) / 30  # asymmetric, and even along one axis
 
@@ -32,8 +34,9 @@ def under(frame_shape, kernel):
 
 def likelihood(frame, kernel, noise, weights=None, known=True, psf_error=0.0):
     weights = np.ones(frame.shape) if weights is None else weights
-    arrays = (np.asarray(array, np.float32) for array in (frame, weights, kernel))
-    return Likelihood(*arrays, Spectra(1e-2, 1.2, 0, psf_error, noise**2), known, (0,) * frame.ndim)
+    operator = kernel if isinstance(kernel, Operator) else blur_operator(np.asarray(kernel, np.float32), frame.shape)
+    spectra, origin = Spectra(1e-2, 1.2, 0, psf_error, noise**2), (0,) * len(operator.output_shape)
+    return Likelihood(np.asarray(frame, np.float32), np.asarray(weights, np.float32), operator, spectra, known, origin)
 
 
 def rms(a, b=0.0):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,11 +17,13 @@ from vbdeblur.model.colour import LUMA_CHROMA, mix
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.observer import Observer
 from vbdeblur.model.source import Block
-from vbdeblur.solvers.patch.coarse import Coarsening
-from vbdeblur.solvers.patch.fit import at_mean_noise
-from vbdeblur.solvers.patch.rounds import Problem
-from vbdeblur.solvers.patch.start import SPARE, STEPS, pose
-from vbdeblur.solvers.patch.tones import Tones, black_of
+from vbdeblur.model.wiener import STEPS, Wiener
+from vbdeblur.operators.convolution import Convolution
+from vbdeblur.solvers.unrolled.coarse import Coarsening
+from vbdeblur.solvers.unrolled.encoding import Encoding
+from vbdeblur.solvers.unrolled.fit import at_mean_noise
+from vbdeblur.solvers.unrolled.stages import Problem
+from vbdeblur.solvers.unrolled.start import BALANCE, SPARE, pose, step_penalties
 
 GRID = 256  # pixels a side, so that examples stack
 COLOUR, IN_LIGHT = 0.1, 0.16  # shares of the photographs
@@ -30,16 +33,29 @@ LEAK = 0.05  # how much an error above white counts
 
 
 class Target(NamedTuple):
-    """In tones, on the problem's grid."""
+    """Encoded, on the problem's grid."""
 
     truth: Any
     frame: Any
-    ceiling: Any  # above which a tone shows as white
+    ceiling: Any  # above which a value shows as white
     leak: Any
     unresolved: Any  # the squared error of the detail that is finer than the grid
 
 
-Example = tuple[Problem, Target]
+class Transfers(NamedTuple):
+    """The operator, as arrays that stack."""
+
+    blur: Any
+    steps: Any  # (3, ...): from the spectrum of the gradient to those of the three steps
+
+
+Example = tuple[Problem, Transfers, Target]
+
+
+def example_of(parts: Sequence[Any]) -> Example:
+    """From all their fields in a row."""
+    first, second = len(Problem._fields), len(Problem._fields) + len(Transfers._fields)
+    return Problem(*parts[:first]), Transfers(*parts[first:second]), Target(*parts[second:])
 
 
 def example_from(scenes: Scenes, kind: str, rng: np.random.Generator) -> Example:
@@ -61,7 +77,9 @@ def _measured(shot: Shot, rng: np.random.Generator) -> tuple[list[Likelihood], A
     block, lens, colour = Block(shot.stored, (0, 0)), shot.lens, len(shot.stored) == 3
     doubt = log_uniform(rng, 0.7, 4) * (0.03 + lens.error) if rng.random() < (0.55 if lens.error else 0.1) else 0.0
     camera = Camera.fit([block], shot.stored.dtype, lens.told, doubt, Settings(linear_light=shot.linear_light))
-    observer, (views,) = Observer(camera, lens.told, None, as_luma_chroma=colour).calibrated([block])
+    observer, (views,) = Observer(
+        camera, Convolution(lens.told, shot.stored.shape[1:]), lens.told, as_luma_chroma=colour
+    ).calibrated([block])
     spectra = observer.spectra([views], exact_psf=not lens.error and rng.random() < 0.7)
     white = 255 if shot.stored.dtype == np.uint8 else float(shot.truth.max())
     lights = np.stack([view.lights.scene if view.lights else np.zeros_like(view.values) for view in views])
@@ -77,24 +95,29 @@ def posed(data: Likelihood, truth: Array, ceiling: Array, lit: Array, rng: np.ra
     missed = np.minimum(truth, ceiling) - np.minimum(coarsening.enlarge(resolved, truth.shape), ceiling)
     fits = tuple(slice(GRID - SPARE - k + 1) for k in coarse.kernel.shape)
     steps = STEPS if rng.random() < 0.7 else int(rng.integers(1, 5))
-    grid, problem = pose(coarse.crop(fits), coarsening.ratio, tile=GRID, steps=steps)
+    coarse = coarse.crop(fits)
+    operator, spectra = coarse.operator.padded(SPARE, GRID), coarse.spectra
+    grid, problem = operator.grid, pose(coarse, operator, coarsening.ratio, steps)
+    penalties = zip(BALANCE, step_penalties(spectra, Wiener.of(operator, spectra)), strict=True)
+    gains = [balance / (operator.mtf2(grid) + penalty(grid.laplacian)) for balance, penalty in penalties]
     truth, ceiling, unresolved, lit = (
         grid.embed(a[fits]) for a in (resolved, *map(coarsening.average, (ceiling, missed**2, lit)))
     )
-    tones = Tones.of(data)
+    encoding = Encoding.of(data.levels)
     if data.guide is None:
-        truth, ceiling = tones.of_light(truth), tones.of_light(ceiling)
+        truth, ceiling = encoding.encode(truth), encoding.encode(ceiling)
     else:
-        truth = (truth - black_of(data)) / problem.slope
+        truth = (truth - encoding.black) / problem.slope
     frame = grid.embed(np.ones_like(resolved[fits]))
     # Under a light, a chroma is hidden, and luma need only stay white.
     frame *= 1 if data.guide is None else lit == 0
     target = Target(truth, frame, ceiling, LEAK * (lit == 0), unresolved / problem.slope**2)
-    planes = {
-        name: np.broadcast_to(getattr(problem, name), grid.shape) for name in ("freed", "linear", "slope", "guide")
-    }
-    problem = problem._replace(bend=np.full((1, 1), problem.bend or 0), **planes)
-    return Problem(*map(_single, problem)), Target(*map(_single, target))
+    planes = {name: np.broadcast_to(getattr(problem, name), grid.shape) for name in ("linear", "slope", "guide")}
+    for name in ("values", "weights", "saturated"):
+        planes[name] = grid.embed(np.broadcast_to(getattr(problem, name), coarse.values.shape))
+    problem = problem._replace(gamma=np.full((1, 1), problem.gamma or 0), **planes)
+    transfers = Transfers(*map(_single, (grid.transfer(coarse.kernel), np.array(gains))))
+    return Problem(*map(_single, problem)), transfers, Target(*map(_single, target))
 
 
 def _single(array: Array) -> Array:

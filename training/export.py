@@ -1,4 +1,4 @@
-"""Save the rounds for onnxruntime, in 8-bit integers."""
+"""Save the stages for onnxruntime, in 8-bit integers."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from training.examples import example_from
 from training.fitting import predict
 from training.scenes import Scenes
 from vbdeblur.core.arrays import Array
-from vbdeblur.solvers.patch.network import file_of
+from vbdeblur.solvers.unrolled.network import file_of
 
 EXAMPLES = 32  # from which the range of each layer is measured
 COVERED = 99.9  # per cent of a layer's values. Clipping the rest costs 0.03 dB, for a quarter less rounding noise.
@@ -26,7 +26,7 @@ NEW_STATE = "new_state_quantized"
 
 
 class Recording(quantization.CalibrationDataReader):
-    """One round's inputs."""
+    """One stage's inputs."""
 
     def __init__(self) -> None:
         self.inputs: list[dict[str, Array]] = []
@@ -40,19 +40,19 @@ class Recording(quantization.CalibrationDataReader):
         return self.inputs.pop() if self.inputs else None
 
 
-def export(rounds: nn.ModuleList, kind: str, folder: Path) -> None:
+def export(stages: nn.ModuleList, kind: str, folder: Path) -> None:
     scenes, rng = Scenes(folder), np.random.default_rng(0)
-    batch = torch.utils.data.default_collate([example_from(scenes, kind, rng)[0] for _ in range(EXAMPLES)])
-    recordings = [Recording() for _ in rounds.cpu().eval()]
+    batch = torch.utils.data.default_collate([example_from(scenes, kind, rng) for _ in range(EXAMPLES)])
+    recordings = [Recording() for _ in stages.cpu().eval()]
     with torch.no_grad():
-        steps = [partial(recording.run, network) for recording, network in zip(recordings, rounds, strict=True)]
-        predict(steps, batch, kind == "chroma")
+        steps = [partial(recording.run, network) for recording, network in zip(recordings, stages, strict=True)]
+        predict(steps, batch[0], batch[1], kind == "chroma")
     scaling = None
-    for index, (network, recording) in enumerate(zip(rounds, recordings, strict=True)):
+    for index, (network, recording) in enumerate(zip(stages, recordings, strict=True)):
         model = _quantised(network, recording)
         scaling = _pass_state_in_8_bits(model.graph, scaling)
         extractor = onnx.utils.Extractor(model)
-        model = extractor.extract_model(list(INPUTS), ["variance" if network is rounds[-1] else NEW_STATE, "change"])
+        model = extractor.extract_model(list(INPUTS), ["variance" if network is stages[-1] else NEW_STATE, "change"])
         save_model(model, file_of(kind, index))
 
 

@@ -1,4 +1,4 @@
-"""Train the rounds on squared error, so that they give a posterior mean and invent no texture."""
+"""Train the stages on squared error, so that they give a posterior mean and invent no texture."""
 
 from __future__ import annotations
 
@@ -11,12 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from training.examples import Target
+from training.examples import Target, Transfers, example_of
 from training.muon import Muon
 from training.pool import Pool
-from vbdeblur.solvers.patch.cells import CELL
-from vbdeblur.solvers.patch.network import WIDTH
-from vbdeblur.solvers.patch.rounds import Problem, unroll
+from vbdeblur.solvers.unrolled.network import CELL, WIDTH
+from vbdeblur.solvers.unrolled.stages import Physics, Problem, unroll
 
 LEARNING_RATE, WEIGHT_DECAY = 0.001, 0.1
 WARMING = 200  # steps
@@ -27,29 +26,29 @@ REPORTS = 20
 Step = Callable[..., Sequence[Tensor]]
 
 
-class Transforms:
-    """What `unroll` needs of a `Grid`."""
+def physics_of(transfers: Transfers) -> Physics:
+    """For a batch of convolutions, with the data on the grid."""
 
-    def forward(self, image: Tensor) -> Tensor:
-        return torch.fft.rfft2(image)
+    def steps(residual: Tensor) -> list[Tensor]:
+        gradient = torch.fft.rfft2(residual) * transfers.blur.conj()
+        return [torch.fft.irfft2(gradient * gain) for gain in transfers.steps.unbind(1)]
 
-    def inverse(self, spectrum: Tensor, response: Tensor) -> Tensor:
-        return torch.fft.irfft2(spectrum * response)
+    return Physics(lambda light: torch.fft.irfft2(torch.fft.rfft2(light) * transfers.blur), steps)
 
 
-def predict(rounds: Sequence[Step], problem: Problem, guided: bool) -> tuple[Tensor, Tensor]:
-    """For a batch, what `solvers.patch.network.refine` gives for one problem."""
+def predict(stages: Sequence[Step], problem: Problem, transfers: Transfers, guided: bool) -> tuple[Tensor, Tensor]:
+    """For a batch, what `solvers.unrolled.network.refine` gives for one problem."""
     state = problem.start.new_zeros((len(problem.start), *(n // CELL for n in problem.start.shape[1:]), WIDTH))
-    steps = [partial(_run, step, guided, step is rounds[-1]) for step in rounds]
-    tones, variance = unroll(problem, Transforms(), steps, state)
-    return tones, _image(variance)
+    steps = [partial(_run, step, guided, step is stages[-1]) for step in stages]
+    encoded, variance = unroll(problem, physics_of(transfers), steps, state)
+    return encoded, _image(variance)
 
 
 def _run(
     step: Step, guided: bool, last: bool, state: Tensor, images: Sequence[Tensor], problem: Problem
 ) -> tuple[Tensor, Tensor]:
     cells = functional.pixel_unshuffle(torch.stack([*images, *[problem.guide] * guided], 1), CELL)
-    state, change, variance = step(state, cells.permute(0, 2, 3, 1), problem.hints, problem.context)
+    state, change, variance = step(state, cells.permute(0, 2, 3, 1), problem.conditioning, problem.context)
     return variance if last else state, _image(change)
 
 
@@ -57,49 +56,49 @@ def _image(cells: Tensor) -> Tensor:
     return functional.pixel_shuffle(cells.permute(0, 3, 1, 2), CELL)[:, 0]
 
 
-def loss_and_gain(tones: Tensor, variance: Tensor, start: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+def loss_and_gain(encoded: Tensor, variance: Tensor, start: Tensor, target: Target) -> tuple[Tensor, Tensor]:
     """The gain is over the Wiener filter, in dB."""
 
-    def shown(tones: Tensor) -> Tensor:
-        return tones - (1 - target.leak) * (tones - target.ceiling).clip(min=0)
+    def shown(encoded: Tensor) -> Tensor:
+        return encoded - (1 - target.leak) * (encoded - target.ceiling).clip(min=0)
 
     def mean(values: Tensor) -> Tensor:
         return (target.frame * values).sum((1, 2)) / (target.frame.sum((1, 2)) + 1)
 
-    squared, at_start = ((shown(a) - shown(target.truth)) ** 2 + target.unresolved for a in (tones, start))
+    squared, at_start = ((shown(a) - shown(target.truth)) ** 2 + target.unresolved for a in (encoded, start))
     after, before = mean(squared) + 1e-9, mean(at_start) + 1e-9
     # Above white, all that shows of an error is small, and would teach the network to be sure of clipped pixels.
-    error = torch.where(target.leak > 0, (tones - target.truth) ** 2 + target.unresolved, squared).detach()
+    error = torch.where(target.leak > 0, (encoded - target.truth) ** 2 + target.unresolved, squared).detach()
     surprise = (TAILS + 1) * torch.log1p((error + 1e-3 * after.detach()[:, None, None]) / (TAILS * variance))
     # The logarithm stops a few hard examples from drowning the rest.
     loss = (after + ENOUGH * before).log() + VARIANCE_LOSS * mean(surprise + variance.log())
     return loss.mean(), 10 * (before / after.detach()).log10().mean()
 
 
-def train(rounds: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> Iterator[tuple[int, float]]:
+def train(stages: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> Iterator[tuple[int, float]]:
     """Yields the steps so far and the recent gain, from time to time. The learning rate falls with the time left."""
-    given, wanted = pool.batch()  # every later batch is copied into these tensors
-    problem, target = Problem(*map(Tensor.contiguous, given)), Target(*map(Tensor.contiguous, wanted))
+    # Every later batch is copied into these tensors.
+    problem, transfers, target = example_of([part.contiguous() for part in itertools.chain(*pool.batch())])
     device = problem.start.device
-    rounds.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    stages.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     on_gpu, rate, gains = device.type == "cuda", torch.zeros((), device=device), torch.zeros((), device=device)
-    others = [layer for layer in rounds.parameters() if layer.ndim < 4]
+    others = [layer for layer in stages.parameters() if layer.ndim < 4]
     optimisers = (
-        Muon([layer for layer in rounds.parameters() if layer.ndim == 4], rate, WEIGHT_DECAY),
+        Muon([layer for layer in stages.parameters() if layer.ndim == 4], rate, WEIGHT_DECAY),
         torch.optim.Adam(others, rate, (0.9, 0.99), capturable=on_gpu, fused=True),
     )
-    steps: list[Step] = list(rounds)
+    steps: list[Step] = list(stages)
     judge = loss_and_gain
     if on_gpu:
         steps, judge = [torch.compile(step, dynamic=False) for step in steps], torch.compile(judge, dynamic=False)
 
     def learn() -> None:
-        loss, gain = judge(*predict(steps, problem, guided), problem.start, target)
-        rounds.zero_grad()
+        loss, gain = judge(*predict(steps, problem, transfers, guided), problem.start, target)
+        stages.zero_grad()
         loss.backward()
-        for layer in rounds.parameters():
+        for layer in stages.parameters():
             layer.grad = torch.zeros_like(layer) if layer.grad is None else layer.grad.nan_to_num_(0, 0, 0)
-        nn.utils.clip_grad_norm_(rounds.parameters(), 1.0)
+        nn.utils.clip_grad_norm_(stages.parameters(), 1.0)
         for optimiser in optimisers:
             optimiser.step()
         gains.add_(gain.nan_to_num(0, 0, 0))
@@ -113,7 +112,9 @@ def train(rounds: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> It
             count += 1
             rate.fill_(LEARNING_RATE * min(count / WARMING, 1, max(1.25 * (1 - done), 0)))
             pool.refresh()
-            for held, fresh in zip(itertools.chain(problem, target), itertools.chain(*pool.batch()), strict=True):
+            for held, fresh in zip(
+                itertools.chain(problem, transfers, target), itertools.chain(*pool.batch()), strict=True
+            ):
                 held.copy_(fresh)
             step()
         yield count, float(gains) / (count - first)

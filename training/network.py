@@ -1,4 +1,4 @@
-"""One round of `solvers.patch.rounds`: a small U-Net on cells, with a state that it hands to the next round."""
+"""One stage of `solvers.unrolled.stages`: a small U-Net on cells, with a state that it hands to the next stage."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vbdeblur.solvers.patch.cells import BLOCK, CELL
-from vbdeblur.solvers.patch.hints import CONTEXT, HINTS, SIZES
-from vbdeblur.solvers.patch.network import WIDTH
+from vbdeblur.solvers.unrolled.conditioning import BLOCK, CHANNELS, CONTEXT, SIZES
+from vbdeblur.solvers.unrolled.network import CELL, WIDTH
 
 MIDDLE, COARSE = 64, 96  # channels, at each halving of the grid
 PIXELS = CELL**2
@@ -62,7 +61,7 @@ class Coarser(nn.Module):
         return self.rounded(features + pairs.reshape(count, rows, columns, width).permute(0, 3, 1, 2))
 
 
-class Round(nn.Module):
+class StageNetwork(nn.Module):
     """Channels are last, in and out. It works in units of the local contrast, so the image's own don't matter.
 
     One that is `guided` restores a chroma, and has luma's detail as a fifth image. Untrained, it changes nothing.
@@ -72,7 +71,7 @@ class Round(nn.Module):
         super().__init__()
         self.guided, self.rounded = guided, Rounded()
         self.head, self.hints = convolution((IMAGES + 2 * guided) * PIXELS, WIDTH, 3), convolution(TOLD, MIDDLE, 1)
-        self.context = nn.Sequential(nn.Linear(CONTEXT, MIDDLE), nn.ReLU(), nn.Linear(MIDDLE, TOLD - HINTS))
+        self.context = nn.Sequential(nn.Linear(CONTEXT, MIDDLE), nn.ReLU(), nn.Linear(MIDDLE, TOLD - CHANNELS))
         self.to_middle, self.to_coarse = Coarser(WIDTH, MIDDLE), Coarser(MIDDLE, COARSE)
         self.fine, self.middle, self.coarse = Gated(WIDTH), Gated(MIDDLE), nn.Sequential(Gated(COARSE), Gated(COARSE))
         self.change, self.log_variance = nn.Linear(WIDTH, PIXELS, bias=False), nn.Linear(WIDTH, PIXELS)

@@ -15,11 +15,10 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from training.examples import Example, Target, example_from
+from training.examples import Example, example_from, example_of
 from training.scenes import Scenes
 from training.symmetry import turned
 from vbdeblur.core.threads import available_cores, using_cores
-from vbdeblur.solvers.patch.rounds import Problem
 
 DELIVERY = 4  # examples that a worker hands over at once
 MOST_USES = 16  # of an example, on average: training waits for new ones rather than learn them by heart
@@ -57,8 +56,8 @@ class Pool:
         self._open, self._batch = True, batch
 
         def receive() -> None:
-            for problem, target in itertools.takewhile(lambda _: self._open, deliveries):
-                self._arrived.put([*problem, *target])
+            for example in itertools.takewhile(lambda _: self._open, deliveries):
+                self._arrived.put(list(itertools.chain(*example)))
 
         threading.Thread(target=receive, daemon=True).start()
         first = self._arrived.get(timeout=PATIENCE)
@@ -76,8 +75,7 @@ class Pool:
         self._used += self._batch
         held = min(self.count, len(self._stores[0]))
         chosen = torch.randint(held, (self._batch,), device=self._stores[0].device)
-        parts, count = [store[chosen] for store in self._stores], len(Problem._fields)
-        return turned(Problem(*parts[:count]), Target(*parts[count:]), *self._rng.integers(2, size=3).tolist())
+        return turned(example_of([store[chosen] for store in self._stores]), *self._rng.integers(2, size=3).tolist())
 
     def __enter__(self) -> Pool:
         return self

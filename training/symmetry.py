@@ -5,13 +5,14 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from training.examples import Example, Target
-from vbdeblur.solvers.patch.hints import NUMBERS, TAPS
-from vbdeblur.solvers.patch.rounds import Problem
+from training.examples import Example, Target, Transfers
+from vbdeblur.solvers.unrolled.conditioning import NUMBERS, TAPS
+from vbdeblur.solvers.unrolled.stages import Problem
 
 
-def turned(problem: Problem, target: Target, down: bool, across: bool, diagonally: bool) -> Example:
+def turned(example: Example, down: bool, across: bool, diagonally: bool) -> Example:
     """A batch on a square grid, mirrored in those ways."""
+    problem, transfers, target = example
     axes = [axis for axis, wanted in ((-2, down), (-1, across)) if wanted]
 
     def image(planes: Tensor) -> Tensor:
@@ -23,10 +24,9 @@ def turned(problem: Problem, target: Target, down: bool, across: bool, diagonall
 
     taps = image(problem.context[:, NUMBERS:].unflatten(1, (2 * TAPS + 1, -1)))
     others = {
-        "transfer": spectrum(problem.transfer),
-        "gains": spectrum(problem.gains.double()).real.float(),  # they span more than float32's precision
-        "hints": image(problem.hints.movedim(3, 1)).movedim(1, 3),
+        "conditioning": image(problem.conditioning.movedim(3, 1)).movedim(1, 3),
         "context": torch.cat([problem.context[:, :NUMBERS], taps.flatten(1)], 1),
     }
     images = {name: image(planes) for name, planes in problem._asdict().items() if name not in others}
-    return Problem(**images, **others), Target(*map(image, target))
+    steps = spectrum(transfers.steps.double()).real.float()  # they span more than float32's precision
+    return Problem(**images, **others), Transfers(spectrum(transfers.blur), steps), Target(*map(image, target))

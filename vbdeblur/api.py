@@ -18,7 +18,6 @@ from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, pa
 from vbdeblur.core.settings import Settings, parse_bytes, positive, whole_number
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import Setting, Spec, load_psfs, split_psfs
-from vbdeblur.optics.measured import as_kernel
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
 from vbdeblur.pipeline.estimating import estimate_blur, with_subject
@@ -99,7 +98,8 @@ def restore(
 
     Args:
         image: A plane or a stack of any real type. NaNs, and the masked values of a masked array, are filled in.
-        psf: A spec such as "gauss:2" or "auto", a file, a kernel, a field of kernels or a `Blur`; or a list with
+        psf: A spec such as "gauss:2" or "auto", a file, a kernel, a field of kernels, a `Blur`, or any other SciPy
+            operator or sparse matrix; or a list with
             one of these per channel. A 2-D PSF restores each plane of a stack, and a 3-D PSF the volume.
         method: One of `vbdeblur.solvers.solver_names()`.
         channel_axis: The axis of colours or channels. Three under one PSF are taken for red, green and blue.
@@ -239,18 +239,11 @@ def _specs(psf: object, image: Image) -> list[Spec]:
 def _spec(item: object, image: Image) -> Spec:
     if isinstance(item, str | Path | PSF):
         return item
-    if not hasattr(item, "matvec"):
+    if not (hasattr(item, "matvec") or hasattr(item, "tocsr")):
         return _array("PSF", item)
-    from vbdeblur.optics.blur import Blur
+    from vbdeblur.optics.blur import psf_of_operator
 
-    if not isinstance(item, Blur):
-        raise UsageError("an operator must be a vbdeblur.Blur: for any other, use vbdeblur.gaussian_posterior")
-    if item.frame_shape != (shape := split(image, [len(item.frame_shape)])[0].shape):
-        own, needed = describe_shape(item.frame_shape), describe_shape(shape)
-        raise UsageError(f"the operator is for a frame of {own}, and the image's is {needed}")
-    if item.varies:
-        return PSF(item.kernels, nodes=item.nodes)
-    return PSF(as_kernel(item.kernel, repair=False)[0])
+    return psf_of_operator(item, tuple(image.size(axis) for axis in "ZYX"))
 
 
 def _name_axes(shape: tuple[int, ...], channel_axis: int | None, axes: str | None) -> str:

@@ -1,23 +1,10 @@
 import numpy as np
 import pytest
 from bursts import SEEING, STREAKS
-from scipy import signal
 
 import vbdeblur
 from vbdeblur.combine.equivalent import Equivalent
-from vbdeblur.combine.stack import Stack
 from vbdeblur.linalg.grid import Grid, power
-
-
-@pytest.mark.parametrize("sides", [(3, 5), (4, 3), (1, 1)])
-def test_the_operator_is_the_shots_blurs_one_above_the_other(sides):
-    rng = np.random.default_rng(0)
-    stack = Stack(rng.random((3, *sides)), (9, 12))
-    scene, frames = rng.normal(size=stack.scene_shape), rng.normal(size=stack.shape[0])
-    expected = [signal.convolve2d(scene, kernel, "valid") for kernel in stack.kernels]
-    assert np.allclose(stack.apply(scene), expected, atol=1e-4)
-    assert np.allclose(stack.tosparse() @ scene.ravel(), stack @ scene.ravel(), atol=1e-4)
-    assert frames @ (stack @ scene.ravel()) == pytest.approx((stack.T @ frames) @ scene.ravel(), rel=1e-5)
 
 
 @pytest.mark.parametrize("kernels", [STREAKS, SEEING])

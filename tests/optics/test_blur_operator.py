@@ -67,7 +67,7 @@ def test_a_point_at_the_origin_shows_the_scene_under_the_frame(blur):
 def test_the_rms_kernel_passes_the_mean_power():
     narrow, wide = (np.outer(*[signal.windows.gaussian(21, width)] * 2) for width in (1, 2))
     blur = Blur([[narrow, wide]], (8, 8))
-    passed = [abs(np.fft.fft2(kernel, (32, 32))) ** 2 for kernel in (*blur.kernels[0], blur.rms_kernel())]
+    passed = [abs(np.fft.fft2(kernel, (32, 32))) ** 2 for kernel in (*blur.operator.kernels[0], blur.rms_kernel())]
     assert passed[2] == pytest.approx((passed[0] + passed[1]) / 2, abs=0.01)
 
 

@@ -3,7 +3,8 @@ import pytest
 
 import vbdeblur
 from vbdeblur.errors import UsageError
-from vbdeblur.optics.field import mosaic, trimmed
+from vbdeblur.operators.kernels import trimmed
+from vbdeblur.optics.field import mosaic
 
 GAUSS = vbdeblur.psf("gauss:1")
 

@@ -7,11 +7,19 @@ from photographs import CAMERA, expose, rms
 from vbdeblur import psf, restore
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import fit_spectra
+from vbdeblur.operators.convolution import Convolution
 from vbdeblur.pipeline.check import check
 from vbdeblur.solvers.base import Posterior
 
 FRAME, TRUTH = (((a - 128) / 255).astype(np.float32) for a in expose(CAMERA, "gauss:2", 2))
-DATA = Likelihood(FRAME, np.ones_like(FRAME), psf("gauss:2"), fit_spectra([FRAME], psf("gauss:2"), None), False, (0, 0))
+DATA = Likelihood(
+    FRAME,
+    np.ones_like(FRAME),
+    Convolution(psf("gauss:2"), FRAME.shape),
+    fit_spectra([FRAME], psf("gauss:2"), None),
+    False,
+    (0, 0),
+)
 
 
 def test_the_truth_passes():

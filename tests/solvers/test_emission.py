@@ -8,7 +8,7 @@ from scipy import ndimage, signal
 from vbdeblur import psf, restore
 from vbdeblur.bench import photometry
 from vbdeblur.linalg import stencils
-from vbdeblur.solvers.emission.imaging import Imaging
+from vbdeblur.operators.convolution import Convolution
 
 
 def emission(frame, kernel, **options):
@@ -34,14 +34,12 @@ def test_box_sums_are_scipys(shape):
 
 
 @pytest.mark.parametrize(("frame", "kernel"), [((20, 17), (5, 4)), ((6, 7), (41, 30)), ((5, 9, 8), (9, 13, 13))])
-def test_imaging_is_a_convolution_with_its_adjoint(frame, kernel):
+def test_a_confined_scene_is_dark_beyond_its_margins(frame, kernel):
     rng = np.random.default_rng(0)
     kernel = rng.random(kernel) * ndimage.gaussian_filter(signal.unit_impulse(kernel, "mid"), 2)
-    imaging = Imaging(frame, kernel)
-    scene, other = rng.random(imaging.scene_shape, np.float32), rng.random(frame, np.float32)
-    blurred = imaging.blurred(imaging.spectrum(scene))
-    assert np.allclose(blurred, ndimage.convolve(scene, kernel, mode="constant")[imaging.frame], atol=1e-6)
-    assert np.vdot(blurred, other) == pytest.approx(np.vdot(scene, imaging.scene(imaging.traced_back(other))), 1e-4)
+    blur = Convolution(kernel, frame).confined([2] * len(frame))
+    scene = rng.random(blur.scene_shape)
+    assert np.allclose(blur.apply(scene), ndimage.convolve(scene, kernel, mode="constant")[blur.frame])
 
 
 @pytest.mark.parametrize("signal_to_noise", [3, 10, 100, 1000])

@@ -10,11 +10,11 @@ from solver_problems import blocks, likelihood
 
 import vbdeblur
 from vbdeblur.errors import UsageError
+from vbdeblur.operators.field import WINDOW, Field
+from vbdeblur.operators.windows import blend, windows
 from vbdeblur.optics.blur import Blur
-from vbdeblur.optics.windows import blend, windows
 from vbdeblur.solvers import BUILT_IN
 from vbdeblur.solvers.engines import make_engine
-from vbdeblur.solvers.windowed import SMALLEST
 
 
 def field_of(specs, size):
@@ -34,7 +34,7 @@ def expose(scene, field, noise=1.5):
 @pytest.mark.parametrize("order", [0, 1, 2])
 def test_the_engines_agree(order):
     frame = expose(blocks((46, 60)), TURNING, 0.02)[0]
-    problem = likelihood(frame, TURNING[0, 0], 0.02).under(Blur(TURNING, frame.shape))
+    problem = likelihood(frame, TURNING, 0.02)
     engines = [make_engine(problem, order, 0.0, name) for name in ("sparse", "fft")]
     exact, mean = (engine.solve(2500.0, 60.0).x[engine.frame] for engine in engines)
     spreads = [engine.covariance(2500.0, 60.0) for engine in engines]
@@ -57,7 +57,7 @@ def test_every_method_gains_from_the_field(method):
 def test_the_default_follows_the_blur_without_seams(request):
     frame, truth = expose(data.camera()[130:200, 20:492].astype(float), WIDENING)
     result = vbdeblur.restore(frame, WIDENING)
-    parts = windows(Blur(WIDENING, frame.shape), SMALLEST)
+    parts = windows(Field(WIDENING, frame.shape), WINDOW)
     assert len(parts) > 2 and 0.9 < coverage(result, truth) < 0.99
     overlap = blend(frame.shape, parts, [part.share for part in parts]) < 0.9
     steps = abs(np.gradient(result.mean - truth, axis=1)) / np.sqrt(result.variance)
@@ -95,7 +95,7 @@ def test_a_level_sky_goes_through_the_field_too(method):
 
 
 def test_the_windows_shares_sum_to_one():
-    parts = windows(Blur(TURNING, (301, 457)), 96)
+    parts = windows(Field(TURNING, (301, 457)), 96)
     assert len(parts) > 4 and blend((301, 457), parts, [1] * len(parts)) == pytest.approx(1, abs=1e-5)
 
 

@@ -10,6 +10,7 @@ from vbdeblur.linalg.banded import BandedCholesky
 from vbdeblur.linalg.differences import differences, differences_adjoint
 from vbdeblur.linalg.margins import ToeplitzInverse
 from vbdeblur.solvers.engines import make_engine
+from vbdeblur.solvers.engines.base import Perturbation
 
 PRECISION = 2500.0
 
@@ -82,7 +83,7 @@ def test_the_engines_agree_with_weights_that_vary(order, hole):
 def test_draws_have_the_posteriors_moments(name):
     data = blocky((8, 9))
     dense, engine, rng = Dense(data, 0), make_engine(data, 0, 0, name), np.random.default_rng(0)
-    noises = rng.standard_normal((400, 2, *engine.shape), np.float32)
+    noises = [Perturbation(a[engine.frame], b[None]) for a, b in rng.standard_normal((400, 2, *engine.shape), "f4")]
     draws = np.array([engine.solve(PRECISION, 80.0, noise=noise).x[engine.frame] for noise in noises])
     mean, covariance = dense.posterior(PRECISION, 80.0)
     deviation = dense.framed(covariance.diagonal()) ** 0.5

@@ -7,7 +7,8 @@ from skimage import data
 
 from vbdeblur.core.networks import load_network
 from vbdeblur.linalg.grid import Grid
-from vbdeblur.solvers.patch import network
+from vbdeblur.solvers.unrolled import network
+from vbdeblur.solvers.unrolled.stages import Physics
 
 torch = pytest.importorskip("torch", reason="only the train extra has it")
 
@@ -27,7 +28,7 @@ def batch_of(scenes, kind):
     return torch.utils.data.default_collate([example_from(scenes, kind, np.random.default_rng(n)) for n in range(3)])
 
 
-@pytest.mark.parametrize("kind", network.ROUNDS)
+@pytest.mark.parametrize("kind", network.STAGES)
 def test_training_unrolls_the_rounds_as_restoring_does(scenes, kind):
     from training.fitting import loss_and_gain, predict
 
@@ -41,29 +42,32 @@ def test_training_unrolls_the_rounds_as_restoring_does(scenes, kind):
 
         return step
 
-    problem, target = batch_of(scenes, kind)
-    steps = [shipped(load_network(network.file_of(kind, index))) for index in range(network.ROUNDS[kind])]
-    tones, variance = predict(steps, problem, kind == "chroma")
+    problem, transfers, target = batch_of(scenes, kind)
+    steps = [shipped(load_network(network.file_of(kind, index))) for index in range(network.STAGES[kind])]
+    tones, variance = predict(steps, problem, transfers, kind == "chroma")
     single = type(problem)(*(part[0].numpy() for part in problem))
     single = single if kind == "chroma" else single._replace(guide=np.zeros(()))
-    ours = network.refine(single, Grid(single.start.shape, (1, 1)))[0]
+    grid, (blur, gains) = Grid(single.start.shape, (1, 1)), (part[0].numpy() for part in transfers)
+    physics = Physics(
+        lambda light: grid.filter(light, blur), lambda r: [grid.filter(r, blur.conj() * g) for g in gains]
+    )
+    ours = network.refine(single, physics, grid)[0]
     assert np.std(tones[0].numpy() - ours) < 0.15 * np.std(ours - single.start)
     assert loss_and_gain(tones, variance, problem.start, target)[1] > 0.2
 
 
 @pytest.mark.parametrize("ways", [(1, 0, 0), (0, 1, 0), (1, 0, 1), (1, 1, 1)])
 def test_a_mirrored_problem_asks_for_the_mirrored_change(scenes, ways):
-    from training.fitting import Transforms
+    from training.fitting import physics_of
     from training.symmetry import turned
 
-    def change(problem):
-        grid = Transforms()
-        pull = grid.forward(problem.left(problem.blurred(problem.start, grid))) * problem.transfer.conj()
-        return grid.inverse(pull, problem.gains[:, 0])
+    def change(problem, transfers):
+        physics = physics_of(transfers)
+        return physics.steps(problem.residual(physics.predict(problem.light(problem.start))))[0]
 
-    problem, target = batch_of(scenes, "luma")
-    mirrored, expected = turned(problem, target._replace(truth=change(problem)), *ways)
-    assert (change(mirrored) - expected.truth).std() < 1e-3 * expected.truth.std()
+    problem, transfers, target = batch_of(scenes, "luma")
+    *mirrored, expected = turned((problem, transfers, target._replace(truth=change(problem, transfers))), *ways)
+    assert (change(*mirrored) - expected.truth).std() < 1e-3 * expected.truth.std()
 
 
 def test_muon_steps_along_the_orthogonal_factor_of_the_gradient():
@@ -78,12 +82,15 @@ def test_muon_steps_along_the_orthogonal_factor_of_the_gradient():
 
 def test_a_chromas_target_is_the_scene_that_its_data_show():
     from training.examples import posed
-    from vbdeblur.model.likelihood import Likelihood
+    from vbdeblur.model.likelihood import Levels, Likelihood
     from vbdeblur.model.spectrum import Spectra
+    from vbdeblur.operators.convolution import Convolution
 
     rng, ones = np.random.default_rng(0), np.ones((40, 40), np.float32)
     chroma, luma = rng.random((2, 40, 40), np.float32) / 5
-    spectra, shades = Spectra(1e-3, 1.2, 0, 0, 1e-5), (-0.2, -0.3, 0.7)
-    unblurred = Likelihood(chroma, ones, np.ones((1, 1)), spectra, True, (0, 0), guide=luma, shades=shades)
-    problem, target = posed(unblurred, chroma, 1e3 * ones, 0 * ones, rng)
+    spectra, levels = Spectra(1e-3, 1.2, 0, 0, 1e-5), Levels(-0.2, -0.3, 0.7)
+    unblurred = Likelihood(
+        chroma, ones, Convolution(np.ones((1, 1)), (40, 40)), spectra, True, (0, 0), guide=luma, levels=levels
+    )
+    problem, _, target = posed(unblurred, chroma, 1e3 * ones, 0 * ones, rng)
     assert problem.light(target.truth)[target.frame > 0] == pytest.approx(problem.values[target.frame > 0], abs=1e-5)

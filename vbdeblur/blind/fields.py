@@ -120,7 +120,7 @@ def find_field(frame: Frame, standings: Standings) -> tuple[Array, float] | None
 def moves_otherwise(frame: Frame, standings: Standings, psf: PSF) -> float:
     """The share of the frame's detail that its own straight motion explains clearly better than `psf` does."""
     scale = _tile_scale(frame, standings)
-    blur = psf.blur(frame.shape)
+    blur = psf.operator(frame.shape)
 
     def disagrees(crop: Crop) -> bool:
         kernel = kernels.enlarge(blur.kernel_at((crop.place / scale + np.divide(frame.shape, 2)).tolist()), scale)

@@ -149,7 +149,7 @@ class _Burst:
 def _from_one(source: Source, start: str | PSF, linear_light: bool | None) -> PSF:
     """One kernel, even where stars would give a field."""
     found = estimate_psf(source, start, linear_light=linear_light, whole=False)
-    return replace(found, kernel=found.blur(source.shape).kernel, nodes=None)
+    return replace(found, kernel=found.operator(source.shape).kernel, nodes=None)
 
 
 def _spread(kernel: Array) -> float:

@@ -17,12 +17,13 @@ from vbdeblur.combine.equivalent import Equivalent
 from vbdeblur.combine.outliers import find_outliers
 from vbdeblur.combine.shot import Frame
 from vbdeblur.combine.sketch import gaussian
-from vbdeblur.combine.stack import Stack
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.binning import binned, enlarged
 from vbdeblur.linalg.cg import conjugate_gradients
 from vbdeblur.linalg.grid import power
 from vbdeblur.model.missing import fill_missing
+from vbdeblur.operators.convolution import Convolution
+from vbdeblur.operators.stack import Stack
 
 STEPS = 12  # of conjugate gradients, at most
 DAMPING = 0.003  # of the data's weight, towards the first guess: noise is not amplified without bound to fill a gap
@@ -39,11 +40,13 @@ class Merger:
     """For tiles of one shape."""
 
     def __init__(self, equivalent: Equivalent, shape: Shape) -> None:
-        self.stack = Stack(equivalent.kernels, shape)
+        self.stack = Stack([Convolution(kernel, shape) for kernel in equivalent.kernels])
         self.grid = grid = self.stack.grid
+        transfers = [grid.transfer(kernel) for kernel in equivalent.kernels]
         self.shares, self.transfer = equivalent.shares, grid.transfer(equivalent.kernel)
-        self.filters = equivalent.filters(grid, self.stack.transfers)
-        self.passed = sum(share * power(t) for share, t in zip(self.shares, self.stack.transfers, strict=True))
+        self.filters = equivalent.filters(grid, transfers)
+        self.passed = sum(share * power(t) for share, t in zip(self.shares, transfers, strict=True))
+        self.back = sum(share * t.conj() for share, t in zip(self.shares, transfers, strict=True))
         pairs = zip(self.filters, self.shares, strict=True)
         self.spread = grid.forward(np.sum([grid.inverse(own) ** 2 / share for own, share in pairs], 0))
 
@@ -86,27 +89,25 @@ class Merger:
 
     def _fit(self, values: Array, masks: Array, noise: float) -> tuple[Array, Array]:
         """The scene's spectrum, and the residuals. It starts from the closed form, with gaps filled by other shots."""
-        grid, weights = self.grid, self.shares[:, None, None] * masks
-        total = weights.sum(0)[grid.frame]
-        mean = np.einsum("kij,kij->ij", weights, values)[grid.frame] / np.where(total > 0, total, 1)
-        guess = grid.extend(fill_missing(mean, total > 0))
+        grid, stack = self.grid, self.stack
+        values, weights = values[:, *grid.frame], self.shares[:, None, None] * masks[:, *grid.frame]
+        total = weights.sum(0)
+        guess = fill_missing(np.einsum("kij,kij->ij", weights, values) / np.where(total > 0, total, 1), total > 0)
         prior = np.float32(STIFFNESS) * grid.laplacian
         inverse = 1 / (self.passed + prior)
-        shots = list(zip(self.shares, weights, values, strict=True))
-        start = inverse * self.stack.gather(share * guess + weight * (seen - guess) for share, weight, seen in shots)
-
+        start = inverse * (self.back * grid.forward(grid.extend(guess)) + stack.gather(weights * (values - guess)))
         damped = prior + np.float32(DAMPING) * self.passed
 
         def precision(spectrum: Array) -> Array:
-            return self.stack.normal(spectrum, weights) + damped * spectrum
+            return stack.gather(weights * stack.predict(spectrum)) + damped * spectrum
 
-        residuals = self.stack.predict(start)
-        np.subtract(values, residuals, out=residuals)
-        pull = self.stack.gather(map(np.multiply, weights, residuals)) - prior * start
+        residuals = values - stack.predict(start)
+        pull = stack.gather(weights * residuals) - prior * start
         found = conjugate_gradients(
             precision, inverse.__mul__, start, pull, STEPS, TOLERANCE * grid.size * noise, grid.dot
         )
-        return found.x, (values - self.stack.predict(found.x) if found.steps else residuals)
+        residuals = values - stack.predict(found.x) if found.steps else residuals
+        return found.x, np.pad(residuals, [(0, 0), *grid.margins])
 
 
 def _total(shares: Array, *factors: Iterable[Array]) -> Array:

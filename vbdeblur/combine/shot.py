@@ -15,6 +15,7 @@ from vbdeblur.model.noise import Noise
 from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.sensor import RIPPLE
 from vbdeblur.model.source import Block
+from vbdeblur.operators.convolution import Convolution
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image, Part, split
 
@@ -75,7 +76,7 @@ class Plane:
         return self._observe(self.part.read(region), self._quick if quick else self._camera)
 
     def _observe(self, block: Block, camera: Camera) -> Frame:
-        views = camera.observe(block, lambda position: np.ones((1, 1)))
+        views = camera.observe(block, Convolution(np.ones((1, 1)), block.values.shape[1:]))
         present = np.stack([view.trust > 0 for view in views])
         return Frame(
             np.stack([view.values for view in views]),

@@ -124,7 +124,7 @@ def _is_none(spec: Spec) -> bool:
 
 def _alike(psfs: Sequence[PSF]) -> tuple[PSF, ...]:
     """`none` takes as many axes as the others have."""
-    point = np.ones((1,) * max(psf.ndim for psf in psfs))
+    point = np.ones((1,) * max((psf.ndim for psf in psfs), default=2))
     return tuple(replace(psf, kernel=point) if psf.origin == "none" else psf for psf in psfs)
 
 

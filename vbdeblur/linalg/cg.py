@@ -9,7 +9,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 
-Operator = Callable[[Array], Array]
+LinearMap = Callable[[Array], Array]
 
 
 class Solution(NamedTuple):
@@ -24,8 +24,8 @@ def real_dot(a: Array, b: Array) -> float:
 
 
 def conjugate_gradients(
-    apply: Operator,
-    precondition: Operator,
+    apply: LinearMap,
+    precondition: LinearMap,
     start: Array,
     residual: Array,
     steps: int,

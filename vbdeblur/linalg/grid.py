@@ -2,42 +2,67 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import fft
 
-from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.threads import cores
 
 THREADED_FFT_SIZE = 400_000  # below this, moving the data between cores costs more than it saves
+Reach = Sequence[tuple[int, int]]  # pixels before and after the frame, on each axis
 
 
 class Grid:
-    """The grid holds the whole `scene` that the `frame` sees through a kernel, so nothing wraps round."""
+    """The grid holds the whole `scene` that the `frame` sees through a kernel of that shape, so nothing wraps round.
 
-    def __init__(self, frame: Shape, kernel: Shape, spare: int = 0, multiple: int = 1) -> None:
-        least = [n + k - 1 + spare for n, k in zip(frame, kernel, strict=True)]
+    The scene goes on past the frame by the kernel's `reach`, unless another is given. `spare` pixels lie between its
+    opposite edges, and each side of the grid is a `multiple`.
+    """
+
+    def __init__(
+        self, frame: Shape, kernel: Shape, spare: int = 0, multiple: int = 1, reach: Reach | None = None
+    ) -> None:
+        reach = reach_of(kernel) if reach is None else reach
+        sides = list(zip(frame, reach, reach_of(kernel), strict=True))
+        least = [n + max(sum(own), own[0] + seen[1], own[1] + seen[0]) + spare for n, own, seen in sides]
         self.shape = tuple(multiple * fft.next_fast_len(-(-n // multiple), True) for n in least)
-        self.size = int(np.prod(self.shape))
-        lead = spare // 2
-        self.scene = tuple(slice(lead, lead + n + k - 1) for n, k in zip(frame, kernel, strict=True))
-        starts = [lead + (k - 1) // 2 for k in kernel]
-        self.frame = tuple(slice(start, start + n) for start, n in zip(starts, frame, strict=True))
+        self.size, lead = math.prod(self.shape), spare // 2
+        self.scene = tuple(slice(lead, lead + n + sum(own)) for n, own, _ in sides)
+        self.frame = tuple(slice(lead + own[0], lead + own[0] + n) for n, own, _ in sides)
         self.margins = [(part.start, n - part.stop) for part, n in zip(self.frame, self.shape, strict=True)]
 
-    def forward(self, image: Array) -> Array:
-        return fft.rfftn(image, workers=fft_workers(self.size))
+    def forward(self, image: Array, region: Region | None = None) -> Array:
+        """The spectrum of an image that fills the grid, or lies in `region` among zeros."""
+        workers = fft_workers(self.size)
+        if region is None:
+            return fft.rfftn(image, workers=workers)
+        for axis in reversed(range(image.ndim)):  # one at a time, so that no empty row is transformed
+            lines = np.zeros((*image.shape[:axis], *self.shape[axis : axis + 1], *image.shape[axis + 1 :]), image.dtype)
+            lines[*(slice(None),) * axis, region[axis]] = image
+            transform = fft.rfft if axis == image.ndim - 1 else fft.fft
+            image = transform(lines, axis=axis, overwrite_x=True, workers=workers)
+        return image
 
-    def inverse(self, spectrum: Array, response: Array | float = 1) -> Array:
-        """The image of their product. Transforming that in place is a quarter faster than `irfftn`."""
+    def inverse(self, spectrum: Array, response: Array | float = 1, region: Region | None = None) -> Array:
+        """The image of their product, or its `region`. Transforming in place is a quarter faster than `irfftn`."""
         product, workers = spectrum * response, fft_workers(self.size)
-        if product.ndim > 1:
-            product = fft.ifftn(product, axes=range(product.ndim - 1), overwrite_x=True, workers=workers)
-        return fft.irfft(product, self.shape[-1], workers=workers)
+        region = region or (slice(None),) * product.ndim
+        for axis in range(product.ndim - 1):
+            product = fft.ifft(product, axis=axis, overwrite_x=True, workers=workers)
+            product = product[*(slice(None),) * axis, region[axis]]
+        return fft.irfft(product, self.shape[-1], workers=workers)[..., region[-1]]
 
     def filter(self, image: Array, response: Array) -> Array:
         return self.inverse(self.forward(image), response)
+
+    def filter_frame(self, values: Array, response: Array) -> Array:
+        """The same for the frame's values, with zeros around."""
+        return self.inverse(self.forward(values, self.frame), response, self.frame)
 
     def embed(self, values: Array) -> Array:
         """The frame's values on the grid, with zeros around."""
@@ -55,9 +80,9 @@ class Grid:
             values = np.moveaxis(np.concatenate([bridge[after:], values, bridge[:after]]), 0, axis)
         return np.ascontiguousarray(values)
 
-    def transfer(self, kernel: Array) -> Array:
+    def transfer(self, kernel: Array, dtype: DTypeLike = np.float32) -> Array:
         """The spectrum of a kernel whose origin is index n // 2. One larger than the grid wraps round."""
-        spectrum = kernel.astype(np.float32)
+        spectrum = kernel.astype(dtype)
         for axis in reversed(range(kernel.ndim)):  # one at a time, so that no empty row is transformed
             n, k = self.shape[axis], kernel.shape[axis]
             lines = np.zeros((*spectrum.shape[:axis], n, *spectrum.shape[axis + 1 :]), spectrum.dtype)
@@ -93,6 +118,10 @@ class Grid:
     def _unpaired(self) -> tuple[int, ...]:
         """Columns of a half spectrum that do not also stand for their mirror images."""
         return (0,) if self.shape[-1] % 2 else (0, -1)
+
+
+def reach_of(kernel: Shape) -> list[tuple[int, int]]:
+    return [((k - 1) // 2, k // 2) for k in kernel]
 
 
 def fft_workers(size: int) -> int:

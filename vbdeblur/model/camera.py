@@ -13,13 +13,14 @@ from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.stencils import neighbour_mean
 from vbdeblur.model.clipping import is_full_scale, past_limits
 from vbdeblur.model.hot_pixels import find_spikes, sharpest
-from vbdeblur.model.lights import KernelAt, Lights, find_lights
+from vbdeblur.model.lights import Lights, find_lights
 from vbdeblur.model.missing import fill_missing
 from vbdeblur.model.noise import Noise
 from vbdeblur.model.sensor import Sensor
 from vbdeblur.model.source import Block
 from vbdeblur.model.spectrum import QUIETEST
 from vbdeblur.model.units import Units, thinned
+from vbdeblur.operators.base import Operator
 
 UNBLURRED = 0.9  # a PSF with this much of its light in one pixel allows any spike but a wild one
 WILD = 1e4  # times the image's range
@@ -72,8 +73,8 @@ class Camera:
         ratio = None if kernel.max() > UNBLURRED else sharpest(kernel)
         return cls(sensor, levels, units, noises, settings.noise, ratio, settings.keep_hot_pixels, psf_doubt)
 
-    def observe(self, block: Block, kernel_at: KernelAt) -> list[View]:
-        """Each channel. `kernel_at` gives the PSF around a position in the block."""
+    def observe(self, block: Block, operator: Operator) -> list[View]:
+        """Each channel, given the block's own operator."""
         overlaid, levels = self.sensor.overlaid(block), self.levels.decode(block.values).astype(np.float32, copy=False)
         deviations = self.given if block.noise is None else block.noise
 
@@ -84,7 +85,7 @@ class Camera:
                 given = (np.clip(own / self.levels.scale, *DEVIATIONS) ** 2).astype(np.float32)
             view = self._without_faults(levels[channel], overlaid, self.noises[channel], given)
             view = self._in_light(view, channel) if self.units.white else view
-            return self._unclipped(view, block.values[channel], kernel_at)
+            return self._unclipped(view, block.values[channel], operator)
 
         return thread_map(observe, range(len(levels)))
 
@@ -113,7 +114,7 @@ class Camera:
         variance = units.decode_deviation(neighbour_mean(stored, 1), deviation) ** 2
         return replace(view, values=units.decode(stored).astype(np.float32), variance=variance.astype(np.float32))
 
-    def _unclipped(self, view: View, stored: Array, kernel_at: KernelAt) -> View:
+    def _unclipped(self, view: View, stored: Array, operator: Operator) -> View:
         """Pixels at the sensor's limits give bounds, not values."""
         values, trust, present, lights = view.values, view.trust, view.trust > 0, None
         top = (stored if present.all() else stored[present]).max(initial=0)
@@ -121,7 +122,7 @@ class Camera:
         high = present & (stored == top) if float(top) in self.sensor.ceilings else np.zeros_like(present)
         if high.any():
             typical = float(np.median(thinned(view.variance)))
-            lights = find_lights(values, view.weights(typical), high, kernel_at, typical, self.psf_doubt)
+            lights = find_lights(values, view.weights(typical), high, operator, typical, self.psf_doubt)
         if lights:
             trust = trust * view.variance / (view.variance + lights.doubt)
             trust[trust < 1e-6] = 0

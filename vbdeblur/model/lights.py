@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.operators.base import Operator
 
 # All for an image that spans 1.
 CLIFF = 0.08  # how much further than the edge of a white area a light must fall from the ceiling, in one pixel
@@ -21,7 +21,6 @@ LIGHT_COUPLING, PRICE, SMOOTHNESS = 3.0, 1.0, 0.3  # of the lights: the first an
 COVER = 0.6  # a light lies where this much of the PSF falls on clipped pixels
 LARGE = 8  # times the area of the PSF
 GLARE_ERROR, EDGE_ERROR, LIGHT_ERROR = 0.05, 0.3, 0.1  # relative
-KernelAt = Callable[[Sequence[float]], Array]  # the PSF around a position
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,10 @@ class Lights:
 
 
 def find_lights(
-    values: Array, weights: Array, clipped: Array, kernel_at: KernelAt, noise: float, psf_doubt: float
+    values: Array, weights: Array, clipped: Array, operator: Operator, noise: float, psf_doubt: float
 ) -> Lights | None:
     """Solve each group of clipped pixels that stands on a cliff, in a box of its own. `noise` is a variance."""
-    kernel = kernel_at([n / 2 for n in values.shape])
+    kernel = operator.kernel
     seeds = _cliff_tops(values, clipped, kernel, CLIFF + 6 * noise**0.5)
     if not seeds.any():
         return None
@@ -53,7 +52,7 @@ def find_lights(
     def solve(index: int) -> tuple[Array, Array]:
         box = boxes[index]
         grid = Grid(values[box].shape, kernel.shape, 8)
-        blur = grid.transfer(kernel_at([(part.start + part.stop) / 2 for part in box]))
+        blur = grid.transfer(operator.kernel_at([(part.start + part.stop) / 2 for part in box]))
         light = _separate(grid, blur, values[box], weights[box], clipped[box], noise + 1e-5)
         light *= np.pad(groups[box] == index + 1, grid.margins, "edge")
         return light[grid.frame], grid.filter(light, blur)[grid.frame]

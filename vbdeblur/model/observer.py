@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import ndimage
@@ -16,13 +15,12 @@ from vbdeblur.model import jpeg
 from vbdeblur.model.camera import Camera, View
 from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
 from vbdeblur.model.fringes import Defringer
-from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.likelihood import Levels, Likelihood
 from vbdeblur.model.source import Block
 from vbdeblur.model.spectrum import LEAST_PSF_ERROR, Spectra, fit_spectra, taper
 from vbdeblur.model.units import thinned
-
-if TYPE_CHECKING:
-    from vbdeblur.optics.blur import Blur
+from vbdeblur.operators.base import Operator
+from vbdeblur.operators.field import Field
 
 COARSE = 2.5  # pixels
 MUCH_CLIPPED = 0.15  # of an image
@@ -35,8 +33,8 @@ IN_SPECTRUM = (
 @dataclass(frozen=True)
 class Observer:
     camera: Camera
-    kernel: Array  # of a field, one that passes what it passes on average, where the detail is
-    field: Blur | None  # the whole image's operator, where the kernel varies
+    operator: Operator  # of the whole image
+    kernel: Array  # with the operator's mean power spectrum, where the detail is
     defringer: Defringer | None = None
     as_luma_chroma: bool = False
     typical: tuple[float, ...] = ()  # per stored channel: the noise's variance in a pixel of weight 1
@@ -55,7 +53,8 @@ class Observer:
         if known:  # a map may give a few pixels any noise at all
             means = [np.exp(np.log(variance).mean(dtype=float)) for variance in variances]
         noisiness = float(np.mean(np.divide(means, typical)).round(3))
-        kernel = _kernel_of_detail(self.field, sample, views) if self.field else self.kernel
+        field = self.operator.field
+        kernel = _kernel_of_detail(field, sample, views) if field and self.kernel.ndim == 2 else self.kernel
         return replace(self, kernel=kernel, typical=typical, noisiness=noisiness, known=known, seen=seen), views
 
     def views(self, block: Block) -> list[View]:
@@ -65,18 +64,18 @@ class Observer:
             and np.array_equal(self.seen[0].values, block.values, True)
         ):
             return self.seen[1]
-        blur = self._blur(block)
-        block = self.defringer(block) if self.defringer else block
-        return self.camera.observe(block, blur.kernel_at if blur else lambda position: self.kernel)
+        operator = self.operator.crop(block.region)
+        block = without_empty_rows(block, operator)
+        return self.camera.observe(self.defringer(block) if self.defringer else block, operator)
 
     def likelihoods(self, block: Block, views: Sequence[View], spectra: Sequence[Spectra]) -> list[Likelihood]:
-        blur = self._blur(block)
+        operator = self.operator.crop(block.region)
         values, weights = self._channels(views)
         units, mixed = self.camera.units, self.as_luma_chroma
         offsets = (units.offset / units.scale).astype(np.float32)
         offsets = mix(LUMA_CHROMA, offsets) if mixed else offsets
-        if blur:  # the offset was taken from the data, and a field doesn't keep an even scene quite even
-            values = values - offsets * np.float32(blur.flat_field - 1)
+        if operator.field:  # the offset was taken from the data, and a field doesn't keep an even scene quite even
+            values = values - offsets * np.float32(operator.flat_field - 1)
         bounds = [None if view.blown is None else view.blown.astype(np.float32) for view in views]
         if mixed:  # were only some colours clipped, a brighter luma would lighten the others too
             blown = [bound for bound in bounds if bound is not None]
@@ -84,11 +83,9 @@ class Observer:
 
         def likelihood(channel: int) -> Likelihood:
             black, luma = (-float(offsets.flat[index]) for index in (channel, 0 if mixed else channel))
-            shades = (black, luma, luma + 1 / units.scale) if units.white else None
-            data = Likelihood(
-                values[channel], weights[channel], self.kernel, spectra[channel], self.known, block.origin
-            )
-            return replace(data, bounded=bounds[channel], shades=shades).under(blur)
+            levels = Levels(black, luma, luma + 1 / units.scale) if units.white else None
+            data = Likelihood(values[channel], weights[channel], operator, spectra[channel], self.known, block.origin)
+            return replace(data, saturated=bounds[channel], levels=levels)
 
         return [likelihood(channel) for channel in range(len(values))]
 
@@ -107,7 +104,7 @@ class Observer:
         values, weights = (np.stack(part, 1) for part in zip(*map(self._channels, unclipped), strict=True))
 
         # One periodogram can't judge a field, nor a PSF whose blur was largely clipped away.
-        exact_psf |= self.field is not None or bool(
+        exact_psf |= self.operator.field is not None or bool(
             np.mean([crop[0].flags["clipped"] for crop in views]) > MUCH_CLIPPED
         )
 
@@ -142,16 +139,17 @@ class Observer:
             return to_luma_chroma(values, weights, np.array(self.typical, np.float32))
         return values, weights
 
-    def _blur(self, block: Block) -> Blur | None:
-        if not self.field or self.field.frame_shape == block.values.shape[1:]:  # it keeps its transforms
-            return self.field
-        return self.field.crop(block.region)
+
+def without_empty_rows(block: Block, operator: Operator) -> Block:
+    """Values that the block's operator leaves out are missing."""
+    empty = operator.empty_rows
+    return block if empty is None else replace(block, values=np.where(empty, np.float32("nan"), block.values))
 
 
-def _kernel_of_detail(field: Blur, sample: Sequence[Block], views: Sequence[Sequence[View]]) -> Array:
+def _kernel_of_detail(field: Field, sample: Sequence[Block], views: Sequence[Sequence[View]]) -> Array:
     """The spectrum shows the kernels that lie over the detail. Coarse detail, which all pass, says where that is."""
     shares = np.full(field.kernels.shape[:2], 1e-12)
     for block, channels in zip(sample, views, strict=True):
         coarse = ndimage.gaussian_filter(channels[len(channels) // 2].values, COARSE)
         shares += field.shares((free_laplacian(coarse) * taper(coarse.shape)) ** 2, block.origin)
-    return field.rms_kernel(shares / shares.sum())
+    return field.weighted_kernel(shares / shares.sum())

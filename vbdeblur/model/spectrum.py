@@ -94,6 +94,10 @@ class Spectra:
         """All that is not signal. The PSF's error acts as noise that grows with the scene."""
         return self.misfit(laplacian) * self.scene(laplacian) + self.random(laplacian)
 
+    def penalty(self, laplacian: Array) -> Array:
+        """The Wiener filter's: the noise over the scene."""
+        return self.misfit(laplacian) + self.random(laplacian) / self.scene(laplacian)
+
 
 def taper(shape: Shape) -> Array:
     """A Tukey window, which stops the frame's edges from looking like fine detail."""

@@ -10,8 +10,6 @@ from vbdeblur.errors import UsageError
 from vbdeblur.optics.limits import check_psf_shape
 from vbdeblur.optics.measured import MAX_NEGATIVE
 
-FAINT = 1e-4  # the share of a kernel's light that `trimmed` may cut from each axis
-
 
 def as_field(values: Array) -> Array:
     """Each kernel scaled to sum to 1. None is recentred: a shift that varies is part of the blur."""
@@ -47,16 +45,6 @@ def measured_field(values: Array) -> Array:
 def _rim_share(image: Array) -> float:
     """How bright the edge is, over the peak."""
     return float(np.concatenate([image[[0, -1]], image[:, [0, -1]]], None).mean() / image.max())
-
-
-def trimmed(kernel: Array) -> Array:
-    """Without its dark margins, about the same origin. A field's kernels all have the size of the widest."""
-    kept = []
-    for axis, n in enumerate(kernel.shape):
-        profile, distances = abs(np.moveaxis(kernel, axis, 0)).reshape(n, -1).sum(1), abs(np.arange(n) - n // 2)
-        radius = int(np.searchsorted(np.bincount(distances, profile).cumsum(), (1 - FAINT) * profile.sum()))
-        kept.append(slice(max(0, n // 2 - radius), n // 2 + radius + 1))
-    return kernel[*kept] / kernel[*kept].sum()
 
 
 def mosaic(field: Array) -> Array:

@@ -10,7 +10,7 @@ from vbdeblur.core.notices import Notice
 from vbdeblur.optics.fringes import Fringes
 
 if TYPE_CHECKING:
-    from vbdeblur.optics.blur import Blur
+    from vbdeblur.operators.base import Operator
 
 ESTIMATE_DOUBT = 0.12  # see `PSF.doubt`
 
@@ -28,6 +28,7 @@ class PSF:
     unresolved: float = 0.0  # of an estimate: the standard deviation of blur that it may leave, in pixels
     fringes: Fringes | None = None  # of an estimate: how red and blue differ from green, which the kernel is of
     rivals: tuple[PSF, ...] = ()  # of an estimate: the runners-up, for the preview
+    matrix: Operator | None = None  # a user's own operator, of which `kernel` has the mean power spectrum
 
     @property
     def is_field(self) -> bool:
@@ -43,7 +44,7 @@ class PSF:
         """How many axes it blurs."""
         return 2 if self.is_field else self.kernel.ndim
 
-    def blur(self, frame_shape: Shape) -> Blur:
-        from vbdeblur.optics.blur import Blur  # SciPy's sparse arrays are slow to import
+    def operator(self, frame_shape: Shape) -> Operator:
+        from vbdeblur.operators.field import blur_operator  # a PSF alone needs nothing of SciPy
 
-        return Blur(self.kernel, frame_shape, self.nodes)
+        return self.matrix or blur_operator(self.kernel, frame_shape, self.nodes)

@@ -8,7 +8,8 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import UsageError
-from vbdeblur.optics.blur import Blur, reach
+from vbdeblur.linalg.grid import reach_of
+from vbdeblur.optics.blur import Blur
 
 
 def check_noise(noise: float) -> None:
@@ -32,9 +33,9 @@ def observe(scene: Array, kernel: Array, noise: float, rng: np.random.Generator)
 
 def observe_mirrored(image: Array, kernel: Array, noise: float, rng: np.random.Generator) -> Array:
     """The same for a frame of the image's own size, past which the scene is its mirror image."""
-    return observe(np.pad(image, reach(kernel.shape[-image.ndim :]), "symmetric"), kernel, noise, rng)
+    return observe(np.pad(image, reach_of(kernel.shape[-image.ndim :]), "symmetric"), kernel, noise, rng)
 
 
 def under_frame(scene: Array, kernel: Array) -> Array:
     """The part of a flat scene, perhaps with colours last, that `observe` shows."""
-    return scene[*(slice(before, -after or None) for before, after in reach(kernel.shape[-2:]))]
+    return scene[*(slice(before, -after or None) for before, after in reach_of(kernel.shape[-2:]))]

@@ -13,8 +13,9 @@ from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.binning import binned, enlarged
-from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.wiener import Wiener, wiener_mean
 from vbdeblur.solvers.base import Posterior, residual_of
 
 CELL = 16  # pixels
@@ -69,8 +70,8 @@ class _Judge:
         grid = Grid((32,) * data.values.ndim, (1,) * data.values.ndim)
         # Beside clipped pixels the scene may well be out of range, and the Gaussian posterior knows no better.
         self.blown = np.zeros((), bool)
-        if data.bounded is not None:
-            self.blown = ndimage.maximum_filter(_cells(data.bounded) > 0, 3 + max(data.kernel.shape) // CELL)
+        if data.saturated is not None:
+            self.blown = ndimage.maximum_filter(_cells(data.saturated) > 0, 3 + max(data.kernel.shape) // CELL)
         self.noise = NOISE_MARGIN * grid.mean(data.spectra.noise(grid.laplacian)) / min(strength, 1) + HARMLESS**2
 
     def misfit(self, result: Posterior) -> Array:
@@ -86,7 +87,7 @@ class _Judge:
 
 
 def _seen(data: Likelihood) -> Array:
-    kernel = abs(data.rms_kernel)
+    kernel = abs(data.operator.rms_kernel)
     lines = []
     for axis, size in enumerate(data.values.shape):
         profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
@@ -96,15 +97,9 @@ def _seen(data: Likelihood) -> Array:
 
 
 def _gaussian_posterior(data: Likelihood) -> tuple[Array, float]:
-    """Its mean and its variance, far from the rim."""
-    grid = Grid(data.values.shape, data.kernel.shape, 16)
-    transfer, noise = grid.transfer(data.rms_kernel), data.spectra.noise(grid.laplacian)
-    spread = 1 / (power(transfer) / noise + 1 / data.spectra.scene(grid.laplacian))
-    if data.field:
-        from vbdeblur.solvers.windowed import LinearEstimate  # SciPy's sparse arrays are slow to import
-
-        return LinearEstimate.of(data).scene[data.field.frame], grid.mean(spread)
-    return grid.filter(grid.extend(data.values), spread * transfer.conj() / noise)[grid.frame], grid.mean(spread)
+    """Its mean, and its variance far from the rim."""
+    operator = data.operator.padded(16)
+    return wiener_mean(data, operator)[operator.grid.frame], Wiener.of(operator, data.spectra).variance
 
 
 def _cells(values: Array) -> Array:

@@ -40,7 +40,7 @@ class Misfit:
         error = min(spectra.peak_error, MOST_DOUBT)
         gross = error > DOUBTFUL and _excess(sample[0]) > GROSS
         suspect = gross or ((error > DOUBTFUL or spectra.soft) and psf.kernel.max() <= SLIGHT)
-        if not suspect or psf.origin == "estimate" or psf.kernel.ndim > 2:
+        if not suspect or psf.matrix or psf.origin == "estimate" or psf.kernel.ndim > 2:
             return cls(error)
         from vbdeblur.blind import better_psf
 
@@ -62,7 +62,7 @@ class Misfit:
     @classmethod
     def of_light(cls, psf: PSF, sample: Sequence[Likelihood]) -> Misfit:
         """Points on a haze have the spectrum of a photograph under too wide a PSF. But nothing is finer than points."""
-        if psf.origin == "estimate" or psf.kernel.ndim > 2 or psf.kernel.max() > SLIGHT:
+        if psf.matrix or psf.origin == "estimate" or psf.kernel.ndim > 2 or psf.kernel.max() > SLIGHT:
             return cls()
         bright = np.var([data.values for data in sample]) > BRIGHT * sample[0].spectra.variance
         if bright and (ratio := fineness(sample)) > FINEST:

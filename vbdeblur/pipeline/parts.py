@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region, Shape, relative, shape_of, whole  # noqa: F401
 from vbdeblur.core.axes import LIST_AXES, describe_shape
 from vbdeblur.errors import DeblurError
 from vbdeblur.model.source import Block
@@ -27,19 +27,6 @@ class Raster(Protocol):
     def __getitem__(self, region: Any, /) -> Array: ...
 
     def __setitem__(self, region: Any, values: Any, /) -> None: ...
-
-
-def whole(shape: Shape) -> Region:
-    return tuple(slice(0, size) for size in shape)
-
-
-def shape_of(region: Region) -> Shape:
-    return tuple(part.stop - part.start for part in region)
-
-
-def relative(region: Region, outer: Region) -> Region:
-    """`region`, counted from the corner of `outer`."""
-    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, outer, strict=True))
 
 
 def native(dtype: np.dtype) -> np.dtype:

@@ -143,4 +143,6 @@ class Plan:
             mean[channel][kept] = block.values[channel][kept]
             if variance is not None:
                 variance[channel][kept] = self.report.noise**2
+        if (gain := self.observer.operator.gain) != 1:
+            return mean / gain, None if variance is None else variance / gain**2
         return mean, variance

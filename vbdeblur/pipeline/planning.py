@@ -12,7 +12,7 @@ from vbdeblur.core.threads import thread_map
 from vbdeblur.model.camera import Camera, View
 from vbdeblur.model.fringes import Defringer
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.model.observer import Observer
+from vbdeblur.model.observer import Observer, without_empty_rows
 from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.source import Block, Source
 from vbdeblur.model.spectrum import Spectra
@@ -29,11 +29,11 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
 
     `method` is what `settings.method` has chosen already, for another plane of the same series.
     """
-    field = psf.blur(source.shape) if psf.is_field else None
-    kernel = field.rms_kernel() if field else psf.kernel
-    blocks = choose_sample(source, kernel.shape)
+    operator = psf.operator(source.shape)
+    kernel = operator.rms_kernel
+    blocks = [without_empty_rows(block, operator.crop(block.region)) for block in choose_sample(source, kernel.shape)]
     camera = Camera.fit(blocks, source.dtype, kernel, psf.doubt, settings)
-    observer, views = Observer(camera, kernel, field, Defringer.of(source, psf.fringes)).calibrated(blocks)
+    observer, views = Observer(camera, operator, kernel, Defringer.of(source, psf.fringes)).calibrated(blocks)
     colour = source.channels == 3
     observer = replace(observer, as_luma_chroma=colour and not abilities(method or settings.method).on_light)
     spectra = observer.spectra(views)

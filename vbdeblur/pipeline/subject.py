@@ -50,7 +50,7 @@ class Subject:
         if psf.ndim != 2:
             raise UsageError("a subject is a part of a plane, so it needs a 2-D PSF")
         inside, box = outline_of(image)
-        kernel = psf.blur(inside.shape).kernel if psf.is_field else psf.kernel
+        kernel = psf.operator(inside.shape).kernel
         planes = split(image, [2])
         rim = 2 * max(3, round(RIM * kernels.extent(kernel))) + 1
         trusted = ndimage.minimum_filter(inside, rim, mode="nearest")

@@ -35,10 +35,10 @@ class Abilities(NamedTuple):
 _REGULARISED = Abilities("operator", draws=True, random=False)
 _INFERRED = _REGULARISED._replace(takes_weight=False)
 _LASSO = _INFERRED._replace(on_light=True)
-_MATRIX_FREE = Abilities("windows", takes_weight=False, sparse=False, draws=True, random=False)
+_MATRIX_FREE = Abilities("operator", takes_weight=False, sparse=False, draws=True, random=False)
 BUILT_IN = {
-    "vb": ("automatic:estimate", Abilities("windows", chooses=True, takes_weight=False, draws=True, random=False)),
-    "vb:patch": ("patch.fit:estimate", _MATRIX_FREE._replace(volumes=False, network=True)),
+    "vb": ("automatic:estimate", Abilities("operator", chooses=True, takes_weight=False, draws=True, random=False)),
+    "vb:patch": ("unrolled.fit:estimate", _MATRIX_FREE._replace(volumes=False, network=True)),
     "vb:emission": ("emission.fit:estimate", _MATRIX_FREE._replace(on_light=True)),
     "vb:gaussian": ("variational:gaussian", _INFERRED),
     "vb:tv": ("variational:tv", _INFERRED),

@@ -87,8 +87,7 @@ def _busy_crop(data: Likelihood) -> Likelihood:
     activity = ndimage.uniform_filter(np.log1p(detail**2), CONTEST_SIDE // 2, mode="constant")
     centre = 2 * np.array(np.unravel_index(activity.argmax(), activity.shape))
     starts = np.minimum(centre - CONTEST_SIDE // 2, np.subtract(data.values.shape, CONTEST_SIDE)).clip(0).tolist()
-    crop = data.crop(tuple(slice(s, min(s + CONTEST_SIDE, n)) for s, n in zip(starts, data.values.shape, strict=True)))
-    return replace(crop, field=None)
+    return data.crop(tuple(slice(start, start + CONTEST_SIDE) for start in starts))
 
 
 def _prediction_error(method: str, data: Likelihood) -> float:

@@ -11,7 +11,6 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import cores, thread_map
-from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.likelihood import Likelihood
 
@@ -35,7 +34,7 @@ def draw_each(draw: Callable[[WhiteNoise], Array], noises: Sequence[WhiteNoise])
 
 @dataclass(frozen=True)
 class Posterior:
-    """One region's result, with the frame's shape, in the likelihood's units."""
+    """One region's result, on the scene's grid, in the likelihood's units."""
 
     mean: Array
     variance: Array | None  # may be None if `Settings.variance` is false
@@ -47,18 +46,14 @@ class Posterior:
     @classmethod
     def unseen(cls, data: Likelihood) -> Posterior:
         """For a region with no data: anything in the image's range is possible."""
-        return cls(data.values, np.ones_like(data.values))
+        return cls(mean := data.operator.lift(data.values), np.ones_like(mean))
 
 
 def residual_of(data: Likelihood, posterior: Posterior) -> Array:
     """The solver's own, or else that of the mean with its edges continued."""
     if posterior.residual is not None:
         return posterior.residual
-    if blur := data.field:
-        return data.values - blur.apply(np.pad(posterior.mean, blur.reach, "edge"))
-    grid = Grid(data.values.shape, data.kernel.shape)
-    scene = np.pad(posterior.mean, grid.margins, "edge")
-    return data.values - grid.filter(scene, grid.transfer(data.kernel))[grid.frame]
+    return data.values - data.operator.padded(0).apply(np.pad(posterior.mean, data.operator.reach, "edge"))
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,24 @@ from collections.abc import Sequence
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import UsageError
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.operators.convolution import Convolution
+from vbdeblur.operators.field import Field
 from vbdeblur.solvers import abilities, load_solver
 from vbdeblur.solvers.base import Fit
 
 
 def fit_method(method: str, sample: Sequence[Likelihood], settings: Settings) -> Fit:
-    """A fit that solves any region of the image, under one kernel or a field."""
+    """A fit that solves any region of the image, under any operator."""
     able, solver = abilities(method), load_solver(method)
-    if sample[0].values.ndim > 2 and not able.volumes:
+    if sample[0].kernel.ndim > 2 and not able.volumes:
         raise UsageError(f"{method} restores flat images only: for a 3-D PSF, use vb, vb:emission or vb:tv")
     if settings.engine == "sparse" and not able.sparse:
         raise UsageError(f"{method} is matrix-free only: for --engine sparse, use smooth, vb:tv or vb:lasso")
-    if able.fields == "operator" or not any(data.field for data in sample):
+    if able.fields == "operator" or all(isinstance(data.operator, Convolution) for data in sample):
         return solver(sample, settings)
-    from vbdeblur.solvers.windowed import fit_in_windows  # SciPy's sparse arrays are slow to import
+    if not all(isinstance(data.operator, Convolution | Field) for data in sample):
+        raise UsageError(f"{method} takes a kernel or a field on the image's own grid, and no other operator")
+    from vbdeblur.solvers.windowed import fit_in_windows
 
     return fit_in_windows(method, sample, settings)
 

@@ -12,8 +12,8 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import DeblurError
-from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.wiener import Wiener
 from vbdeblur.priors.mixture import ScaleMixture
 from vbdeblur.solvers.base import Errors, Findings, Posterior
 from vbdeblur.solvers.engines import make_engine
@@ -103,9 +103,9 @@ def flat_noise(data: Likelihood) -> float:
     """
     if data.noise_known:
         return data.spectra.variance
-    grid = Grid(tuple(min(n, 32) for n in data.values.shape), data.kernel.shape, 8)
-    noise, random = data.spectra.noise(grid.laplacian), data.spectra.random(grid.laplacian)
-    signal = power(grid.transfer(data.rms_kernel)) * data.spectra.scene(grid.laplacian)
+    model = Wiener.of(data.operator, data.spectra)
+    grid, noise, signal = model.grid, model.noise, model.mtf2 * model.scene
+    random = data.spectra.random(grid.laplacian)
     sensitivity = signal * noise / (signal + noise) ** 2
     sensitivity /= grid.mean(sensitivity)
     harm = math.exp(grid.mean(sensitivity * np.log(noise / random))) * (1 + data.spectra.peak_error)

@@ -71,7 +71,7 @@ class Chain:
                 prior_precision,
                 x,
                 tolerance=TOLERANCE,
-                noise=perturbation(engine, prior.order, data.origin, noise.stream(i)),
+                noise=perturbation(engine, prior.order, data, noise.stream(i)),
             )
             for i, (engine, data, prior_precision, x) in enumerate(
                 zip(self.engines, self.sample, link.prior_precision, link.scenes, strict=True)

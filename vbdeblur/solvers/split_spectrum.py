@@ -13,10 +13,12 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array, Shape
-from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import Spectra
+from vbdeblur.model.wiener import Wiener
+from vbdeblur.operators.base import Operator
 from vbdeblur.solvers.base import Errors, Posterior, draw_each
 
 COARSE = 3.0  # the coarse part's amplitude falls as exp(−COARSE · L), for the Laplacian's spectrum L
@@ -29,22 +31,21 @@ def errors_of(data: Likelihood, posterior: Posterior) -> Errors | None:
     """The solver's own, or else those that its variance map implies."""
     if posterior.errors or posterior.variance is None:
         return posterior.errors
-    weights = None if data.uniform else data.weights
-    return SplitSpectrum(posterior.variance, weights, data.kernel, data.spectra, data.origin)
+    weights = None if data.uniform else data.operator.lift(data.weights)
+    return SplitSpectrum(posterior.variance, weights, data.operator, data.spectra, data.output_origin)
 
 
 @dataclass(frozen=True)
 class SplitSpectrum:
     variance: Array
     weights: Array | None  # None where all are 1
-    kernel: Array
+    operator: Operator
     spectra: Spectra
     origin: Shape
 
     def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
-        grid = Grid(self.variance.shape, self.kernel.shape, 8)
-        passed = power(grid.transfer(self.kernel)) / self.spectra.noise(grid.laplacian)
-        whole = np.sqrt(1 / (passed + 1 / self.spectra.scene(grid.laplacian)), dtype=np.float32)
+        grid = Grid(self.variance.shape, self.operator.kernel_shape, 8)
+        whole = np.sqrt(Wiener.of(self.operator, self.spectra, grid).error, dtype=np.float32)
         share = np.exp(-COARSE * grid.laplacian)
         coarse, fine = share * whole, (1 - share) * whole + share * LEAKAGE * grid.mean(whole**2) ** 0.5
         # Both filters act on one noise, so a pixel's variance is a quadratic in the two scales.
@@ -56,8 +57,8 @@ class SplitSpectrum:
 
         def draw(noise: WhiteNoise) -> Array:
             spectrum = grid.forward(noise.read(corner, grid.shape))
-            error = by_coarse * grid.inverse(spectrum, coarse)[grid.frame]
-            error += by_fine * grid.inverse(spectrum, fine)[grid.frame]
+            error = by_coarse * grid.inverse(spectrum, coarse, grid.frame)
+            error += by_fine * grid.inverse(spectrum, fine, grid.frame)
             return error
 
         return draw_each(draw, noises)

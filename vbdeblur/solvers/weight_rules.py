@@ -19,6 +19,7 @@ from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.modes import FAINTEST_GAIN, penalty_spectrum, pool_modes
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import taper
+from vbdeblur.model.wiener import Wiener
 from vbdeblur.solvers.engines import is_exact
 
 LOG_WEIGHT_RANGE = math.log(1e-9), math.log(1e5)
@@ -39,7 +40,8 @@ def choose_weight(
     sample: Sequence[Likelihood], order: int, centre: float, noise: float, rule: str, engine: str
 ) -> float:
     """δ by that `rule`, given the variance of the `noise`."""
-    if rule == "risk" or (rule == "auto" and order == 0):  # no scene has white pixels, so their evidence misleads
+    # No scene has white pixels, so their evidence misleads. And only data on the scene's own grid have its modes.
+    if rule == "risk" or (rule == "auto" and order == 0) or sample[0].values.shape != sample[0].operator.output_shape:
         return _least_risk(sample[0], order)
     parts = [_modes(data, order, centre, engine) for data in sample]
     modes = Modes(*(np.concatenate(field) for field in zip(*parts, strict=True)))
@@ -51,11 +53,12 @@ def choose_weight(
 
 def _least_risk(data: Likelihood, order: int) -> float:
     """The δ with the least squared error to expect, for a scene and noise with the spectra that were fitted."""
-    grid = Grid(tuple(min(n, RISK_FRAME) for n in data.values.shape), data.kernel.shape, 8)
-    passed = power(grid.transfer(data.rms_kernel)).clip(FAINTEST_GAIN)
-    ratios = passed / penalty_spectrum(grid, order)
-    gains, _, scene = pool_modes(grid, ratios, data.spectra.scene(grid.laplacian) * (grid.laplacian > 0))
-    noise = pool_modes(grid, ratios, data.spectra.noise(grid.laplacian) / passed.astype(float))[2]
+    sides = tuple(min(n, RISK_FRAME) for n in data.operator.output_shape)
+    model = Wiener.of(data.operator, data.spectra, grid := Grid(sides, data.kernel.shape, 8))
+    mtf2 = model.mtf2.clip(FAINTEST_GAIN)
+    ratios = mtf2 / penalty_spectrum(grid, order)
+    gains, _, scene = pool_modes(grid, ratios, model.scene * (grid.laplacian > 0))
+    noise = pool_modes(grid, ratios, model.noise / mtf2.astype(float))[2]
     return _search(gains, lambda left: left**2 @ scene + (1 - left) ** 2 @ noise)
 
 
@@ -102,7 +105,7 @@ RULES = {"evidence": _evidence, "gcv": _cross_validation, "discrepancy": _discre
 
 
 def _modes(data: Likelihood, order: int, centre: float, engine: str) -> Modes:
-    scene = tuple(n + k - 1 for n, k in zip(data.values.shape, data.kernel.shape, strict=True))
+    scene = data.operator.scene_shape
     if is_exact(data, order, engine) and data.values.size * math.prod(scene) <= EXACT_LIMIT:
         return _exact_modes(data, scene, order, centre)
     return _fourier_modes(data, order, centre)
@@ -111,7 +114,7 @@ def _modes(data: Likelihood, order: int, centre: float, engine: str) -> Modes:
 def _exact_modes(data: Likelihood, scene: tuple[int, ...], order: int, centre: float) -> Modes:
     seen = data.weights.ravel() > 0
     roots = np.sqrt(data.weights.ravel()[seen].astype(float))
-    rows = data.blur.tosparse().toarray()[seen] * roots[:, None]
+    rows = data.operator.tosparse().toarray()[seen] * roots[:, None]
     rows = fft.dctn(rows.reshape(-1, *scene), axes=range(1, len(scene) + 1), norm="ortho").reshape(len(roots), -1)
     values = roots * (data.values.ravel()[seen] - centre)
     penalties = cosine_eigenvalues(scene, order).ravel()
@@ -128,7 +131,7 @@ def _fourier_modes(data: Likelihood, order: int, centre: float) -> Modes:
     window = taper(data.values.shape)
     level = np.float32(data.values.mean() if order else centre)
     periodogram = power(grid.forward(grid.embed((data.values - level) * window))) / (window**2).sum()
-    gains = power(grid.transfer(data.rms_kernel)) / penalty_spectrum(grid, order)
+    gains = data.operator.mtf2(grid) / penalty_spectrum(grid, order)
     if narrow:  # the window smears the spectrum enough to fill in the blur's zeros, so the gains must be smeared too
         overlap = grid.inverse(power(grid.forward(grid.embed(window.astype(float)))))
         gains = grid.forward(grid.inverse(gains.astype(float)) * overlap / overlap.flat[0]).real

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.solvers.emission.imaging import Imaging
+from vbdeblur.linalg.grid import Grid
 
 STEP = 0.3  # of the way to the data's own level, since the light moves too
 LOWER = 0.3  # of the typical light: wings and haze can cover even the darkest place
@@ -18,11 +18,10 @@ NEAR = 13  # cells: it may fall to the lowest level in a square this wide
 class Background:
     """Levels on a coarse grid, interpolated and smoothed in the lowest frequencies of the scene's spectrum."""
 
-    def __init__(self, imaging: Imaging, widths: list[float], smoothed: Array, weights: Array, trust: Array) -> None:
+    def __init__(self, grid: Grid, widths: list[float], smoothed: Array, weights: Array, trust: Array) -> None:
         """It starts under the `smoothed` data, and moves slowly where `trust` is low. Those are on the scene."""
-        grid = imaging.grid
         tops = [int(n / width / 2) for n, width in zip(grid.shape, widths, strict=True)]
-        self._imaging, self._shape = imaging, tuple(2 * top + 1 for top in tops)
+        self._grid, self._shape = grid, tuple(2 * top + 1 for top in tops)
         waves = np.ix_(*(np.r_[0 : top + 1, -top:0] for top in tops[:-1]), np.arange(tops[-1] + 1))
         turns = sum((wave * width / n) ** 2 for wave, width, n in zip(waves, widths, grid.shape, strict=True))
         self._waves, self._taper = waves, np.exp(-2 * math.pi**2 * turns, dtype=np.float32)
@@ -36,7 +35,7 @@ class Background:
 
     def _lowest(self, values: Array) -> Array:
         """In the cell to either side of each level."""
-        for axis, (cells, n) in enumerate(zip(self._shape, self._imaging.grid.shape, strict=True)):
+        for axis, (cells, n) in enumerate(zip(self._shape, self._grid.shape, strict=True)):
             starts = np.minimum(np.arange(cells) * n // cells, values.shape[axis] - 1)
             ends = np.maximum(np.append(starts[1:], values.shape[axis]) - 1, starts)
             places = np.minimum(starts + np.arange((ends - starts).max() + 1)[:, None], ends)
@@ -50,7 +49,9 @@ class Background:
 
     def values(self) -> Array:
         """On the scene."""
-        return self._imaging.scene(self.added_to(np.zeros_like(self._imaging.transfer)))
+        return self._grid.inverse(
+            self.added_to(np.zeros(self._grid.laplacian.shape, np.complex64)), 1, self._grid.scene
+        )
 
     def descend(self, pull: Array, momentum: float, further: float) -> None:
         """`pull` is the spectrum of the log likelihood's gradient. It goes `further` steps past what is remembered."""

@@ -13,11 +13,12 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean, transport
+from vbdeblur.operators.base import Operator
 from vbdeblur.optics.measured import mean_reach
 from vbdeblur.priors.emission import Precision, Prior
 from vbdeblur.solvers.emission.background import Background
-from vbdeblur.solvers.emission.imaging import Imaging
 
+MARGIN = 5  # times the mean reach of the PSF's core: the scene goes on so far, and stands in for any light beyond
 REFRESHES = (0, 3, 7, 12, 19, 27, 36, 45, 54)  # the steps that update the prior's precisions and the step sizes
 FIRST, DIMMEST = 0.22, 3e-5  # the least light at the start, and later
 # Each step is taken at the first of these multiples of Richardson-Lucy's, and the momentum learns of it at the second.
@@ -37,55 +38,70 @@ CORRELATED = 5  # the PSF's error counts as this many times its variance in whit
 
 
 class Descent:
-    """The light and the background, on the scene of `imaging`."""
+    """The light and the background, on the operator's scene."""
 
-    def __init__(self, values: Array, weights: Array, kernel: Array, prior: Prior) -> None:
-        self.imaging = imaging = Imaging(values.shape, kernel)
-        self.values, self.weights, self.prior = values, weights, prior
+    def __init__(self, values: Array, weights: Array, operator: Operator, prior: Prior) -> None:
+        kernel = operator.rms_kernel
+        self.operator = operator.confined([1 + int(MARGIN * reach) for reach in mean_reach(kernel**2)]).padded(0)
+        self.grid, self.values, self.weights, self.prior = self.operator.grid, values, weights, prior
+        self.sharpness = float(np.vdot(kernel, kernel))  # one over the PSF's area
         self._travel = [TRAVEL * width for width in _squared_widths(kernel)]
         # Beside an edge or a hole, a star's position is tied to its flux, and the two kinds of step would add up.
-        covered = imaging.scene(imaging.traced_back((weights > 0).astype(np.float32)))
-        self._inside = (covered.clip(0) / max(float(covered.max()), 1e-9)) ** RIM[values.ndim]
-        unseen = imaging.sharpness / (1 + float(values[..., ::5].var()))  # as if the noise spanned the image's range
-        padded = imaging.padded(values), imaging.padded(np.where(weights > 0, weights, np.float32(unseen)))
+        covered = self.operator.apply_adjoint((weights > 0).astype(np.float32))
+        self._inside = (covered.clip(0) / max(float(covered.max()), 1e-9)) ** RIM[kernel.ndim]
+        unseen = self.sharpness / (1 + float(values[..., ::5].var()))  # as if the noise spanned the image's range
+        padded = (
+            self.on_scene(values),
+            self.on_scene(np.where(weights > 0, weights * operator.density, np.float32(unseen))),
+        )
         self.local_weights, self.limit, self.trust, first, smoother = in_slabs(self._survey, padded, 5, 4)
         widths = [prior.background_width(reach) for reach in mean_reach(kernel)]
-        self.background = Background(imaging, widths, smoother, self.local_weights, self.trust)
+        self.background = Background(self.grid, widths, smoother, self.local_weights, self.trust)
         self.light = np.maximum(first - self.background.values(), FIRST)
         self.roots = self._last = np.cbrt(self.light)
         self._frozen: list[Array] = []
+
+    def on_scene(self, values: Array) -> Array:
+        """A map over the data, mirrored into the scene's margins."""
+        return np.pad(self.operator.lift(values), self.operator.reach, "symmetric")
+
+    def spectrum(self, scene: Array) -> Array:
+        return self.grid.forward(scene, self.grid.scene)
+
+    def scene(self, spectrum: Array, response: Array | float = 1) -> Array:
+        return self.grid.inverse(spectrum, response, self.grid.scene)
 
     def _survey(self, values: Array, weights: Array) -> tuple[Array, ...]:
         smoothed, local = neighbour_mean(values), neighbour_mean(neighbour_mean(weights))
         trust = 1 / (1 + GRID_ERROR**2 * local * neighbour_mean(free_laplacian(smoothed) ** 2))
         smoother = neighbour_mean(neighbour_mean(neighbour_mean(smoothed)))
-        first = smoothed + self.imaging.sharpness * (values - smoothed)
-        return local, 1 / np.sqrt(local * self.imaging.sharpness), trust, first, smoother
+        first = smoothed + self.sharpness * (values - smoothed)
+        return local, 1 / np.sqrt(local * self.sharpness), trust, first, smoother
 
     def step(self, count: int) -> Descent:
-        imaging, momentum = self.imaging, count / (count + FRICTION)
+        momentum = count / (count + FRICTION)
         further = FURTHER if count else FURTHER / 2  # the first is so large that a whole one would hollow a bright star
-        spectrum = imaging.spectrum(self.light)
-        own = self._traced_back(imaging.blurred(spectrum.copy())) if count in REFRESHES else None
+        spectrum = self.spectrum(self.light)
+        own = self._traced_back(self.operator.predict(spectrum)) if count in REFRESHES else None
         residual = self._residual(spectrum)
         spectrum = self._traced_back(residual)
         self.background.descend(spectrum, momentum, further)
-        pull = imaging.scene(spectrum)
+        pull = self.scene(spectrum)
         if own is not None:
             doubt = _doubt(residual, self.weights) if count >= SETTLED else 1.0
             self._frozen.clear()  # a large stack needs their room
-            arrays = self.roots, self.limit, self._inside, imaging.scene(own), pull
+            arrays = self.roots, self.limit, self._inside, self.scene(own), pull
             self._frozen = in_slabs(partial(self._freeze, doubt), arrays, 6, 2)
         state = self.roots, self._last, pull, *self._frozen
         self.roots, self._last, self.light = in_slabs(partial(self._move, momentum, further), state, 3, 3)
         return self
 
     def _traced_back(self, frame: Array) -> Array:
-        return self.imaging.traced_back(self.weights * frame)
+        return self.operator.gather(self.weights * frame)
 
     def _freeze(self, doubt: float, roots: Array, limit: Array, inside: Array, own: Array, pull: Array) -> list[Array]:
         """`own` is AᵀWA s³, which bounds the data's curvature. From now on it grows by as much as the pull falls."""
-        precision = self.prior.precision(roots, limit, self.imaging.sharpness, doubt)
+        precision = self.prior.precision(roots, limit, self.sharpness, doubt)
         stiffness, curvature = 0.87 * precision.response(4 * roots.ndim), 3 * roots * abs(own)
         # Where the prior is stiffer than the data, it alone sets the pace.
         mobility = inside * roots * curvature / (curvature + 1.35 * sum(self._travel) * stiffness) ** 2
@@ -133,12 +149,12 @@ class Descent:
         return Precision(*self._frozen[:3])
 
     def _residual(self, light_spectrum: Array) -> Array:
-        return self.values - self.imaging.blurred(self.background.added_to(light_spectrum))
+        return self.values - self.operator.predict(self.background.added_to(light_spectrum))
 
     @cached_property
     def residual(self) -> Array:
         """Once the descent has ended."""
-        return self._residual(self.imaging.spectrum(self.light))
+        return self._residual(self.spectrum(self.light))
 
 
 def _squared_widths(kernel: Array) -> list[float]:

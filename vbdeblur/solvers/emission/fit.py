@@ -26,15 +26,15 @@ class EmissionFit:
     variance: bool
 
     def solve(self, data: Likelihood) -> Posterior:
-        noise, steps = data.spectra.variance, STEPS[data.values.ndim]
-        start = Descent(data.values / np.float32(noise**0.5), data.weights, data.kernel, self.prior)
+        noise, steps = data.spectra.variance, STEPS[data.kernel.ndim]
+        start = Descent(data.values / np.float32(noise**0.5), data.weights, data.operator, self.prior)
         descent = iterate(Descent.step, start, steps).state
         mean, residual = (np.float32(noise**0.5) * part for part in posterior_mean(descent))
         posterior = Posterior(mean, None, diagnostics={"steps": steps}, residual=residual)
         if not self.variance:
             return posterior
         flux, shape = (np.float32(noise) * part for part in variances(descent))
-        errors = EmissionErrors(flux, shape, data.kernel, data.origin)
+        errors = EmissionErrors(flux, shape, data.operator.rms_kernel, data.output_origin)
         return replace(posterior, variance=flux + shape, errors=errors)
 
 

@@ -22,13 +22,14 @@ def pointedness(sample: Sequence[Likelihood]) -> float:
 
 def fineness(sample: Sequence[Likelihood]) -> float:
     """The scene's power in the fine band, over that in the coarse: 1 for points."""
-    shape = sample[0].values.shape
+    shape = sample[0].operator.output_shape
     grid, window = Grid(shape, (1,) * len(shape)), taper(shape)
     window /= np.linalg.norm(window)
 
     def found(data: Likelihood) -> Array:
-        noise = np.vdot((data.weights > 1e-6) / data.weights.clip(1e-6), window**2) * data.spectra.variance
-        return power(grid.forward(grid.embed((data.values - data.values.mean()) * window))) - noise
+        values, weights = map(data.operator.lift, (data.values, data.weights * data.operator.density))
+        noise = np.vdot((weights > 1e-6) / weights.clip(1e-6), window**2) * data.spectra.variance
+        return power(grid.forward((values - values.mean()) * window, grid.frame)) - noise
 
     def passed(kernel: Array) -> Array:
         sides = zip(kernel.shape, grid.shape, strict=True)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array, Shape
-from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean
 from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.missing import holes_in
@@ -22,7 +22,6 @@ from vbdeblur.optics.measured import mean_reach
 from vbdeblur.priors.emission import Precision
 from vbdeblur.solvers.base import draw_each
 from vbdeblur.solvers.emission.descent import Descent
-from vbdeblur.solvers.emission.imaging import Imaging
 
 BANDS = 10  # of frequencies, over which the Laplace approximation is summed
 SCALE_DOUBT = 2.0  # the prior's variance over that at its fitted precisions, which are themselves uncertain
@@ -45,27 +44,30 @@ GRAIN = 0.7  # the width of an error in the shape, over the mean reach of the PS
 
 def posterior_mean(descent: Descent) -> tuple[Array, Array]:
     """With its own residual. Light too faint for the prior to claim is put back, as sharp as it was seen."""
-    imaging, frame = descent.imaging, descent.imaging.frame
-    share = np.minimum(descent.weights / descent.local_weights[frame], 1) * descent.trust[frame]
+    operator, frame = descent.operator, descent.operator.frame
+    share = np.minimum(descent.weights / ndimage.uniform_filter(descent.weights, 3, axes=(-2, -1)).clip(1e-9), 1)
+    if operator.density == 1:
+        share = np.minimum(descent.weights / descent.local_weights[frame], 1) * descent.trust[frame]
     # What stands out from the noise is not faint light, but the PSF's error.
     share /= 1 + (neighbour_mean(descent.weights * descent.residual**2) / (2 * FAIR_MISFIT)) ** 2
-    share += imaging.sharpness**2 * ((descent.weights > 0) - share)  # unless there is no blur to be wrong about
-    faint = imaging.traced_back(share * descent.residual)
-    residual = descent.residual - imaging.blurred(faint.copy())
-    return descent.light[frame] + imaging.scene(descent.background.added_to(faint))[frame], residual
+    share += descent.sharpness**2 * ((descent.weights > 0) - share)  # unless there is no blur to be wrong about
+    faint = operator.gather(share * descent.residual / np.float32(operator.density))
+    residual = descent.residual - operator.predict(faint)
+    return descent.light[frame] + descent.scene(descent.background.added_to(faint))[frame], residual
 
 
 def variances(descent: Descent) -> list[Array]:
     """Of the flux and of the shape."""
-    imaging, bands = descent.imaging, _bands(descent.imaging)
-    of_points, of_sky = FLUX_NOISE[descent.light.ndim]
-    spectrum = imaging.spectrum(descent.light)
-    spectrum *= power(imaging.transfer)
-    seen, misfit = imaging.scene(spectrum), imaging.padded(descent.weights * descent.residual**2)
-    crowd = _crowd(seen, descent.prior.pointedness) / imaging.sharpness**0.5
+    mtf2 = descent.operator.mtf2(descent.grid) / np.float32(descent.operator.density)
+    bands, (of_points, of_sky) = _bands(descent.grid, mtf2), FLUX_NOISE[descent.light.ndim]
+    seen, misfit = (
+        descent.scene(descent.spectrum(descent.light), mtf2),
+        descent.on_scene(descent.weights * descent.residual**2),
+    )
+    crowd = _crowd(seen, descent.prior.pointedness) / descent.sharpness**0.5
 
     def parts(roots: Array, seen: Array, misfit: Array, weights: Array, limit: Array, *precision: Array) -> list[Array]:
-        squares, seen, faint = roots * roots, np.maximum(seen, 0), imaging.sharpness * limit
+        squares, seen, faint = roots * roots, np.maximum(seen, 0), descent.sharpness * limit
         light = roots * squares
         excess = np.maximum(neighbour_mean(neighbour_mean(misfit)) - FAIR_MISFIT, 0)  # over the noise's variance
         # Noise moves light in proportion to its share of what the data see there.
@@ -85,7 +87,7 @@ def variances(descent: Descent) -> list[Array]:
         return [flux, unresolved + limit * (HIDDEN[roots.ndim] * seen + crowd) + unfinished + unexplained]
 
     arrays = descent.roots, seen, misfit, descent.local_weights, descent.limit, *descent.precision
-    flux, shape = (part[imaging.frame] for part in in_slabs(parts, arrays, 2, 2))
+    flux, shape = (part[descent.operator.frame] for part in in_slabs(parts, arrays, 2, 2))
     return [flux + _in_holes(descent), shape]
 
 
@@ -97,18 +99,18 @@ def _crowd(seen: Array, pointedness: float) -> float:
 
 def _in_holes(descent: Descent) -> Array | float:
     """Where nothing was recorded, there may be light like that around."""
-    if not holes_in(descent.weights).any():
+    if not holes_in(weights := descent.operator.lift(descent.weights)).any():
         return 0.0
-    missing = ndimage.uniform_filter((descent.weights == 0).astype(np.float32), 3)
-    return missing**2 * (1 + ndimage.uniform_filter(descent.light[descent.imaging.frame] ** 2, AROUND).clip(0))
+    missing = ndimage.uniform_filter((weights == 0).astype(np.float32), 3)
+    return missing**2 * (1 + ndimage.uniform_filter(descent.light[descent.operator.frame] ** 2, AROUND).clip(0))
 
 
-def _bands(imaging: Imaging) -> list[list[float]]:
+def _bands(grid: Grid, mtf2: Array) -> list[list[float]]:
     """The share of the spectrum, its mean Laplacian and its mean |H|², in bands that the data inform about equally."""
-    grid, rng = imaging.grid, np.random.default_rng(0)
-    some = tuple(rng.integers(n, size=20_000) for n in imaging.transfer.shape)
+    rng = np.random.default_rng(0)
+    some = tuple(rng.integers(n, size=20_000) for n in mtf2.shape)
     laplacian = grid.laplacian[some]
-    passed = np.log(power(imaging.transfer[some]) + 1e-12)
+    passed = np.log(mtf2[some] + 1e-12)
     informed = passed - 2 * np.log(laplacian + 0.05)
     band = np.digitize(informed, np.linspace(max(informed.min(), -20), informed.max(), BANDS))
     members = (band == index for index in np.unique(band))

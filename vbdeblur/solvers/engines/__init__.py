@@ -21,16 +21,12 @@ def make_engine(data: Likelihood, order: int, centre: float, choice: str) -> Eng
         from vbdeblur.solvers.engines.sparse import SparseEngine  # SciPy's sparse arrays are slow to import
 
         return SparseEngine(data, order, centre)
-    if data.field:
-        from vbdeblur.solvers.engines.field import FieldEngine
-
-        return FieldEngine(data, order, centre)
-    return FftEngine(data, order, centre, data.kernel)
+    return FftEngine(data, order, centre)
 
 
 def is_exact(data: Likelihood, order: int, choice: str) -> bool:
     """Whether `choice` means the sparse engine here. Refuses a frame that is too large for it."""
-    unknowns, width = _band(data.values.shape, data.kernel.shape, order)
+    unknowns, width = _band(data.operator.scene_shape, data.kernel.shape, order)
     if choice == "sparse" and unknowns * width > SPARSE_LIMIT:
         frame, kernel = ("×".join(map(str, shape)) for shape in (data.values.shape, data.kernel.shape))
         raise DeblurError(
@@ -41,9 +37,9 @@ def is_exact(data: Likelihood, order: int, choice: str) -> bool:
     return choice == "sparse" or (choice == "auto" and cheap)
 
 
-def _band(frame: Shape, kernel: Shape, order: int) -> tuple[int, int]:
+def _band(scene: Shape, kernel: Shape, order: int) -> tuple[int, int]:
     """The size of Q and a bound on its bandwidth, with the scene's longest axis numbered first."""
-    axes = sorted(((n + k - 1, k) for n, k in zip(frame, kernel, strict=True)), key=lambda axis: -axis[0])
+    axes = sorted(zip(scene, kernel, strict=True), key=lambda axis: -axis[0])
     strides = [math.prod(n for n, _ in axes[i + 1 :]) for i in range(len(axes))]
     blur = sum((k - 1) * stride for (_, k), stride in zip(axes, strides, strict=True))
     return axes[0][0] * strides[0], 1 + max(blur, order * strides[0])

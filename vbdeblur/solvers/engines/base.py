@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.linalg.cg import Solution
 
 PriorPrecision: TypeAlias = Array | float  # Λ: one for each pixel of the scene, or one for all
+
+
+class Perturbation(NamedTuple):
+    """Standard normal noise."""
+
+    data: Array  # in their shape
+    prior: Array  # an image of x's shape for each component of L x
 
 
 class Covariance(Protocol):
@@ -45,11 +52,10 @@ class Engine(Protocol):
         start: Array | None = None,
         steps: int = ...,
         tolerance: float = ...,
-        noise: Array | None = None,
+        noise: Perturbation | None = None,
     ) -> Solution:
         """The mean for noise precision ν and prior precision Λ; or, given `noise`, a draw.
 
-        `noise` stacks standard normal images of x's shape: one for the data, and one for each component of L x.
         `tolerance` is the mean squared error to allow, in posterior variances.
         """
 

@@ -2,42 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array
-from vbdeblur.linalg.cg import Operator, Solution, conjugate_gradients
+from vbdeblur.core.arrays import Array, shape_of
+from vbdeblur.linalg.cg import LinearMap, Solution, conjugate_gradients
 from vbdeblur.linalg.differences import differences, differences_adjoint
-from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.local_variance import LocalCovariance, Medium, typical_value
-from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.missing import holes_in
-from vbdeblur.solvers.engines.base import Covariance, PriorPrecision
+from vbdeblur.operators.windows import Window, blend, windows
+from vbdeblur.solvers.engines.base import Covariance, Perturbation, PriorPrecision
 
 SPARE = 8  # pixels between opposite edges of the scene, which the periodic prior would otherwise tie together
 MOST_STEPS = 500
 TOLERANCE = 1e-3
 LEAST_PROGRESS = 0.2  # the most of its squared error that a warm start may keep
 CROWDING = 0.3  # the data hold a loose pixel less firmly than if it were alone, since its neighbours are loose too
-HOLE_CAUTION = 1e-3  # the preconditioner knows nothing of holes, so it underrates the error in them
+# A preconditioner knows nothing of holes, nor a field's of the margins, so it underrates the error there.
+HOLE_CAUTION, MARGIN_CAUTION = 1e-3, 0.15
+SMALLEST_WINDOW = 24  # pixels a side, within which the variance is that of one kernel
 
 
 class FftEngine:
+    """The mean is exact. The variance is the effective medium's, under the local kernel."""
+
     exact = False
 
-    def __init__(self, data: Likelihood, order: int, centre: float, kernel: Array) -> None:
-        self.grid = grid = Grid(data.values.shape, data.kernel.shape, SPARE)
-        self.frame, self.shape, self.size = grid.frame, grid.shape, grid.size
-        self.kernel, self.order = kernel, order
-        self.values = grid.extend(data.values - np.float32(centre))
-        self.seen = grid.embed(data.weights)
-        self.transfer = grid.transfer(kernel)
-        self.back, self.gain, self.penalty = self.transfer.conj(), power(self.transfer), grid.laplacian**order
+    def __init__(self, data: Likelihood, order: int, centre: float) -> None:
+        self.operator = operator = data.operator.padded(SPARE)
+        self.grid = grid = operator.grid
+        self.frame, self.shape, self.size, self.order = grid.frame, grid.shape, grid.size, order
+        self.values, self.weights = (data.values - centre * operator.flat_field).astype(np.float32), data.weights
+        self.mtf2, self.penalty = operator.mtf2(grid), grid.laplacian**order
         count = int(np.count_nonzero(data.weights))
         self.typical_weight = float(data.weights.sum(dtype=float)) / count
-        self.allowance = count * (HOLE_CAUTION if holes_in(data.weights).any() else 1)
+        caution = HOLE_CAUTION if holes_in(data.weights).any() else MARGIN_CAUTION if operator.field else 1
+        self.allowance = caution * count / operator.density
 
     def solve(
         self,
@@ -46,27 +50,32 @@ class FftEngine:
         start: Array | None = None,
         steps: int = MOST_STEPS,
         tolerance: float = TOLERANCE,
-        noise: Array | None = None,
+        noise: Perturbation | None = None,
     ) -> Solution:
-        grid, data_precision, usual = self.grid, self.seen * precision, typical_value(prior_precision)
-        periodic_inverse = 1 / (self.gain * (precision * self.typical_weight) + self.penalty * usual)
-        apply_prior = self._prior_operator(prior_precision)
+        grid, operator, usual = self.grid, self.operator, typical_value(prior_precision)
+        data_precision, typical = self.weights * precision, precision * self.typical_weight
+        periodic_inverse = 1 / (self.mtf2 * typical + self.penalty * usual)
+        apply_prior = self._prior(prior_precision)
 
         def apply(spectrum: Array) -> Array:
-            blurred = self.blurred(spectrum)
-            blurred *= data_precision
-            result = self.pulled_back(blurred)
+            result = operator.gather(data_precision * operator.predict(spectrum))
             result += apply_prior(spectrum)
             return result
 
-        guess = self._first_guess(periodic_inverse, precision) if start is None else grid.forward(start)
-        pull = self.seen * (self.values - self.blurred(guess))
-        residual = -apply_prior(guess)
+        def penalty(laplacian: Array) -> Array:
+            return laplacian**self.order * (usual / typical)
+
+        if start is None:
+            guess = operator.least_squares(self.values, self.weights > 0, penalty, 0, 0)
+        else:
+            guess = grid.forward(start)
+        gradient, residual = data_precision * (self.values - operator.predict(guess)), -apply_prior(guess)
         if noise is not None:  # perturbing the data and the prior turns the mean into a draw
-            pull += np.sqrt(self.seen / precision) * noise[0]
-            residual += grid.forward(differences_adjoint(prior_precision**0.5 * noise[1:], self.order))
-        residual += self.pulled_back(precision * pull)
-        precondition = self._preconditioner(periodic_inverse, precision, prior_precision, usual)
+            gradient += np.sqrt(data_precision) * noise.data
+            residual += grid.forward(differences_adjoint(prior_precision**0.5 * noise.prior, self.order))
+        residual += operator.gather(gradient)
+        stationary = operator.preconditioner(penalty)
+        precondition = self._preconditioner(lambda r: stationary(r / typical), periodic_inverse, prior_precision, usual)
         tolerance *= self.allowance
         if start is not None:  # an outer iteration would take a scene that stood still for one that had settled
             wanted = LEAST_PROGRESS * grid.dot(residual, periodic_inverse * residual)
@@ -74,30 +83,39 @@ class FftEngine:
         found = conjugate_gradients(apply, precondition, guess, residual, steps, tolerance, grid.dot)
         return Solution(grid.inverse(found.x), found.steps, found.converged)
 
-    def blurred(self, spectrum: Array) -> Array:
-        """A x, from the spectrum of x."""
-        return self.grid.inverse(spectrum, self.transfer)
-
-    def pulled_back(self, image: Array) -> Array:
-        """The spectrum of Aᵀ `image`."""
-        result = self.grid.forward(image)
-        result *= self.back
-        return result
-
     def covariance(self, precision: float, prior_precision: PriorPrecision) -> Covariance:
-        return LocalCovariance(self._medium, self.seen * precision, precision * self.typical_weight, prior_precision)
+        precision *= self.operator.density
+        seen, typical = precision * self.grid.embed(self.operator.lift(self.weights)), precision * self.typical_weight
+        if not self.operator.field:
+            return LocalCovariance(self._medium, seen, typical, prior_precision)
+
+        def local(window: Window, medium: Medium) -> LocalCovariance:
+            def near(values: Array) -> Array:
+                return np.pad(values[window.region], medium.grid.margins, "symmetric")
+
+            prior = near(prior_precision) if isinstance(prior_precision, np.ndarray) else prior_precision
+            return LocalCovariance(medium, near(seen), typical, prior)
+
+        return BlendedCovariance(self.grid, [(window, local(window, medium)) for window, medium in self._media])
 
     def misfit(self, x: Array) -> float:
-        return float((self.seen * (self.values - self.blurred(self.grid.forward(x))) ** 2).sum(dtype=float))
+        return float((self.weights * (self.values - self.operator.apply(x[self.grid.scene])) ** 2).sum(dtype=float))
 
     def squares(self, x: Array) -> Array:
         return (differences(x, self.order) ** 2).sum(0)
 
     @cached_property
     def _medium(self) -> Medium:
-        return Medium(self.grid, self.kernel, self.order)
+        return Medium(self.grid, self.operator.kernel, self.order)
 
-    def _prior_operator(self, prior_precision: PriorPrecision) -> Operator:
+    @cached_property
+    def _media(self) -> list[tuple[Window, Medium]]:
+        assert self.operator.field
+        parts = windows(self.operator.field.over(self.grid), SMALLEST_WINDOW)
+        grids = (Grid(shape_of(part.region), part.kernel.shape) for part in parts)
+        return [(part, Medium(grid, part.kernel, self.order)) for part, grid in zip(parts, grids, strict=True)]
+
+    def _prior(self, prior_precision: PriorPrecision) -> LinearMap:
         """Lᵀ Λ L, on spectra."""
         if not isinstance(prior_precision, np.ndarray):
             return (self.penalty * prior_precision).__mul__
@@ -106,31 +124,13 @@ class FftEngine:
             differences_adjoint(prior_precision * differences(grid.inverse(spectrum), order), order)
         )
 
-    def _first_guess(self, periodic_inverse: Array, precision: float) -> Array:
-        return self.grid.forward(self.values) * self.back * (periodic_inverse * (precision * self.typical_weight))
-
-    def _stationary_inverse(self, periodic_inverse: Array, precision: float, usual: float) -> Operator:
-        """The inverse of Q with constant W and Λ."""
-        grid, from_data = self.grid, precision * self.typical_weight
-        margin = MarginInverse(grid, self.penalty * usual * periodic_inverse)
-        blur = self.transfer * (periodic_inverse * from_data**0.5)
-        back = blur.conj()
-
-        def stationary(spectrum: Array) -> Array:
-            result = grid.forward(margin(grid.inverse(blur * spectrum)))
-            result *= back
-            result += periodic_inverse * spectrum
-            return result
-
-        return stationary
-
     def _preconditioner(
-        self, periodic_inverse: Array, precision: float, prior_precision: PriorPrecision, usual: float
-    ) -> Operator:
+        self, stationary: LinearMap, periodic_inverse: Array, prior_precision: PriorPrecision, usual: float
+    ) -> LinearMap:
         """Where Λ varies and acts on single pixels, the fine detail that the blur hides gets Λ⁻¹."""
-        grid, stationary = self.grid, self._stationary_inverse(periodic_inverse, precision, usual)
         if self.order or not isinstance(prior_precision, np.ndarray):
             return stationary
+        grid = self.grid
         fitted = 1 - usual * grid.mean(periodic_inverse)  # however small a pixel's Λ, the data still hold it
         slack = (usual - prior_precision) / (prior_precision / usual + CROWDING * fitted)
 
@@ -141,3 +141,28 @@ class FftEngine:
             return result
 
         return corrected
+
+
+class BlendedCovariance:
+    def __init__(self, grid: Grid, parts: list[tuple[Window, LocalCovariance]]) -> None:
+        self.grid, self.parts = grid, parts
+
+    @cached_property
+    def variance(self) -> Array:
+        return self._blend(lambda covariance: covariance.variance)
+
+    @cached_property
+    def penalty_variance(self) -> Array:
+        return self._blend(lambda covariance: covariance.penalty_variance)
+
+    @cached_property
+    def degrees_of_freedom(self) -> float:
+        return float(self._blend(lambda covariance: covariance.leverages).sum(dtype=float))
+
+    @cached_property
+    def log_determinant(self) -> float:
+        return float(self._blend(lambda covariance: covariance.log_pivots).sum(dtype=float))
+
+    def _blend(self, read: Callable[[LocalCovariance], Array]) -> Array:
+        maps = (read(covariance)[covariance.medium.grid.frame] for _, covariance in self.parts)
+        return blend(self.grid.shape, [window for window, _ in self.parts], maps)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from vbdeblur.linalg.banded import BandedCholesky
 from vbdeblur.linalg.cg import Solution
 from vbdeblur.linalg.differences import cosine_eigenvalues, difference_matrix
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.solvers.engines.base import PriorPrecision
+from vbdeblur.solvers.engines.base import Perturbation, PriorPrecision
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,14 @@ class SparseEngine:
     exact = True
 
     def __init__(self, data: Likelihood, order: int, centre: float) -> None:
-        blur = data.blur
-        self.shape, self.frame, self.size = blur.scene_shape, blur.frame, blur.shape[1]
+        blur = data.operator
+        self.shape, self.frame, self.size = blur.scene_shape, blur.frame, math.prod(blur.scene_shape)
         longest_first = np.argsort(np.negative(self.shape), kind="stable")  # which makes the band narrowest
         self._pixels = np.arange(self.size).reshape(self.shape).transpose(longest_first).ravel()
         self._unknowns = np.argsort(self._pixels).reshape(self.shape)
 
         roots = np.sqrt(data.weights.astype(float)).ravel()
-        self.values = roots * (data.values.astype(float) - centre * (blur.flat_field if data.field else 1)).ravel()
+        self.values = roots * (data.values.astype(float) - centre * blur.flat_field).ravel()
         self.blur = (sparse.diags_array(roots) @ blur.tosparse())[:, self._pixels]
         self.penalty = difference_matrix(self.shape, order)[:, self._pixels]
         self._gram = sparse.tril(self.blur.T @ self.blur, format="coo")
@@ -51,12 +52,12 @@ class SparseEngine:
         start: Array | None = None,
         steps: int = 1,
         tolerance: float = 0.0,
-        noise: Array | None = None,
+        noise: Perturbation | None = None,
     ) -> Solution:
         right = self.blur.T @ (precision * self.values)
         if noise is not None:  # perturbing the data and the prior turns the mean into a draw
-            right += self.blur.T @ (precision**0.5 * noise[0][self.frame]).ravel()
-            right += self.penalty.T @ (prior_precision**0.5 * noise[1:]).ravel()
+            right += self.blur.T @ (precision**0.5 * noise.data).ravel()
+            right += self.penalty.T @ (prior_precision**0.5 * noise.prior).ravel()
         return Solution(self._factorise(precision, prior_precision).solve(right)[self._unknowns], 1, True)
 
     def covariance(self, precision: float, prior_precision: PriorPrecision) -> ExactCovariance:

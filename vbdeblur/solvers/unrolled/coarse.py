@@ -11,7 +11,7 @@ from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.threads import cores
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.spectrum import Spectra
-from vbdeblur.solvers.patch.stationary import Stationary
+from vbdeblur.model.wiener import Wiener
 
 PERIOD = 16  # pixels. It holds a whole number of coarse ones, so every tile has its samples in the same places.
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)  # of coarse pixels in a period
@@ -19,7 +19,6 @@ HEADROOM = 2.0  # the prior finds edges this many times finer than the data show
 NEGLIGIBLE = 0.02  # of the Wiener filter's error: what it may recover from the frequencies that count as unseen
 OPEN = 0.05  # of |H|²: stripes would show through this much, however faint the rest of the scene is there
 FEWEST = 24  # coarse pixels on a side
-LOBES = 6  # of the filter that resamples the kernel
 
 
 @dataclass(frozen=True)
@@ -28,16 +27,18 @@ class Coarsening:
 
     @classmethod
     def suiting(cls, data: Likelihood, headroom: float = HEADROOM) -> Coarsening:
-        model = Stationary.of(data)
+        if not data.operator.coarsens:
+            return cls(PERIOD)
+        model = Wiener.of(data.operator, data.spectra)
         recovered = model.scene - model.error
         band = np.maximum(*(abs(f) for f in model.grid.frequencies))
         headroom *= 1 if data.guide is None else 2  # luma shows a chroma where its edges are
 
         def suffices(count: int) -> bool:
-            if model.passed[band > count / PERIOD / 2].max(initial=0) > OPEN:
+            if model.mtf2[band > count / PERIOD / 2].max(initial=0) > OPEN:
                 return False
             unseen = model.grid.mean(recovered * (band > count / PERIOD / 2 / headroom))
-            return unseen < NEGLIGIBLE * model.mean_error and min(data.values.shape) * count >= FEWEST * PERIOD
+            return unseen < NEGLIGIBLE * model.variance and min(data.values.shape) * count >= FEWEST * PERIOD
 
         return cls(next(filter(suffices, COUNTS), PERIOD))
 
@@ -56,13 +57,13 @@ class Coarsening:
         return Likelihood(
             values,
             weights,
-            self._kernel(data.kernel),
+            data.operator.coarsened(self.ratio, values.shape),
             self._spectra(data.spectra),
             data.noise_known,
             tuple(start * self.count // PERIOD for start in data.origin),
             guide=None if data.guide is None else self.shrink(data.guide),
-            bounded=None if data.bounded is None else self.average(data.bounded) ** 2,
-            shades=data.shades,
+            saturated=None if data.saturated is None else self.average(data.saturated) ** 2,
+            levels=data.levels,
         )
 
     def shrink(self, image: Array) -> Array:
@@ -81,15 +82,6 @@ class Coarsening:
 
     def _coarse(self, shape: Shape) -> Shape:
         return tuple(-(-n * self.count // PERIOD) for n in shape)
-
-    def _kernel(self, kernel: Array) -> Array:
-        def shares(size: int) -> Array:
-            reach = int(size / 2 / self.ratio) + LOBES // 2 + 1
-            offsets = np.arange(-reach, reach + 1)[:, None] - (np.arange(size) - size // 2) / self.ratio
-            weights = np.sinc(offsets) * np.sinc(offsets.clip(-LOBES, LOBES) / LOBES) ** 2
-            return weights / weights.sum(0)
-
-        return shares(kernel.shape[0]) @ kernel @ shares(kernel.shape[1]).T
 
     def _spectra(self, spectra: Spectra) -> Spectra:
         """Powers shrink with the number of pixels, and each frequency's L grows as much."""

@@ -14,14 +14,18 @@ from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.camera import IGNORED
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.missing import holes_in
+from vbdeblur.model.wiener import local_variance
 from vbdeblur.solvers.base import Findings, Posterior
-from vbdeblur.solvers.patch.coarse import Coarsening
-from vbdeblur.solvers.patch.corrections import held_to_data, tempering, with_misfit
-from vbdeblur.solvers.patch.network import refine
-from vbdeblur.solvers.patch.start import pose
-from vbdeblur.solvers.patch.tones import black_of
+from vbdeblur.solvers.unrolled.coarse import Coarsening
+from vbdeblur.solvers.unrolled.corrections import held_to_data, tempering, with_misfit
+from vbdeblur.solvers.unrolled.encoding import Encoding
+from vbdeblur.solvers.unrolled.network import TILE, refine
+from vbdeblur.solvers.unrolled.start import SPARE, physics_of, pose
 
 UNAVERAGED = 2e-6  # a variance. Noise as faint as this may be rounding, which is the same all over a plain area.
+# The network is told of a field's mean blur, and takes what is blurred more for a plainer scene. So the ratio of the
+# local Wiener variance to the mean one counts nearly twice: this power of it fits lenses and rolled cameras best.
+LOCAL_BLUR = 1.7
 CAUTION = 1.1  # photographs outside the training set have this much more squared error than predicted
 # An error that nears this share of the image's range is of detail that the blur erased, such as print. That is all
 # ink or all paper, so its tails are far longer than a Gaussian's.
@@ -29,29 +33,32 @@ UNRESOLVED, UNRESOLVED_CAUTION = 0.25, 3.0
 
 
 @dataclass(frozen=True)
-class PatchFit:
+class NetworkFit:
     findings: Findings
     coarsening: Coarsening
     strength: float
 
     def solve(self, data: Likelihood) -> Posterior:
-        data, coarsening, shape = at_mean_noise(data), self.coarsening, data.values.shape
-        coarse, black = coarsening.of(data), black_of(data)
-        grid, problem = pose(coarse, coarsening.ratio)
-        tones, variance = refine(problem, grid)
-        light, blurred = held_to_data(coarse, problem, grid, tones)
-        mean, blurred = (coarsening.enlarge(image[grid.frame] + black, shape) for image in (light, blurred))
+        data, coarsening, shape = at_mean_noise(data), self.coarsening, data.operator.output_shape
+        coarse, black = coarsening.of(data), Encoding.of(data.levels).black
+        operator = coarse.operator.padded(SPARE, TILE)
+        problem = pose(coarse, operator, coarsening.ratio)
+        encoded, variance = refine(problem, physics_of(operator, coarse.spectra), operator.grid)
+        light, predicted = held_to_data(coarse, operator, problem, encoded)
+        mean = coarsening.enlarge(light + black, shape)
+        residual = data.values - coarsening.enlarge(predicted + black * operator.flat_field, data.values.shape)
+        variance *= local_variance(operator, coarse.spectra) ** LOCAL_BLUR
         variance *= CAUTION + UNRESOLVED_CAUTION * variance / (variance + UNRESOLVED**2)
-        if problem.bend is not None:
-            variance *= (problem.linear + 2 * problem.bend * abs(tones))[grid.frame] ** 2
+        if problem.gamma is not None:
+            variance *= (problem.linear + 2 * problem.gamma * abs(encoded))[operator.grid.frame] ** 2
         variance = coarsening.interpolate(variance, shape) + _hole_variance(data)
         if not np.ptp(data.values):  # no photograph is without noise, so this would show the network's biases
-            mean = blurred = data.values.copy()
-        residual = data.values - blurred
-        if data.bounded is not None:
-            residual -= data.bounded * residual.clip(max=0)
+            mean, residual = operator.lift(data.values).copy(), np.zeros_like(residual)
+        if data.saturated is not None:
+            residual -= data.saturated * residual.clip(max=0)
             # Any brighter scene would fit as well, and the network was never asked how much brighter.
-            mean -= data.bounded * (data.weights > IGNORED) * (mean - data.values).clip(0)
+            bound, values = map(data.operator.lift, (data.saturated * (data.weights > IGNORED), data.values))
+            mean -= bound * (mean - values).clip(0)
         if data.spectra.psf_error:
             mean, residual = with_misfit(data, mean, residual)
         if self.strength != 1:  # the check is left to judge the posterior mean
@@ -60,10 +67,10 @@ class PatchFit:
         return Posterior(mean, variance + min(data.spectra.white, UNAVERAGED), residual=residual)
 
 
-def estimate(sample: Sequence[Likelihood], settings: Settings) -> PatchFit:
+def estimate(sample: Sequence[Likelihood], settings: Settings) -> NetworkFit:
     coarsening = Coarsening.suiting(at_mean_noise(sample[0]))
     findings = Findings("vb:patch", sample[0].spectra.variance, {"coarsening": coarsening.ratio})
-    return PatchFit(findings, coarsening, settings.strength)
+    return NetworkFit(findings, coarsening, settings.strength)
 
 
 def at_mean_noise(data: Likelihood) -> Likelihood:
@@ -79,10 +86,10 @@ def _hole_variance(data: Likelihood) -> Array | float:
 
     The network can't see that far, so this comes on top of its own variance.
     """
-    if not holes_in(data.weights).any():
+    if not holes_in(weights := data.operator.lift(data.weights)).any():
         return 0.0
     grid, depths = Grid((128, 128), (1, 1)), np.array([2, 4, 8, 16, 32, 64])
     scene = data.spectra.scene(grid.laplacian) * (grid.laplacian > 0)
     unknown = np.array([grid.mean(scene * np.expm1(-grid.laplacian * depth**2 / 2) ** 2) for depth in depths])
-    depth = ndimage.distance_transform_edt(data.weights == 0)
+    depth = ndimage.distance_transform_edt(weights == 0)
     return np.interp(depth, depths, unknown - unknown[0]).astype(np.float32)

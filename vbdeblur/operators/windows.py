@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vbdeblur.core.arrays import Array, Region, Shape
-from vbdeblur.optics.field import trimmed
+from vbdeblur.operators.kernels import trimmed
 
 if TYPE_CHECKING:
-    from vbdeblur.optics.blur import Blur
+    from vbdeblur.operators.field import Field
 
 CHANGE = 0.3  # of the kernel across a window, relative, in the Euclidean norm
 FADE = 12  # pixels on each side of the line where two windows meet
@@ -33,24 +33,29 @@ class Window:
         return reduce(np.multiply.outer, self.shares)
 
 
-def counts(blur: Blur, smallest: int) -> Shape:
-    """How many windows each axis needs, of about `smallest` pixels or more."""
-    found = []
-    for axis, (n, k, nodes) in enumerate(zip(blur.frame_shape, blur.kernel_shape, blur.nodes, strict=True)):
-        kernels = np.moveaxis(blur.kernels, axis, 0).reshape(len(nodes), -1, math.prod(blur.kernel_shape))
+def change_per_pixel(field: Field) -> list[float]:
+    """Of the kernel along each axis, where it is fastest."""
+    rates = []
+    for axis, nodes in enumerate(field.nodes):
+        kernels = np.moveaxis(field.kernels, axis, 0).reshape(len(nodes), -1, math.prod(field.kernel_shape))
         sizes = np.linalg.norm(kernels, axis=2)
         changes = (np.linalg.norm(np.diff(kernels, axis=0), axis=2) / np.maximum(sizes[1:], sizes[:-1])).max(1)
-        wanted = math.ceil(n * (changes / np.diff(nodes)).max(initial=0) / CHANGE)
-        found.append(max(1, min(wanted, round(n / max(smallest, k)))))
-    return tuple(found)
+        rates.append(float((changes / np.diff(nodes)).max(initial=0)))
+    return rates
 
 
-def windows(blur: Blur, smallest: int) -> list[Window]:
-    sides = zip(blur.frame_shape, counts(blur, smallest), strict=True)
+def counts(field: Field, smallest: int) -> Shape:
+    """How many windows each axis needs, of about `smallest` pixels or more."""
+    sides = zip(field.frame_shape, field.kernel_shape, change_per_pixel(field), strict=True)
+    return tuple(max(1, min(math.ceil(n * rate / CHANGE), round(n / max(smallest, k)))) for n, k, rate in sides)
+
+
+def windows(field: Field, smallest: int) -> list[Window]:
+    sides = zip(field.frame_shape, counts(field, smallest), strict=True)
     found = []
     for cores in product(*(pairwise(np.linspace(0, n, count + 1).round().astype(int).tolist()) for n, count in sides)):
-        kernel = trimmed(blur.kernel_at([(start + stop - 1) / 2 for start, stop in cores]))
-        spans = [_span(*core, n, k) for core, n, k in zip(cores, blur.frame_shape, kernel.shape, strict=True)]
+        kernel = trimmed(field.kernel_at([(start + stop - 1) / 2 for start, stop in cores]))
+        spans = [_span(*core, n, k) for core, n, k in zip(cores, field.frame_shape, kernel.shape, strict=True)]
         region, shares = zip(*spans, strict=True)
         found.append(Window(region, kernel, shares))
     return found

@@ -1,1 +1,0 @@
-"""`vb:patch`, for photographs."""

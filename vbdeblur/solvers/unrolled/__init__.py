@@ -1,0 +1,1 @@
+"""`vb:patch`, for photographs: a trained network, unrolled with the exact likelihood."""
