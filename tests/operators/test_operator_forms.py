@@ -11,6 +11,7 @@ from solver_problems import SKEW, blocks, likelihood
 
 import vbdeblur
 from vbdeblur.core.settings import Settings
+from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.white_noise import WhiteNoise
 from vbdeblur.model.spectrum import fit_spectra
 from vbdeblur.operators.convolution import Convolution
@@ -83,6 +84,19 @@ def test_the_regularised_solve_is_that_of_dense_algebra(operator):
     assert grid.inverse(found).ravel() == pytest.approx(exact, abs=0.01)
 
 
+@pytest.mark.parametrize(("shots", "scale"), [(1, 2), (1, 3), (2, 2)])
+def test_the_wiener_variance_under_aliasing_is_that_of_dense_algebra(shots, scale):
+    operator = Stack([Sampled(Convolution(kernel, (12, 12)), scale) for kernel in KERNELS[0, :shots]])
+    grid, rows = Grid((12, 12), (1, 1)), []
+    pixels = np.eye(grid.size).reshape(-1, *grid.shape)
+    for kernel in KERNELS[0, :shots]:
+        rows += [np.array([grid.filter(p, grid.transfer(kernel))[::scale, ::scale].ravel() for p in pixels]).T]
+    rows, penalty = np.vstack(rows), lambda laplacian: 0.001 + 0.01 * laplacian
+    exact = np.linalg.inv(rows.T @ rows + [grid.filter(p, penalty(grid.laplacian)).ravel() for p in pixels])
+    found = 1 / (operator.mtf2(grid) * operator.unaliased(grid, penalty) + penalty(grid.laplacian))
+    assert grid.mean(found) == pytest.approx(np.diag(exact).mean(), rel=1e-3)
+
+
 def test_shots_are_their_blurs_one_above_the_other():
     scene = random((11, 15))
     expected = [signal.convolve2d(scene, kernel, "valid") for kernel in KERNELS[0]]
@@ -108,7 +122,7 @@ def test_a_method_restores_through_any_form(method, form):
     data = replace(data, spectra=replace(fit_spectra([scene], np.ones((1, 1)), 1e-4), white=1e-4))
     result, truth = fit_method(method, [data], Settings()).solve(data), scene[operator.frame]
     assert rms(result.mean, truth) < 0.85 * rms(operator.lift(data.values), truth)
-    assert coverage(result, truth) > (0.8 if operator.scale == 1 else 0.65)  # the mean spectrum ignores aliasing
+    assert coverage(result, truth) > 0.8
     (draw,) = pickle.loads(pickle.dumps(errors_of(data, result))).draws([WhiteNoise((0,))])
     assert rms(draw / np.sqrt(result.variance)) == pytest.approx(1, abs=0.35)
 

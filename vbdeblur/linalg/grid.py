@@ -93,6 +93,10 @@ class Grid:
             spectrum = transform(lines, axis=axis, overwrite_x=True, workers=fft_workers(lines.size))
         return spectrum
 
+    def lags(self, spectrum: Array, shape: Shape) -> Array:
+        """The reverse of `transfer`: a spectrum's image around its origin, as a kernel of that shape."""
+        return self.inverse(spectrum)[np.ix_(*(np.arange(n) - n // 2 for n in shape))]
+
     @cached_property
     def frequencies(self) -> tuple[Array, ...]:
         """Cycles per pixel along each axis, shaped to broadcast over a spectrum."""

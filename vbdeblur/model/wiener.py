@@ -37,7 +37,8 @@ class Wiener:
         grid = grid or Grid(
             (SIDE, SIDE) if len(shape) == 2 else np.minimum(shape, SIDE // 2).tolist(), operator.kernel_shape
         )
-        return cls(grid, operator.mtf2(grid), spectra.scene(grid.laplacian), spectra.noise(grid.laplacian))
+        mtf2 = operator.mtf2(grid) * operator.unaliased(grid, spectra.penalty)
+        return cls(grid, mtf2, spectra.scene(grid.laplacian), spectra.noise(grid.laplacian))
 
     @cached_property
     def error(self) -> Array:
@@ -66,7 +67,8 @@ def local_variance(operator: Operator, spectra: Spectra) -> Array | float:
         np.linspace(0, n - 1, min(2 * len(at) - 1, PROBES))
         for n, at in zip(field.frame_shape, field.nodes, strict=True)
     ]
+    density = operator.density * operator.unaliased(mean.grid, spectra.penalty)
     kernels = (field.kernel_at(place) for place in product(*probes))
-    found = [replace(mean, mtf2=operator.density * power(mean.grid.transfer(kernel))).variance for kernel in kernels]
+    found = [replace(mean, mtf2=density * power(mean.grid.transfer(kernel))).variance for kernel in kernels]
     down, across = map(hats, probes, map(np.arange, field.frame_shape))
     return (down.T @ np.reshape(found, (len(down), -1)) @ across / mean.variance).astype(np.float32)

@@ -15,6 +15,7 @@ from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.errors import UsageError
 from vbdeblur.linalg.cg import LinearMap, conjugate_gradients
 from vbdeblur.linalg.grid import Grid, Reach, power, reach_of
+from vbdeblur.operators.kernels import LOBES
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -100,6 +101,18 @@ class Operator(ABC):
     def mtf2(self, grid: Grid) -> Array:
         """The squared modulation transfer function: the spectrum of AᵀA, on average over the frame."""
         return self.density * power(grid.transfer(self.rms_kernel))
+
+    def unaliased(self, grid: Grid, penalty: Penalty) -> Array | float:
+        """The share of `mtf2` that informs each frequency. Under sampling, the rest is lost among its aliases."""
+        return 1.0
+
+    def unaliased_kernel(self, penalty: Penalty) -> Array:
+        """A kernel that would tell as much without aliasing, given the same `density` of data."""
+        if self.scale == 1:
+            return self.kernel
+        shape = (*self.kernel_shape[:-2], *(n + 2 * LOBES * self.scale for n in self.kernel_shape[-2:]))
+        grid = Grid(shape, (1,) * len(shape))
+        return grid.lags(np.sqrt(self.mtf2(grid) * self.unaliased(grid, penalty) / self.density), shape)
 
     def padded(self, spare: int, multiple: int = 1) -> Self:
         """On a `Grid` with that much room. Transforms are kept by the copy, and so are freed with it."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.grid import power
@@ -48,3 +49,16 @@ def on_coarser_grid(kernels: Array, ratio: float) -> Array:
         return weights / weights.sum(0)
 
     return shares(kernels.shape[-2]) @ kernels @ shares(kernels.shape[-1]).T
+
+
+def on_finer_grid(kernels: Array, ratio: float, offset: Array | float = 0.0) -> Array:
+    """k(u + `offset`), for u in pixels that are `ratio` times as narrow. A cubic spline rings less than a sinc."""
+
+    def shares(size: int, by: float) -> Array:
+        reach = math.ceil((size // 2 + 1) * ratio + abs(by))
+        apart = (np.arange(-reach, reach + 1)[:, None] + by) / ratio - (np.arange(size) - size // 2)
+        return ndimage.map_coordinates(np.pad([1.0], LOBES), [apart + LOBES], mode="grid-constant")
+
+    down, across = map(shares, kernels.shape[-2:], np.broadcast_to(offset, 2))
+    finer = (down @ kernels @ across.T).clip(0)
+    return finer * (kernels.sum((-2, -1), keepdims=True) / finer.sum((-2, -1), keepdims=True).clip(1e-300))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
@@ -12,6 +13,7 @@ from vbdeblur.errors import UsageError
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.operators.base import Operator, Penalty
 from vbdeblur.operators.kernels import root_mean_square
+from vbdeblur.operators.sampled import unaliased_share
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -27,6 +29,7 @@ class Stack(Operator):
         super().__init__((len(shots), *first.frame_shape), first.output_shape, first.kernel_shape, first.reach)
         self.shots, self.scale, self.density = list(shots), first.scale, len(shots) * first.density
         self.kernel = root_mean_square((shot.rms_kernel for shot in shots), [1] * len(shots), first.kernel_shape)
+        self._padding = first._padding
 
     def apply(self, scene: Array) -> Array:
         return np.stack([shot.apply(scene) for shot in self.shots])
@@ -54,8 +57,13 @@ class Stack(Operator):
     def mtf2(self, grid: Grid) -> Array:
         return np.asarray(sum(shot.mtf2(grid) for shot in self.shots))
 
+    def unaliased(self, grid: Grid, penalty: Penalty) -> Array | float:
+        if self.scale == 1:
+            return 1.0
+        return unaliased_share([shot.rms_kernel for shot in self.shots], self.scale, grid, penalty)
+
     def padded(self, spare: int, multiple: int = 1) -> Self:
-        other = super().padded(spare, multiple)
+        other = super().padded(spare, math.lcm(multiple, self.scale))
         other.shots = [shot.padded(spare, multiple) for shot in self.shots]
         return other
 

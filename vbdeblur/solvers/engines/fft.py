@@ -35,6 +35,7 @@ class FftEngine:
     def __init__(self, data: Likelihood, order: int, centre: float) -> None:
         self.operator = operator = data.operator.padded(SPARE)
         self.grid = grid = operator.grid
+        self.spectra = data.spectra
         self.frame, self.shape, self.size, self.order = grid.frame, grid.shape, grid.size, order
         self.values, self.weights = (data.values - centre * operator.flat_field).astype(np.float32), data.weights
         self.mtf2, self.penalty = operator.mtf2(grid), grid.laplacian**order
@@ -106,7 +107,7 @@ class FftEngine:
 
     @cached_property
     def _medium(self) -> Medium:
-        return Medium(self.grid, self.operator.kernel, self.order)
+        return Medium(self.grid, self.operator.unaliased_kernel(self.spectra.penalty), self.order)
 
     @cached_property
     def _media(self) -> list[tuple[Window, Medium]]:
