@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region, shape_of, whole
 from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, parse_axes, stack_axes
 from vbdeblur.core.settings import Settings, parse_bytes, positive, whole_number
 from vbdeblur.errors import UsageError
@@ -21,6 +21,7 @@ from vbdeblur.files.psf import Setting, Spec, load_psfs, split_psfs
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
 from vbdeblur.pipeline.estimating import estimate_blur, with_subject
+from vbdeblur.pipeline.finer import on_fine_grid
 from vbdeblur.pipeline.parts import Image, split
 from vbdeblur.pipeline.posterior import TiledPosterior
 from vbdeblur.pipeline.progress import Progress
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Restoration(Summary):
-    """The posterior mean and variance, in the input's shape and units, with what was found on the way."""
+    """The posterior mean and variance, in the input's axes and units, with what was found on the way."""
 
     mean: Array
     variance: Array | None  # None only with variance=False
@@ -84,6 +85,7 @@ def restore(
     weight: float | str = "auto",
     engine: str = "auto",
     strength: float = 1.0,
+    scale: int = 1,
     refine_psf: bool = False,
     combine: bool = False,
     linear_light: bool | None = None,
@@ -110,6 +112,7 @@ def restore(
         weight: For "tikhonov" and "smooth": a number, "auto", "risk", "evidence", "gcv", "lcurve" or "discrepancy".
         engine: "auto", "sparse" (factorised, exact variance) or "fft" (matrix-free).
         strength: Below 1 is gentler, above 1 crisper.
+        scale: Restore on a grid this many times as fine, up to 4. The PSF is still stated in the image's pixels.
         refine_psf: Start from the given PSF, and let the image improve it.
         combine: `image` is several shots of one scene: a list, or an array whose first axis (or T) runs over them.
             The result is in the first one's view. `psf`, `mask` and `noise` may each be a list with one per shot.
@@ -133,6 +136,7 @@ def restore(
         engine=engine,
         noise=level,
         strength=strength,
+        scale=scale,
         linear_light=linear_light,
         keep_hot_pixels=keep_hot_pixels,
         variance=variance,
@@ -159,7 +163,8 @@ def restore(
         if refine_psf or not psfs:
             psfs = (estimate_blur(observed, psfs or str(specs[0]), local.cores, linear_light=linear_light),)
         reported = psfs
-    mean = np.empty(observed.shape, np.result_type(observed.pixels.dtype, np.float32))
+    shape = shape_of(on_fine_grid(whole(observed.shape), observed.axes, settings.scale))
+    mean = np.empty(shape, np.result_type(observed.pixels.dtype, np.float32))
     variances = np.empty_like(mean) if variance else None
 
     def store(region: Region, part_mean: Array, part_variance: Array | None) -> None:
@@ -168,7 +173,7 @@ def restore(
             variances[region] = part_variance
 
     blurred = split(observed, [psf.ndim for psf in psfs])[0].spatial
-    posterior = TiledPosterior(mean, variances, observed.axes, blurred, settings, local.cores)
+    posterior = TiledPosterior(mean, variances, observed.axes, blurred, settings, local.cores, int(scale))
     summary = restore_image(observed, psfs, settings, store, local, progress=progress, keep=posterior.keep)
     summary.warn(*unused_settings(settings, refine_psf and is_blind(psf)))
     return Restoration(

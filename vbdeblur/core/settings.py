@@ -14,6 +14,7 @@ WEIGHT_RULES = ("auto", "risk", "evidence", "gcv", "lcurve", "discrepancy")
 STRENGTHS = 1e-6, 1e6  # float32 solves overflow beyond these
 WEIGHTS = 1e-12, 1e12
 LEAST_MEMORY = 2**20
+MAX_SCALE = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Settings:
     keep_hot_pixels: bool = False
     variance: bool = True
     seed: int = 0
+    scale: int = 1  # pixels of the result to each of the input's, along a side
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, str):
@@ -41,7 +43,10 @@ class Settings:
             "noise": None if self.noise is None else positive("noise", self.noise),
             "strength": positive("strength", self.strength, STRENGTHS),
             "seed": whole_number("seed", self.seed, 0),
+            "scale": whole_number("scale", self.scale, 1),
         }
+        if self.scale > MAX_SCALE:
+            raise UsageError(f"scale must be from 1 to {MAX_SCALE}, not {self.scale}")
         vars(self).update(checked)
 
 

@@ -11,6 +11,7 @@ from vbdeblur.optics.fringes import Fringes
 
 if TYPE_CHECKING:
     from vbdeblur.operators.base import Operator
+    from vbdeblur.optics.specs import Formula
 
 ESTIMATE_DOUBT = 0.12  # see `PSF.doubt`
 
@@ -29,6 +30,8 @@ class PSF:
     fringes: Fringes | None = None  # of an estimate: how red and blue differ from green, which the kernel is of
     rivals: tuple[PSF, ...] = ()  # of an estimate: the runners-up, for the preview
     matrix: Operator | None = None  # a user's own operator, of which `kernel` has the mean power spectrum
+    formula: Formula | None = None  # that gave `kernel`, with its angle as the rows are stored
+    oversampled: tuple[Array, float] | None = None  # `kernel` on a finer grid, and how many times finer that is
 
     @property
     def is_field(self) -> bool:

@@ -36,8 +36,9 @@ class Failure:
 def check(data: Likelihood, result: Posterior, strength: float, peaked: bool) -> Failure | None:
     """A `peaked` prior gathers light into points, which lie far outside the Gaussian posterior's range."""
     judge, finite, judged = _Judge(data, strength), np.isfinite(result.mean), result
+    lift, scale = data.operator.lift, data.operator.scale
     if not finite.all():
-        judged = Posterior(np.where(finite, result.mean, data.values + FURTHEST * np.ptp(data.values)), None)
+        judged = Posterior(np.where(finite, result.mean, lift(data.values) + FURTHEST * np.ptp(data.values)), None)
     mean, misfit = judged.mean, judge.misfit(judged)
     flagged = judge.unexplained(misfit)
     wild = not peaked and np.ptp(mean) > ORDINARY_RANGE * np.ptp(data.values) + data.spectra.variance**0.5
@@ -48,17 +49,17 @@ def check(data: Likelihood, result: Posterior, strength: float, peaked: bool) ->
     if peaked:  # it is gentler by itself where the PSF fits badly, and the Gaussian posterior would ring there
         failed = judge.unexplained(misfit / HOPELESS) & ~beyond_plain
     else:
-        strays = _cells((mean - plain) ** 2) > FURTHEST**2 * (error + _contrast(plain))
-        strays &= ~judge.blown | (_cells(~finite) > 0)
+        strays = _cells((mean - plain) ** 2, scale) > FURTHEST**2 * (error + _contrast(plain, scale=scale))
+        strays &= ~judge.blown | (_cells(~finite, scale) > 0)
         failed, flagged = judge.unexplained(misfit / HOPELESS) | strays, flagged | strays
     if not failed.any():
         return Failure(_enlarged(flagged, data), result) if flagged.any() else None
     # Where no blurred scene explains the data, they are best left as they are.
-    hopeless, share = (_spread(cells, data) for cells in (failed & beyond_plain, failed))
-    safe = plain + hopeless * (data.values - plain)
+    hopeless, share = (lift(_spread(cells, data)) for cells in (failed & beyond_plain, failed))
+    safe = plain + hopeless * (lift(data.values) - plain)
     variance = result.variance
     if variance is not None:
-        doubt = np.maximum(error, _enlarged(_contrast(safe), data) / 4)
+        doubt = np.maximum(error, lift(_enlarged(_contrast(safe, scale=scale), data)) / 4)
         variance = np.nan_to_num(variance) * (1 - share) + share * doubt
     mean = np.where(share < 1, mean + share * (safe - mean), safe)
     return Failure(_enlarged(flagged, data), replace(result, mean=mean, variance=variance, residual=None))
@@ -71,7 +72,8 @@ class _Judge:
         # Beside clipped pixels the scene may well be out of range, and the Gaussian posterior knows no better.
         self.blown = np.zeros((), bool)
         if data.saturated is not None:
-            self.blown = ndimage.maximum_filter(_cells(data.saturated) > 0, 3 + max(data.kernel.shape) // CELL)
+            reach = max(data.kernel.shape) // (CELL * data.operator.scale)
+            self.blown = ndimage.maximum_filter(_cells(data.saturated) > 0, 3 + reach)
         self.noise = NOISE_MARGIN * grid.mean(data.spectra.noise(grid.laplacian)) / min(strength, 1) + HARMLESS**2
 
     def misfit(self, result: Posterior) -> Array:
@@ -89,11 +91,11 @@ class _Judge:
 def _seen(data: Likelihood) -> Array:
     kernel = abs(data.operator.rms_kernel)
     lines = []
-    for axis, size in enumerate(data.values.shape):
+    for axis, size in enumerate(data.operator.output_shape):
         profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
         inside = np.convolve(np.ones(size), profile / profile.sum())[len(profile) // 2 :][:size]
         lines.append(inside > SEEN)
-    return reduce(np.multiply.outer, lines)
+    return reduce(np.multiply.outer, lines)[..., :: data.operator.scale, :: data.operator.scale]
 
 
 def _gaussian_posterior(data: Likelihood) -> tuple[Array, float]:
@@ -102,15 +104,16 @@ def _gaussian_posterior(data: Likelihood) -> tuple[Array, float]:
     return wiener_mean(data, operator)[operator.grid.frame], Wiener.of(operator, data.spectra).variance
 
 
-def _cells(values: Array) -> Array:
-    """The mean over each."""
-    return binned(values, CELL)
+def _cells(values: Array, scale: int = 1) -> Array:
+    """The mean over each, on a grid that is `scale` times as fine as the data's."""
+    return binned(values, CELL * scale)
 
 
-def _contrast(values: Array, weights: Array | None = None) -> Array:
+def _contrast(values: Array, weights: Array | None = None, scale: int = 1) -> Array:
     """The greatest weighted variance in each cell and its neighbours."""
     weights = np.ones(values.shape) if weights is None else weights.astype(float)
-    spread = _cells(weights * values * values) - _cells(weights * values) ** 2 / (_cells(weights) + 1e-30)
+    total, first, second = (_cells(each, scale) for each in (weights, weights * values, weights * values * values))
+    spread = second - first**2 / (total + 1e-30)
     return ndimage.maximum_filter(spread.clip(0), 3)
 
 

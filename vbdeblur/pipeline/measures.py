@@ -30,17 +30,38 @@ class _Total:
     errors: Array | float = 0.0  # in each draw, of the parts of an object that lies in several tiles
 
 
+@dataclass(frozen=True)
+class _EnlargedLayer(Layer):
+    """Read on a grid that is finer along each of the image's axes by those `factors`."""
+
+    factors: Shape
+
+    def read(self, region: Region) -> Array:
+        lines = [np.arange(span.start, span.stop) // by for span, by in zip(region, self.factors, strict=True)]
+        values = super().read(tuple(slice(int(line[0]), int(line[-1]) + 1) for line in lines))
+        for axis in self.axes:
+            values = values.take(lines[axis] - lines[axis][0], axis)
+        return values
+
+
 class Measures:
     """Takes a result piece by piece. Only objects that cross a tile's edge keep a number for each draw."""
 
-    def __init__(self, labels: Raster, shape: Shape, axes: str, blurred: str, seed: int) -> None:
-        """`shape` and `axes` are the image's, and `blurred` names the axes that the PSF spans."""
-        layer = find_layer(labels, shape, axes)
+    def __init__(self, labels: Raster, shape: Shape, axes: str, blurred: str, seed: int, scale: int = 1) -> None:
+        """`shape` and `axes` are the result's, and `blurred` names the axes that the PSF spans.
+
+        At a `scale`, the labels may be on the input's grid or the result's. Sums and areas are in the input's pixels.
+        """
+        coarse = tuple(n // scale if name in "YX" else n for name, n in zip(axes, shape, strict=True))
+        layer, self.area = find_layer(labels, shape, axes), scale**2
+        self.whole_pixels = scale == 1 or layer is None
+        if layer is None and (layer := find_layer(labels, coarse, axes)):
+            layer = _EnlargedLayer(layer.values, layer.axes, tuple(scale if name in "YX" else 1 for name in axes))
         if layer is None or not set(blurred) <= {axes[axis] for axis in layer.axes}:
             unit = "plane" if len(blurred) == 2 else "volume"
             raise UsageError(
                 f"the label image is {describe_shape(labels.shape)}, which fits neither the image "
-                f"({describe_shape(shape)}) nor one {unit} of it"
+                f"({describe_shape(coarse)}) nor one {unit} of it"
             )
         self.labels, self.seed = layer, seed
         self.summed = [axis for axis in layer.axes if axes[axis] in blurred + "Z"]
@@ -79,15 +100,15 @@ class Measures:
 
     def table(self) -> Array:
         """A structured array, with a row for each label at each time and in each channel."""
-        whole_numbers, reals = ["label", *self.columns.values(), "pixels"], ["sum", "sum_sd", "mean", "mean_sd"]
+        whole_numbers, reals = ["label", *self.columns.values()], ["sum", "sum_sd", "mean", "mean_sd"]
         rows = []
         for key in self._rows():
             total = self.totals[key]
             deviation, n = math.sqrt(total.variance + np.mean(np.square(total.errors))), total.pixels
-            rows.append(
-                (key[-1], *(key[i] for i in self.columns), n, total.sum, deviation, total.sum / n, deviation / n)
-            )
-        return np.array(rows, [(name, np.int64) for name in whole_numbers] + [(name, float) for name in reals])
+            sums = (value / self.area for value in (n, total.sum, deviation))
+            rows.append((key[-1], *(key[i] for i in self.columns), *sums, total.sum / n, deviation / n))
+        fields = [*((name, np.int64) for name in whole_numbers), ("pixels", np.int64 if self.whole_pixels else float)]
+        return np.array(rows, fields + [(name, float) for name in reals])
 
     def pixels_left_out(self) -> list[int]:
         """For each row of the table, how many of its object's pixels were in none of the pieces."""

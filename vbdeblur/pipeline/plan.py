@@ -24,6 +24,7 @@ from vbdeblur.optics.measured import mean_reach
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.check import check
 from vbdeblur.pipeline.draws import StandardErrors
+from vbdeblur.pipeline.finer import FineGrid, interpolated
 from vbdeblur.pipeline.misfit import Misfit
 from vbdeblur.pipeline.unresolved import unresolved_variance
 from vbdeblur.solvers import abilities
@@ -53,7 +54,7 @@ class Restored:
     mean: Array
     variance: Array | None
     converged: bool
-    flags: dict[str, Array] = field(default_factory=dict)  # boolean maps, like `mean`: `View.flags`, and "unexplained"
+    flags: dict[str, Array] = field(default_factory=dict)  # maps on the data's grid: `View.flags`, and "unexplained"
     diagnostics: dict[str, float] = field(default_factory=dict)
     errors: StandardErrors | None = None
 
@@ -70,6 +71,7 @@ class Plan:
     psf: PSF
     misfit: Misfit
     report: Report
+    fine: FineGrid | None = None  # the result's grid, where it is not the data's
 
     @cached_property
     def halo(self) -> Shape:
@@ -88,6 +90,9 @@ class Plan:
         solved += thread_map(lambda pair: self._solve(*pair), zip(self.fits[1:], others, strict=True))
         posteriors, failures = zip(*solved, strict=True)
         data, back = [first, *others], np.linalg.inv(LUMA_CHROMA) if self.observer.as_luma_chroma else None
+        if self.fine:
+            posteriors = tuple(map(self.fine.posterior, data, posteriors)) if self.fine.interpolates else posteriors
+            data = list(map(self.fine.likelihood, data))
         mean, variance = np.stack([part.mean for part in posteriors]), self._variance(data, posteriors)
         if back is not None:
             mean, variance = mix(back, mean), None if variance is None else mix(back**2, variance)
@@ -103,6 +108,7 @@ class Plan:
 
     def _solve(self, fit: Fit, data: Likelihood) -> tuple[Posterior, Array]:
         """With where it failed its check. A method that was asked for by name stays exact."""
+        data = self.fine.likelihood(data) if self.fine and not self.fine.interpolates else data
         posterior = fit.solve(data)
         failure = check(data, posterior, self.settings.strength, abilities(self.method).on_light)
         if failure is None:
@@ -113,34 +119,35 @@ class Plan:
         if not self.settings.variance:
             return None
         variance = np.stack([np.asarray(part.variance) for part in posteriors])
+        means, scale = np.stack([part.mean for part in posteriors]), self.settings.scale
         if doubt := math.hypot(self.psf.doubt, self.misfit.doubt):
-            change = np.stack([(part.mean - seen.values) ** 2 for part, seen in zip(posteriors, data, strict=True)])
-            variance += doubt**2 * ndimage.uniform_filter(change, 5, axes=range(1, change.ndim)).clip(0)
+            change = (means - interpolated(np.stack([seen.values for seen in data]), scale)) ** 2
+            variance += doubt**2 * ndimage.uniform_filter(change, 5 * scale, axes=range(1, change.ndim)).clip(0)
         if self.psf.unresolved:
-            variance += unresolved_variance(np.stack([part.mean for part in posteriors]), self.psf.unresolved)
+            variance += unresolved_variance(means, scale * self.psf.unresolved)
         return variance
 
     def _as_stored(
         self, mean: Array, variance: Array | None, block: Block, views: Sequence[View]
     ) -> tuple[Array, Array | None]:
         """With what the camera took out put back: lights, and pixels that were never blurred."""
-        units = self.observer.camera.units
+        units, lift = self.observer.camera.units, self.fine.operator.lift if self.fine else np.asarray
         for channel, view in enumerate(views):
             if view.lights:
-                mean[channel] += view.lights.scene
+                mean[channel] += lift(view.lights.scene)
                 if variance is not None:
-                    variance[channel] += view.lights.variance
+                    variance[channel] += lift(view.lights.variance)
         mean, variance = units.encode(mean), None if variance is None else units.encode_variance(mean, variance)
         # Where sharpening can't be trusted, go back towards the input.
         withheld = [view.lights.lost for view in views if view.lights and view.lights.lost.any()]
         if self.misfit.restraint < 1 and abilities(self.settings.method).chooses:
-            withheld.append(np.full(mean.shape[1:], 1 - self.misfit.restraint))
+            withheld.append(np.full(block.values.shape[1:], 1 - self.misfit.restraint))
         if withheld:
             recorded = np.stack([~(view.flags["missing"] | view.flags["hot"]) for view in views])
-            mean += np.max(withheld, 0) * np.where(recorded, block.values - mean, 0)
+            mean += lift(np.max(withheld, 0)) * np.where(lift(recorded), lift(block.values) - mean, 0)
         for channel, view in enumerate(views):
-            kept = view.flags["unblurred"]
-            mean[channel][kept] = block.values[channel][kept]
+            kept = lift(view.flags["unblurred"])
+            mean[channel][kept] = lift(block.values[channel])[kept]
             if variance is not None:
                 variance[channel][kept] = self.report.noise**2
         if (gain := self.observer.operator.gain) != 1:

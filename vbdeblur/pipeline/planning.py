@@ -17,6 +17,7 @@ from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.source import Block, Source
 from vbdeblur.model.spectrum import Spectra
 from vbdeblur.optics.psf import PSF
+from vbdeblur.pipeline.finer import FineGrid
 from vbdeblur.pipeline.misfit import Misfit
 from vbdeblur.pipeline.plan import Plan, Report
 from vbdeblur.solvers import abilities
@@ -46,9 +47,12 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
         spectra = observer.spectra(views, exact_psf=True)
         samples = _samples(observer, blocks, views, spectra)
     misfit = misfit or Misfit()
+    fine = FineGrid.suiting(psf, source.shape, settings.scale, samples[0][0], on_light) if settings.scale > 1 else None
+    if fine and not fine.interpolates:
+        samples = [list(map(fine.likelihood, sample)) for sample in samples]
     fits = tuple(thread_map(lambda sample: fit_method(method, sample, settings), samples))
     report = replace(_report(observer, spectra[0], fits), notices=misfit.notices, network=abilities(method).network)
-    return Plan(observer, tuple(spectra), method, fits, settings, replace(psf, rivals=()), misfit, report)
+    return Plan(observer, tuple(spectra), method, fits, settings, replace(psf, rivals=()), misfit, report, fine)
 
 
 def _samples(

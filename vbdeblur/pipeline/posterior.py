@@ -23,6 +23,7 @@ class TiledPosterior:
     blurred: str  # the axes that the PSF spans
     settings: Settings
     cores: int
+    scale: int  # of the result over the input
     pieces: list[Piece] = field(default_factory=list)
 
     def keep(self, piece: Piece) -> None:
@@ -45,7 +46,7 @@ class TiledPosterior:
 
     def measure(self, labels: Array) -> Array:
         check_draws(self.settings)
-        measures = Measures(labels, self.mean.shape, self.axes, self.blurred, self.settings.seed)
+        measures = Measures(labels, self.mean.shape, self.axes, self.blurred, self.settings.seed, self.scale)
         with using_cores(self.cores):
             for piece in self.pieces:
                 measures.add(piece)

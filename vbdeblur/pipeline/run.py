@@ -11,16 +11,17 @@ from statistics import median
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region, scaled
 from vbdeblur.core.iteration import reporting
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
-from vbdeblur.errors import DeblurError
+from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Block
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.estimating import with_light_decided
+from vbdeblur.pipeline.finer import on_fine_grid
 from vbdeblur.pipeline.parts import Image, Part, relative, shape_of, split, whole
 from vbdeblur.pipeline.plan import Plan, Report, Restored
 from vbdeblur.pipeline.progress import Meter, Progress
@@ -29,7 +30,7 @@ from vbdeblur.pipeline.tiles import Tile, cut, memory_needed
 from vbdeblur.pipeline.workers import Threads, Workers, free_memory
 from vbdeblur.solvers import abilities
 
-# Takes a region of the image, with the mean and the variance there.
+# Takes a region of the result, with the mean and the variance there.
 Sink = Callable[[Region, Array, Array | None], None]
 PARTS_AT_ONCE = 64  # so that a long stack's plans are not all held together
 NOT_CONVERGED = Notice(
@@ -100,6 +101,9 @@ def restore_image(
     `keep` gets each tile too, with the means to draw from its posterior.
     """
     settings, subject = with_light_decided(psfs, settings), None
+    scale = settings.scale
+    if image.subject is not None and scale > 1:
+        raise UsageError("around a subject the input's own pixels are kept, so give subject or scale, not both")
     if image.subject is not None:
         from vbdeblur.pipeline.subject import Subject
 
@@ -117,11 +121,12 @@ def restore_image(
     def deliver(part: Part, tile: Tile, result: Restored) -> None:
         if subject:
             result = subject.blend(part, tile.core, result, summary.noise if summary.reports else math.inf)
-        region, mean = part.locate(tile.core), part.to_image(result.mean)
+        region, mean = on_fine_grid(part.locate(tile.core), image.axes, scale), part.to_image(result.mean)
         variance = None if result.variance is None else part.to_image(result.variance)
         sink(region, mean, variance)
         if keep and variance is not None:
             corner, core = tuple(span.start for span in part.extent), relative(tile.core, tile.block)
+            core = on_fine_grid(core, part.spatial, scale)
             with using_cores(local.cores):
                 keep(Piece(region, mean, variance, result.errors, core, part.order, corner))
         summary.count(result)
@@ -143,12 +148,13 @@ def restore_image(
                     deliver(part, tile, _left_as_it_is(part, tile.core, settings, plan.report.noise))
                 continue
             summary.add(plan.report)
-            for tile in cut(spatial, part.shape, plan.halo):
+            for tile in cut(spatial, part.shape, plan.halo, scale):
                 if subject and subject.misses(tile.core):
                     deliver(part, tile, _left_missing(part, tile.core, settings))
                 else:
                     work.append((part, plan, tile))
         need = max((memory_needed(shape_of(tile.block), part.channels) for part, _, tile in work), default=1)
+        need *= scale**2
         if cluster is None:
             _check_memory(need, local, summary)
         tasks = (
@@ -175,10 +181,11 @@ def _unexplained(share: float, replaced: bool) -> Notice:
 
 def _solve(plan: Plan, block: Block, core: Region, with_errors: bool) -> Restored:
     result, kept = plan.restore(block), (slice(None), *core)
+    fine = (*kept[:-2], *scaled(core[-2:], plan.settings.scale))
     return replace(
         result,
-        mean=result.mean[kept],
-        variance=None if result.variance is None else result.variance[kept],
+        mean=result.mean[fine],
+        variance=None if result.variance is None else result.variance[fine],
         flags={name: flag[kept] for name, flag in result.flags.items()},
         errors=result.errors if with_errors else None,
     )
@@ -187,8 +194,9 @@ def _solve(plan: Plan, block: Block, core: Region, with_errors: bool) -> Restore
 def _left_missing(part: Part, region: Region, settings: Settings) -> Restored:
     """One empty plane must not cost the rest of its stack."""
     values = part.from_image(part.image.pixels[part.locate(region)]).astype(float)
-    variance = np.full(values.shape, np.inf) if settings.variance else None
-    return Restored(values, variance, True, {"missing": np.ones(values.shape, bool)})
+    mean = values.repeat(settings.scale, -1).repeat(settings.scale, -2)
+    variance = np.full(mean.shape, np.inf) if settings.variance else None
+    return Restored(mean, variance, True, {"missing": np.ones(values.shape, bool)})
 
 
 def _left_as_it_is(part: Part, region: Region, settings: Settings, noise: float) -> Restored:

@@ -49,6 +49,7 @@ class NetworkFit:
         residual = data.values - coarsening.enlarge(predicted + black * operator.flat_field, data.values.shape)
         variance *= local_variance(operator, coarse.spectra) ** LOCAL_BLUR
         variance *= CAUTION + UNRESOLVED_CAUTION * variance / (variance + UNRESOLVED**2)
+        variance *= operator.scale  # it has never met aliasing, and is too sure by about this much
         if problem.gamma is not None:
             variance *= (problem.linear + 2 * problem.gamma * abs(encoded))[operator.grid.frame] ** 2
         variance = coarsening.interpolate(variance, shape) + _hole_variance(data)
