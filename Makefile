@@ -1,6 +1,8 @@
 PYTHON ?= python3
 SEED ?= 0
 BIN := .venv/bin
+# Training imports onnxruntime itself.
+export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test lint wheel sweep benchmark prior softness samples
 

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+LIF_AXES = {"X": (1, 1e-7), "Y": (2, 1e-7), "Z": (3, 3e-7), "T": (4, 2.5)}  # the code, and the step
 
-def dng(name, light, black=512, white=4095, neutral=(0.5, 1, 0.8), orientation=1):
+
+def dng(name, light, black=512, white=4095, neutral=(0.5, 1, 0.8), orientation=1, xmp=None):
     """A sensor whose colours are sRGB's records `light`, an RGB image from 0 to 1."""
     sites = np.tile([[0, 1], [1, 2]], (light.shape[0] // 2, light.shape[1] // 2))
     mosaic = np.take_along_axis(light * neutral, sites[..., None], 2)[..., 0]
@@ -19,12 +21,38 @@ def dng(name, light, black=512, white=4095, neutral=(0.5, 1, 0.8), orientation=1
     tags = [(271, 2, 0, "Maker"), (272, 2, 0, "Model 1"), (274, 3, 1, orientation), (33421, 3, 2, (2, 2))]
     tags += [(33422, 1, 4, (0, 1, 1, 2)), (50706, 1, 4, (1, 4, 0, 0)), (50714, 3, 1, black), (50717, 3, 1, white)]
     tags += [(50721, 10, 9, ratios(from_xyz)), (50728, 5, 3, ratios(neutral)), (50778, 3, 1, 21)]
+    tags = [tag for tag in tags if tag[3]] + [(700, 1, len(xmp), xmp)] if xmp else tags
     stored = (black + (white - black) * mosaic).round().clip(0, white).astype(np.uint16)
     tifffile.imwrite(name, stored, photometric="cfa", extratags=[(*tag, True) for tag in tags], metadata=None)
 
 
-def lif(name, **series):
-    """Each series is a ZCYX array of bytes, from a confocal microscope with two detectors."""
+def czi(name, planes, xml=""):
+    """`planes` pairs each place, such as {"S": 0, "T": 2, "X": 100}, with grey 16-bit or BGR 8-bit pixels."""
+
+    def segment(title, body):
+        body += bytes(-len(body) % 32)
+        return struct.pack("<16sqq", title, len(body), len(body)) + body
+
+    data, entries = bytes(32 + 512), []
+    for place, pixels in planes:
+        spans = {axis: (at, 1) for axis, at in place.items()}
+        spans = {"X": (place.get("X", 0), pixels.shape[1]), "Y": (place.get("Y", 0), len(pixels))} | {
+            axis: span for axis, span in spans.items() if axis not in "XY"
+        }
+        entry = struct.pack("<2siqii6xi", b"DV", 3 if pixels.ndim == 3 else 1, len(data), 0, 0, len(spans))
+        entry += b"".join(struct.pack("<4siifi", axis.encode(), at, n, 0, n) for axis, (at, n) in spans.items())
+        head = struct.pack("<iiq", 0, 0, pixels.nbytes) + entry
+        data += segment(b"ZISRAWSUBBLOCK", head.ljust(256, b"\0") + pixels.tobytes())
+        entries.append(entry)
+    xml = f"<ImageDocument><Metadata>{xml}</Metadata></ImageDocument>".encode()
+    metadata = segment(b"ZISRAWMETADATA", struct.pack("<i252x", len(xml)) + xml)
+    directory = segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", len(entries)) + b"".join(entries))
+    header = struct.pack("<ii44xqq", 1, 0, len(data) + len(metadata), len(data)).ljust(512, b"\0")
+    Path(name).write_bytes(segment(b"ZISRAWFILE", header) + data[32 + 512 :] + metadata + directory)
+
+
+def lif(name, scan="ZYX", **series):
+    """Each series is bytes from a confocal microscope with two detectors, along `scan` with the channels second."""
     settings = (
         '<ATLConfocalSettingDefinition NumericalAperture="1.3" RefractionIndex="1.46" PinholeAiry="0.9"><Spectro>'
         '<MultiBand Channel="1" LeftWorld="500" RightWorld="540" DyeName="Leica/GFP"/>'
@@ -43,7 +71,7 @@ def lif(name, **series):
         dimensions = "".join(
             f'<DimensionDescription DimID="{code}" NumberOfElements="{pixels.shape[axis]}" Origin="0" Unit="m" '
             f'Length="{(pixels.shape[axis] - 1) * step}" BitInc="0" BytesInc="{pixels.strides[axis]}"/>'
-            for code, axis, step in ((1, 3, 1e-7), (2, 2, 1e-7), (3, 0, 3e-7))
+            for axis, (code, step) in zip((3, 2, 0), map(LIF_AXES.get, scan[::-1]), strict=True)
         )
         elements += (
             f'<Element Name="{title}"><Data><Image><ImageDescription><Channels>{channels}</Channels><Dimensions>'

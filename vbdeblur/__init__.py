@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["Blur", "DeblurError", "Restoration", "UsageError", "gaussian_posterior", "psf", "restore"]
 
 # Each name is imported when first used, so that `vbdeblur --help` need not wait for NumPy.

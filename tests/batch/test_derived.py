@@ -68,3 +68,17 @@ def test_what_cannot_be_measured_leaves_nothing_behind():
     assert "label image 'none.tif'" in run("in.png", *CALL, "--measure", "none.tif", status=2).stderr
     assert "need the variance" in run("in.png", *CALL, "--draws", 2, "--no-variance", status=2).stderr
     assert listing() == ["in.png", "small.tif"]
+
+
+def test_objects_that_the_region_cuts_are_flagged():
+    labels = np.zeros((24, 32), np.uint8)
+    labels[2:5, 2:5], labels[2:6, 8:13], labels[20:, 20:] = 1, 2, 7
+    save("in.png"), save("labels.png", labels)
+    (row,) = rows("in.png", *CALL, "--measure", "labels.png", "--region", "0,0,10,10")
+    table = csv.DictReader(Path(row["measures"]).read_text().splitlines())
+    assert [(each["label"], each["pixels"], each["pixels_cut"]) for each in table] == [
+        ("1", "9", "0"),
+        ("2", "8", "12"),
+    ]
+    said = dict(zip(row["notices"], row["warnings"], strict=True))
+    assert "(2)" in said["objects-cut"] and "7" in said["objects-left-out"]

@@ -28,12 +28,19 @@ def test_a_scan_takes_images_and_passes_over_the_rest():
         save(f"in/{name}")
     Path("in/notes.txt").touch()
     options = {"overwrite": True, "mask": Path("in/mask.png")}
-    assert [job.input.name for job in planned("in", "in/a.png", **options)] == ["B.PNG", "a.png"]
+    assert [job.input.name for job in planned("in", "in/a.png", **options)] == ["a.png", "B.PNG"]
     skipped, job = planned("in/a.png", "in/a.restored.png", **options)
     assert job.input.name == "a.png" and skipped.status == "skipped" and "name it alone" in skipped.reason
     assert [job.input.name for job in planned("in/a.restored.png")] == ["a.restored.png"]
     mirrored = planned("in", recursive=True, output=Path("out"), **options)[-1]
     assert mirrored.outputs["restored"] == Path("out/sub/c.restored.png")
+
+
+def test_a_scan_counts_as_people_do():
+    names = ["day2/9.png", "day2/10.png", "Day10/img_2b.png", "Day10/IMG_11a.png"]
+    for name in names:
+        save(f"in/{name}")
+    assert [job.input for job in planned("in", recursive=True)] == [Path("in", name) for name in names]
 
 
 def test_inputs_never_share_an_output():

@@ -118,3 +118,18 @@ def test_a_bad_call_is_explained_and_changes_nothing(line, status, cause):
     before = Path("in.png").read_bytes()
     assert cause in run(line, status).stderr
     assert os.listdir() == ["in.png"] and Path("in.png").read_bytes() == before
+
+
+def test_a_psf_keeps_its_top_between_fits_and_pictures():
+    run("psf motion:9,45 -o a.fits"), run("psf a.fits -o b.png"), run("psf b.png -o c.fits")
+    run("psf motion:9,45 --from in.png -o d.fits")
+    kernel = vbdeblur.psf("motion:9,45")
+    assert vbdeblur.psf("b.png") == pytest.approx(kernel, abs=1e-4)
+    assert all(fits.getdata(f"{name}.fits") == pytest.approx(kernel[::-1], abs=1e-4) for name in "acd")
+
+
+@pytest.mark.parametrize(
+    "line", ["psf disk:2 --axes YX", "psf disk:2 --hdu 1", "blur in.png --psf disk:2 --seed 3 -o a.png"]
+)
+def test_an_option_that_cannot_apply_is_named(line):
+    assert "had no effect" in run(line).stderr

@@ -163,6 +163,24 @@ def test_a_weight_that_is_not_used_is_reported():
         assert any("weight was not used" in warning for warning in row["warnings"]) == ignored
 
 
+@pytest.mark.parametrize(
+    ("idle", "useful", "named"),
+    [
+        (("--format", "jpg", "-o", "out.png"), ("--format", "jpg", "-o", "out.jpeg"), "--format jpg"),
+        (("--format", "ome.tif", "-o", "out.tif"), ("--format", "tif", "-o", "out.tiff"), "--format ome.tif"),
+        (("--seed", "3"), ("--seed", "3", "--draws", "1"), "--seed"),
+        (("--hdu", "2"), ("--hdu", "0"), "image 2"),
+        (("--recursive",), (), "--recursive"),
+        (("--mask", "mask.png[2]"), ("--mask", "mask.png"), "image 2"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_named(idle, useful, named):
+    save("in.png"), save("mask.png")
+    (row,) = rows("in.png", *PSF, *idle)
+    assert named in row["warnings"][row["notices"].index("option-unused")]
+    assert "option-unused" not in rows("in.png", *PSF, *useful, "--overwrite")[0]["notices"]
+
+
 def test_an_estimate_does_not_replace_a_measured_psf_of_the_same_name():
     save("in.png", scene(64, 64))
     Path("in.psf.tif").write_text("mine")

@@ -10,15 +10,21 @@ import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from PIL.ExifTags import IFD, Base
 from restoring import UNCHANGED, in_scratch, rows, run, save, scene  # noqa: F401
 
 from vbdeblur.errors import DeblurError
+from vbdeblur.files import xmp
 from vbdeblur.files.reading import open_picture, read_picture
 from vbdeblur.files.writing import write_picture
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
+XMP = (
+    b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="r"><rdf:Description xmlns:xmp="x" xmp:Rating="4" '
+    b'xmlns:t="http://ns.adobe.com/tiff/1.0/" xmlns:crs="http://ns.adobe.com/camera-raw-settings/1.0/" '
+    b'crs:Exposure2012="+2"><t:Orientation>6</t:Orientation></rdf:Description></rdf:RDF></x:xmpmeta>'
+)
 KEYWORDS = b"\x1c\x02\x19\x00\x05Paris"
 
 
@@ -150,6 +156,52 @@ def test_captions_survive_and_what_is_gone_is_no_longer_listed(way):
     (description,) = ElementTree.fromstring(out.xmp)[0]
     assert out.iptc == KEYWORDS and description.attrib == {"{t}ImageWidth": "32"}
     assert [part.text for part in description] == ["Été"] and b"gain-map" not in out.xmp
+
+
+@pytest.mark.parametrize("name", ["in.jpg", "in.webp", "in.png", "in.tif"])
+@pytest.mark.parametrize(("stated", "turns"), [(None, -1), (1, 0), (8, 1)])
+def test_xmps_orientation_counts_where_exif_has_none(name, stated, turns):
+    exif, text = tags(Orientation=stated) if stated else tags(Model="Phone"), PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", XMP)
+    if name == "in.tif":
+        exif[700] = XMP
+    save(name, scene(16, 24), exif=exif, xmp=XMP, pnginfo=text, **{"quality": 100} if name != "in.tif" else {})
+    copy(name, "out.png")
+    with Image.open("out.png") as out:
+        assert np.asarray(out.convert("L")) == pytest.approx(np.rot90(scene(16, 24), turns).astype(int), abs=4)
+        assert b"<t:Orientation>1<" in out.info["xmp"]
+
+
+def test_a_raw_file_keeps_its_xmp_less_the_converters_settings():
+    made_files.dng("in.dng", np.full((32, 48, 3), 0.18), orientation=0, xmp=XMP)
+    out = open_picture(Path(rows("in.dng", *UNCHANGED)[0]["restored"]))
+    (description,) = ElementTree.fromstring(out.xmp)[0]
+    assert description.attrib == {"{x}Rating": "4"} and (out.pixels.shape, description[0].text) == ((48, 32, 3), "1")
+    assert xmp.find_packet(b"ftypcrx <?xpacket?>" + XMP + b"more") == XMP
+
+
+@pytest.mark.parametrize("extension", ["jpg", "webp", "bmp"])
+def test_a_deep_photograph_is_scaled_to_eight_bits(extension):
+    made_files.dng("in.dng", np.full((32, 48, 3), 0.18))
+    (row,) = rows("in.dng", *UNCHANGED, "--format", extension)
+    with Image.open(row["restored"]) as out:
+        assert np.asarray(out) == pytest.approx(118, abs=1) and "depth-reduced" in row["notices"]
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (6, -1)])
+def test_an_avif_is_cropped_before_it_is_turned(orientation, turns):
+    """The encoder can't crop, so its box for the colours becomes one for the crop."""
+    pixels = scene(32, 48, 3)
+    options = {"quality": 100, "subsampling": "4:4:4", "speed": 10, "icc_profile": bytes(28)}
+    save("in.avif", pixels, exif=tags(Orientation=orientation), **options)
+    crop = b"clap" + struct.pack(">IIIIiIiI", 21, 1, 16, 1, -19, 2, 2, 1)  # 21 x 16, from column 4 and row 10
+    data = bytearray(Path("in.avif").read_bytes().replace(b"colrprof" + bytes(28), crop))
+    links = data.index(b"ipma") + 15
+    data[data.index(4, links)] |= 0x80  # that box is the fourth property, and a crop must be marked as essential
+    Path("in.avif").write_bytes(data)
+    assert read_picture(Path("in.avif")).pixels == pytest.approx(
+        np.rot90(pixels[10:26, 4:25], turns).astype(int), abs=3
+    )
 
 
 def test_a_video_is_called_one():

@@ -142,3 +142,22 @@ def test_a_star_in_a_mosaic_keeps_its_flux_and_its_peak():
     cube = read_picture(Path("in.fits")).pixels - 200
     assert cube.sum((1, 2)) == pytest.approx(star.sum(), rel=0.03) and cube.min() > -25
     assert cube.max((1, 2)) == pytest.approx(star.max(), rel=0.06)
+
+
+def test_a_radio_map_no_longer_claims_its_beam():
+    header = fits.Header({"BUNIT": "Jy/beam", "BMAJ": 1e-3, "BMIN": 5e-4, "BPA": 30.0, "CASAMBM": True})
+    header.add_history("AIPS   CLEAN BMAJ=  1.0000E-03 BMIN=  5.0000E-04 BPA=  30.00")
+    beams = fits.BinTableHDU.from_columns([fits.Column("BMAJ", "E", array=[3.6])], name="BEAMS")
+    fits.HDUList([fits.PrimaryHDU(scene(1, 1, 12, 16, dtype=np.float32), header), beams]).writeto("in.fits")
+    (row,) = rows("in.fits", *UNCHANGED, "--draws", 1)
+    assert "beam-changed" in row["notices"]
+    for kind in ("restored", "variance", "draws"):
+        with fits.open(row[kind]) as out:
+            header = out[0].header
+            assert not {"BMAJ", "BMIN", "BPA", "CASAMBM"} & set(header) and "BMAJ" not in str(header["HISTORY"])
+            assert (header["OBMAJ"], header["OBPA"], [hdu.name for hdu in out[1:]]) == (1e-3, 30, ["OLDBEAMS"])
+
+
+def test_a_name_that_several_hdus_share_is_mentioned():
+    fits.HDUList([fits.PrimaryHDU(), *(fits.ImageHDU(scene(12, 16), name="SCI") for _ in range(2))]).writeto("in.fits")
+    assert "HDUs 1, 2; only 1" in rows("in.fits", *UNCHANGED, "--hdu", "SCI")[0]["warnings"][0]

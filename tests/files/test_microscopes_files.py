@@ -10,10 +10,10 @@ import ome_types
 import pytest
 import tifffile
 import zarr
-from pylibCZIrw import czi
 from restoring import QUICK, UNCHANGED, in_scratch, listing, rows, run, save, scene  # noqa: F401
 
-from vbdeblur.files.channels import Channel
+from vbdeblur.files import ome
+from vbdeblur.files.description import Channel
 from vbdeblur.files.reading import open_picture, open_series, read_picture
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
@@ -34,13 +34,17 @@ def assert_all_same(found, expected):
     assert all(abs(a.astype(float) - b).max() <= 0.004 * np.ptp(b) + 1 for a, b in zip(found, expected, strict=True))
 
 
-def write_czi(name, scenes, first_time=0):
-    with czi.create_czi(name) as file:
-        for number, pixels in enumerate(scenes):
-            for t, c in np.ndindex(pixels.shape[:2]):
-                place = {"T": t + first_time, "C": c}
-                file.write(np.atleast_3d(pixels[t, c]), (100 * number, 7), place, scene=number)
-        file.write_metadata(channel_names={0: "DAPI", 1: "GFP"}, scale_x=2e-7, scale_y=2e-7)
+def write_czi(name, scenes, times=None):
+    planes = [
+        ({"S": number, "T": times[t] if times else t, "C": c, "X": 100 * number, "Y": 7}, pixels[t, c])
+        for number, pixels in enumerate(scenes)
+        for t, c in np.ndindex(pixels.shape[:2])
+    ]
+    channels = '<Channel Name="DAPI"><Color>#FF0000FF</Color></Channel><Channel Name="GFP"/>'
+    steps = "<T><Positions><Interval><Increment>5</Increment></Interval></Positions></T>"
+    sizes = "".join(f'<Distance Id="{axis}"><Value>2e-7</Value></Distance>' for axis in "XY")
+    xml = f"<Information><Image><Dimensions><Channels>{channels}</Channels>{steps}</Dimensions></Image></Information>"
+    made_files.czi(name, planes, f"{xml}<Scaling><Items>{sizes}</Items></Scaling>")
 
 
 def write_zarr(name, pixels, version=3, path=""):
@@ -71,13 +75,22 @@ def test_an_nd2_run_that_was_stopped_keeps_the_frames_that_it_has():
 
 def test_czi_scenes():
     scenes = [counts(3, 2, 12, 16), counts(3, 2, 10, 14, seed=1)]
-    write_czi("in.czi", scenes, first_time=5)
+    write_czi("in.czi", scenes, times=[5, 6, 7])
     series, header = restored("in.czi")
     assert_all_same(series, scenes)
     pixels = header.images[1].pixels
     assert pixels.physical_size_x == 0.2 and [channel.name for channel in pixels.channels] == ["DAPI", "GFP"]
     assert_all_same(restored("in.czi", "--hdu", 1, "-o", "one.tif")[0], scenes[1:])
     assert "2 series" in run("in.czi", *UNCHANGED, "-o", "out.npy", status=1).stderr
+
+
+def test_a_gap_in_a_czis_times_is_not_closed_up():
+    pixels = counts(3, 2, 12, 16)
+    write_czi("gap.czi", [pixels], times=[0, 1, 3]), write_czi("thinned.czi", [pixels], times=[1, 3, 5])
+    gap, thinned = read_picture(Path("gap.czi")), read_picture(Path("thinned.czi"))
+    assert np.array_equal(gap.pixels, np.insert(pixels, 2, 0, 0)) and gap.interval == 5
+    assert [notice.code for notice in gap.notices] == ["missing-planes"] and gap.channels[0].colour == "0000FF"
+    assert np.array_equal(thinned.pixels, pixels) and (thinned.interval, thinned.notices) == (10, ())
 
 
 def test_czi_colours_are_not_swapped():
@@ -92,11 +105,55 @@ def test_lif_series_and_optics():
     assert_all_same(series, [stack, snapshot[0]])
     picture = open_picture(Path("in.lif"))
     assert picture.voxel == (300, 100, 100) and [image.name for image in header.images] == ["stack", "snapshot"]
-    assert picture.channels[0] == Channel("GFP", "confocal", 1.3, 1.46, 520, 488, 0.9)
+    assert picture.channels[0] == Channel("GFP", "confocal", 1.3, 1.46, 520, 488, 0.9, "00FF00")
     assert (header.images[0].pixels.channels[1].excitation_wavelength, header.instruments[0].objectives[0].lens_na) == (
         561,
         1.3,
     )
+
+
+def test_a_stack_of_vertical_scans_is_one_volume():
+    pixels = scene(5, 2, 12, 16)  # Y, channels, Z and X
+    made_files.lif("in.lif", "YZX", stack=pixels)
+    series, header = restored("in.lif")
+    assert_all_same(series, [pixels.transpose(2, 1, 0, 3)])
+    assert (header.images[0].pixels.physical_size_z, header.images[0].pixels.physical_size_y) == (0.3, 0.1)
+
+
+def test_one_vertical_scan_keeps_its_axes_and_is_restored_in_its_own_plane():
+    pixels = scene(1, 1, 24, 32)
+    made_files.lif("in.lif", "YZX", section=pixels), np.save("flat.npy", pixels[0, 0])
+    call = ("--psf", "gauss:1", *QUICK, "--float", "--preview")
+    section, flat = (read_picture(Path(rows(name, *call)[0]["restored"])) for name in ("in.lif", "flat.npy"))
+    assert (section.axes, section.voxel) == ("ZYX", (300, 100, 100))
+    assert section.pixels[:, 0] == pytest.approx(flat.pixels, abs=1e-3)
+
+
+def test_a_line_scans_times_are_not_taken_for_lengths():
+    made_files.lif("in.lif", "ZTX", line=scene(1, 1, 24, 32))
+    picture = open_picture(Path("in.lif"))
+    assert (picture.axes, picture.voxel, picture.interval) == ("YX", None, None)
+
+
+@pytest.mark.parametrize(
+    ("second", "wavelength"),
+    [
+        ({"Name": "Ch2"}, ""),
+        ({"Name": "T PMT"}, ",wavelength=520"),
+        ({"Name": "Ch2", "ContrastMethod": "DIC", "EmissionWavelength": 600}, ""),
+    ],
+)
+def test_a_channel_of_transmitted_light_is_left_as_it_is(second, wavelength):
+    pixels = counts(4, 2, 16, 16)
+    channels = [{"Name": "GFP", "EmissionWavelength": 520}, second]
+    described = {"axes": "ZCYX", "PhysicalSizeZ": 0.4, "PhysicalSizeY": 0.2, "PhysicalSizeX": 0.2, "Channel": channels}
+    tifffile.imwrite("in.ome.tif", pixels, metadata=described)
+    (row,) = rows("in.ome.tif", "--psf", f"confocal:na=1.2,index=1.33{wavelength}", *QUICK)
+    out = tifffile.imread(row["restored"])
+    assert np.array_equal(out[:, 1], pixels[:, 1]) and not np.array_equal(out[:, 0], pixels[:, 0])
+    assert second["Name"] in row["warnings"][row["notices"].index("channel-left-out")] and row["psf"][1] == "none"
+    run("in.ome.tif", *(f"--psf={spec}" for spec in row["psf"]), *QUICK, "-o", "again.tif")
+    assert np.array_equal(tifffile.imread("again.tif"), out)
 
 
 def test_a_series_that_the_psf_does_not_fit_costs_only_itself():
@@ -197,6 +254,70 @@ def test_a_plate_keeps_its_wells_and_converts_both_ways():
     assert [(each.name, each.voxel) for each in open_series(Path("back.zarr"))] == [(n, (300, 100, 100)) for n in wells]
 
 
+@pytest.mark.parametrize("layout", ["listed", "numbered", "plate"])
+def test_a_stores_series_keep_their_own_names(layout):
+    paths = {"listed": ["wt", "ko"], "numbered": ["2", "10"], "plate": ["B/1/0", "A/1/0"]}[layout]
+    names = ["", "", "first", *[""] * 7, "second"] if layout == "numbered" else ["first", "second"]
+    for path, level in zip(paths, (2000, 500), strict=True):
+        write_zarr("in.zarr", np.full((1, 1, 8, 8), level, np.uint16), 2, path)
+    root, xml = zarr.open_group("in.zarr"), ""
+    root.create_group("OME").attrs.update({"series": paths} if layout == "listed" else {})
+    if layout == "plate":
+        wells = [{"path": f"{row}/1", "rowIndex": at, "columnIndex": 0} for at, row in enumerate("AB")]
+        root.attrs["plate"] = {"wells": wells}
+        for at, row in enumerate("AB"):
+            root[f"{row}/1"].attrs["well"] = {"images": [{"path": "0"}]}
+            xml += f'<Well Row="{at}" Column="0"><WellSample><ImageRef ID="Image:{1 - at}"/></WellSample></Well>'
+        xml = f"<Plate>{xml}</Plate>"
+    xml += "".join(f'<Image ID="Image:{at}" Name="{name}"><Pixels/></Image>' for at, name in enumerate(names))
+    Path("in.zarr/OME/METADATA.ome.xml").write_text(f'<OME xmlns="{ome.SCHEMA}">{xml}</OME>')
+    for name in ("in.zarr", rows("in.zarr", *UNCHANGED)[0]["restored"]):
+        found = {each.name: each.pixels[...].max() for each in open_series(Path(name))}
+        assert found == {"first": 2000, "second": 500}
+
+
+@pytest.mark.parametrize("draft", [False, True])
+@pytest.mark.parametrize("in_pixels", [False, True])
+def test_ome_ngff_0_6_is_read_and_stays_itself(draft, in_pixels):
+    """The image's own coordinate system is physical, or else it counts pixels and another is."""
+    named, at = (lambda name: name if draft else {"name": name}), (lambda path: path if draft else {"path": path})
+    axes = [{"name": "t", "type": "time", "unit": "minute"}]
+    axes += [{"name": name, "type": "space", "unit": "micrometer"} for name in "ji"]
+    other = [{"name": f"dim_{number}", "type": "array"} for number in range(3)]
+    scale = {"type": "scale", "scale": [2, 0.5, 0.25]}
+    sequence = {"type": "sequence", "transformations": [scale, {"type": "translation", "translation": [0, 10, 20]}]}
+    own = {"type": "identity", "output": named("other")} if in_pixels else sequence | {"output": named("physical")}
+    scales = {
+        "coordinateSystems": [{"name": "physical", "axes": axes}, {"name": "other", "axes": other}],
+        "datasets": [{"path": "s0", "coordinateTransformations": [own | {"input": at("s0")}]}],
+        "coordinateTransformations": [
+            sequence | {"input": own["output"], "output": named("physical" if in_pixels else "other")}
+        ],
+    }
+    group = zarr.create_group("in.zarr", attributes={"ome": {"version": "0.6", "multiscales": [scales]}})
+    group.create_array("s0", data=(pixels := counts(2, 12, 16)))
+    name = rows("in.zarr", *UNCHANGED, "--region", "4,2,8,8")[0]["restored"]
+    picture, written = read_picture(Path(name)), zarr.open_group(name).attrs["ome"]
+    assert (picture.axes, picture.voxel, picture.interval, written["version"]) == ("TYX", (500, 250), 120, "0.6")
+    assert_all_same([picture.pixels], [pixels[:, 2:10, 4:12]])
+    ((step,),) = (level["coordinateTransformations"] for level in written["multiscales"][0].pop("datasets"))
+    assert (step["type"], step["input"], step["output"]) == ("sequence", at("0"), own["output"])
+    assert step["transformations"][1]["translation"] == ([0, 2, 4] if in_pixels else [0, 11, 21])
+    assert written["multiscales"][0] == {key: scales[key] for key in scales.keys() - {"datasets"}} | {"type": "mean"}
+
+
+def test_a_store_with_x_before_y_is_read_the_right_way_round():
+    axes = [{"name": name, "type": "space", "unit": "nanometer"} for name in "xyz"]
+    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [100, 200, 300]}]}
+    group = zarr.create_group(
+        "in.zarr", zarr_format=2, attributes={"multiscales": [{"axes": axes, "datasets": [level]}]}
+    )
+    group.create_array("0", data=(pixels := counts(16, 12, 5)))
+    out = read_picture(Path(rows("in.zarr", *UNCHANGED)[0]["restored"]))
+    assert (out.axes, out.voxel) == ("ZYX", (300, 200, 100))
+    assert_all_same([out.pixels], [pixels.T])
+
+
 def test_a_folder_of_planes_is_one_stack():
     pixels = counts(11, 2, 8, 10)
     for z, c in np.ndindex(11, 2):
@@ -209,6 +330,7 @@ def test_a_folder_of_planes_is_one_stack():
     ("names", "cause"),
     [
         ("a1 a2 a4", "missing after number 2"),
+        ("t1z1 t1z2 t2z1 t2z2 t4z1 t4z2", "time point is missing after number 2"),
         ("a1 b2", "'b2.png'"),
         ("a1_1 a1_2 a2_1 a2_2", "mark them"),
         ("z1c1 z1c2 z2c1", "Z=2, C=2 has no file"),

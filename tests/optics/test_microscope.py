@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from vbdeblur.files.channels import Channel
+from vbdeblur.files.description import Channel
 from vbdeblur.files.psf import Setting, load_psf, load_psfs, psf
 from vbdeblur.optics.microscope import Objective
 

@@ -1,10 +1,15 @@
 """What a result says about how it was made."""
 
+import sys
+
 import numpy as np
 import pytest
 from restoring import scene
+from scipy import ndimage
+from skimage import data
 
 import vbdeblur
+from vbdeblur.core.networks import load_network
 
 
 @pytest.mark.parametrize(("method", "network"), [("vb:patch", True), ("vb:emission", False), ("smooth", False)])
@@ -25,3 +30,11 @@ def test_a_channel_whose_psf_is_none_is_left_as_it_is(psf):
     assert np.array_equal(result.mean[1], stack[1]) and not np.allclose(result.mean[0], stack[0], atol=0.5)
     assert result.variance[1] == pytest.approx(4, rel=0.01) and result.method == "smooth, none"
     assert (result.draws(4)[:, 1] - stack[1]).std() == pytest.approx(2, rel=0.1)
+
+
+@pytest.mark.parametrize("method", ["vb:emission", "smooth"])
+def test_other_methods_load_no_network_even_to_judge_a_wrong_psf(method, monkeypatch):
+    load_network.cache_clear()
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    blurred = ndimage.gaussian_filter(data.camera()[100:228, 180:308], 1)
+    assert any("PSF" in text for text in vbdeblur.restore(blurred, "disk:7", method=method).warnings)

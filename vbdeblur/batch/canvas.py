@@ -30,7 +30,7 @@ class Canvas:
         )
         self.blanks = {
             "variance": replace(picture.blank(opaque, as_float=True).without_looks(), record=VARIANCE | record),
-            "restored": replace(picture.blank(extent, as_float), record=record),
+            "restored": replace(picture.blank(extent, as_float), record=dict(record)),
         }
         self.rasters: dict[str, Raster] = {}
         self.notices: set[Notice] = set()
@@ -49,6 +49,10 @@ class Canvas:
             place = self.in_variance(place)
             with np.errstate(over="ignore"):
                 self.rasters["variance"][place] = variance.astype(np.float32).reshape(shape_of(place))
+
+    def add_to_records(self, findings: Record) -> None:
+        for blank in self.blanks.values():
+            blank.record.update(findings)
 
     def in_variance(self, place: Region) -> Region:
         """Grey with alpha has an axis of samples, which its variance map lacks."""

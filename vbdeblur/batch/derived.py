@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,11 +14,14 @@ from vbdeblur.batch.request import Request
 from vbdeblur.batch.series import Series
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import LIST_AXES
-from vbdeblur.files.labels import read_labels
+from vbdeblur.core.notices import Notice
+from vbdeblur.files.aids import read_labels
 from vbdeblur.files.picture import Deferred
 from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.measures import Measures
 from vbdeblur.pipeline.parts import relative, shape_of, split
+
+LISTED = 8  # the most labels that a warning names
 
 
 class Derived:
@@ -26,10 +29,13 @@ class Derived:
 
     def __init__(self, series: Series, canvas: Canvas, request: Request) -> None:
         self.canvas, self.count, self.seed = canvas, request.draws or 0, series.settings.seed
-        self.measures = None
+        self.measures, self.is_cropped = None, request.region is not None
+        self.notices: list[Notice] = []
         if request.measure:
             image, blurred = series.image, split(series.image, [psf.ndim for psf in series.psfs])[0].spatial
-            self.measures = Measures(read_labels(request.measure), image.shape, image.axes, blurred, self.seed)
+            labels = read_labels(request.measure, series.picture)
+            self.notices += labels.notices
+            self.measures = Measures(labels.pixels, image.shape, image.axes, blurred, self.seed)
         if self.count:
             like = canvas.blanks["variance"]
             canvas.blanks["draws"] = replace(
@@ -37,7 +43,7 @@ class Derived:
                 pixels=Deferred((self.count, *like.pixels.shape), np.float32),
                 axes=next(letter for letter in LIST_AXES if letter not in like.axes) + like.axes,
                 native={key: value for key, value in like.native.items() if key not in ("ome", "imagej")},
-                record=like.record | {"content": "draws", "seed": self.seed},
+                record=like.record | {"content": "draws"},
             )
 
     @property
@@ -52,6 +58,27 @@ class Derived:
             with np.errstate(over="ignore"):
                 draw = (piece.mean + error).astype(np.float32)
             self.canvas.rasters["draws"][slice(number, number + 1), *place] = draw.reshape(1, *shape_of(place))
+
+    def table(self) -> Array:
+        """Under `--region` it has one more column: how many of each object's pixels lie outside, and aren't summed."""
+        assert self.measures
+        table = self.measures.table()
+        if not self.is_cropped:
+            return table
+        cut = np.array(self.measures.pixels_left_out(), np.int64)
+        absent = {key[-1] for key in self.measures.sizes} - set(table["label"].tolist())
+        if cut.any():
+            sentence = f"The region cuts through objects ({_some(table['label'][cut > 0])}), so their sums are partial"
+            self.notices.append(Notice("objects-cut", f"{sentence}: the column pixels_cut says by how much."))
+        if absent:
+            self.notices.append(Notice("objects-left-out", f"Objects outside the region have no row: {_some(absent)}."))
+        rows = [(*row, pixels) for row, pixels in zip(table.tolist(), cut, strict=True)]
+        return np.array(rows, [*table.dtype.descr, ("pixels_cut", np.int64)])
+
+
+def _some(labels: Iterable[int]) -> str:
+    first, rest = np.split(np.unique(list(labels)), [LISTED])
+    return ", ".join(map(str, first)) + f" and {len(rest):,} more" * bool(len(rest))
 
 
 def write_measures(path: Path, tables: Sequence[Array]) -> None:

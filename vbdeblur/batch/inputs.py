@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import extension_of, identify, is_output, is_zarr
+from vbdeblur.files.formats import extension_of, identify, is_output, is_zarr, natural_order
 
 Identity = tuple[int, int, int]
+Order = Callable[[str], Any]  # a key for sorting names
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,13 @@ class Input:
     aside: str | None = None  # why it is passed over, though it was named
 
 
-def find_inputs(paths: Sequence[Path], recursive: bool, side_files: Sequence[Path], stack: bool = False) -> list[Input]:
+def find_inputs(
+    paths: Sequence[Path],
+    recursive: bool,
+    side_files: Sequence[Path],
+    stack: bool = False,
+    order: Order = natural_order,
+) -> list[Input]:
     """Each image once. Our own outputs and the call's PSF or mask are passed over, unless nothing else is named."""
     side = {os.path.realpath(path) for path in side_files}
 
@@ -35,7 +43,7 @@ def find_inputs(paths: Sequence[Path], recursive: bool, side_files: Sequence[Pat
     for path in paths:
         items = [Input(path, aside=None if all_aside or not os.path.exists(path) else aside(path))]
         if os.path.isdir(path) and not is_zarr(path):
-            items = [item for item in _scan(path, recursive) if item.error or not aside(item.path)]
+            items = [item for item in _scan(path, recursive, order) if item.error or not aside(item.path)]
             if stack:
                 items = [item if item.error else Input(item.path.parent, item.subfolder.parent) for item in items]
         if not items:
@@ -63,13 +71,13 @@ def identity(path: Path) -> Identity | None:
     return status.st_dev, status.st_ino, status.st_mtime_ns
 
 
-def _scan(root: Path, recursive: bool) -> Iterator[Input]:
+def _scan(root: Path, recursive: bool, order: Order) -> Iterator[Input]:
     """Hidden names are skipped: among them are the `._a.png` files that macOS leaves beside images."""
     errors: list[OSError] = []
     for folder, subfolders, names in os.walk(root, onerror=errors.append):
         stores = [name for name in subfolders if is_zarr(Path(folder, name))]
-        subfolders[:] = sorted(name for name in {*subfolders} - {*stores} if recursive and not name.startswith("."))
-        for name in sorted(names + stores):
+        subfolders[:] = [name for name in sorted({*subfolders} - {*stores}, key=order) if recursive and name[0] != "."]
+        for name in sorted(names + stores, key=order):
             if extension_of(Path(name)) and not name.startswith("."):
                 yield Input(Path(folder, name), Path(folder).relative_to(root))
     yield from (Input(Path(error.filename), error=error) for error in errors)

@@ -14,18 +14,19 @@ import numpy as np
 
 from vbdeblur.batch.canvas import Canvas
 from vbdeblur.batch.derived import Derived, write_measures
+from vbdeblur.batch.records import findings_of, record_of
 from vbdeblur.batch.request import Job, Outcome, Request
-from vbdeblur.batch.rounding import RestoredFile, is_measurement
+from vbdeblur.batch.rounding import RestoredFile
 from vbdeblur.batch.series import Series, open_all
+from vbdeblur.batch.stale import stale_notices
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import TIFF, output_format
-from vbdeblur.files.picture import Picture, Record
+from vbdeblur.files.picture import Picture
 from vbdeblur.files.psf_file import estimate_record, psf_axes
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.files.writing import filling, is_turned_over, write_draft
 from vbdeblur.pipeline.run import Progress, Summary, restore_image
-from vbdeblur.pipeline.unused import unused_settings
 from vbdeblur.pipeline.workers import Threads, Workers
 
 ESTIMATE_SHARE = 0.5  # of the progress, for finding an unknown PSF or combining shots
@@ -41,6 +42,8 @@ def run_job(
             *job.outputs.values(), may_replace=lambda path: request.overwrite or job.is_leftover(path)
         ) as drafts:
             outcome = _restore(job, drafts, request, local, cluster, progress or (lambda share: None))
+        if outcome.summary:
+            outcome.summary.warn(*stale_notices(job.earlier, outcome.outputs.values()))
     except Exception as error:
         outcome = Outcome.failure(job.input, error)
     return replace(outcome, seconds=time.perf_counter() - start)
@@ -56,11 +59,10 @@ def _restore(
     if request.finds_psf:
         typed = [(f"{job.outputs['psf']}{f'[{number}]' * (count > 1)}",) for number in range(count)]
     used = tuple(dict.fromkeys(series.psf_names(names) for series, names in zip(all_series, typed, strict=True)))
-    records = list(map(Series.record, all_series, [job.input] * count, typed))
+    records = [record_of(series, names, job, request) for series, names in zip(all_series, typed, strict=True)]
     canvases = list(map(Canvas, all_series, [request.as_float] * count, records))
     derived = list(map(Derived, all_series, canvases, [request] * count))
-    if path := job.outputs.get("psf"):
-        write_draft(path, drafts[path], list(map(_estimate, all_series, records)))
+    estimates = list(map(_estimate, all_series)) if "psf" in job.outputs else []
 
     summary, tables = Summary(), []
     with _filling(job, drafts, canvases) as restored:
@@ -79,17 +81,22 @@ def _restore(
                 progress=_stage(progress, head, 1, number, count),
                 keep=extras.add if extras.wanted else None,
             )
-            tables += [extras.measures.table()] if extras.measures else []
-            found.warn(*series.picture.notices, *canvas.notices)
+            records[number] |= findings_of(found)
+            canvas.add_to_records(records[number])
+            tables += [extras.table()] if extras.measures else []
+            found.warn(*series.picture.notices, *canvas.notices, *extras.notices)
             summary = _joined(summary, found) if number else found
             if number == 0 and (path := job.outputs.get("preview")):
-                from vbdeblur.batch.previewing import preview_of
+                from vbdeblur.batch.preview import preview_of
 
-                write_draft(path, drafts[path], [preview_of(series, canvas)])
+                preview = replace(preview_of(series, canvas), record={"content": "preview"} | records[0])
+                write_draft(path, drafts[path], [preview])
+    if path := job.outputs.get("psf"):
+        pairs = zip(estimates, records, strict=True)
+        write_draft(path, drafts[path], [replace(each, record=each.record | record) for each, record in pairs])
     if path := job.outputs.get("measures"):
         with naming(path):
             write_measures(drafts[path], tables)
-    summary.warn(*unused_settings(request.settings, request.refine_psf and request.is_blind))
     summary.warn(*left_out, *job.notices, *restored.notices)
     summary.counts["out_of_range"] = restored.clipped
     drafts[restored.path] = drafts.pop(job.outputs["restored"])
@@ -135,10 +142,10 @@ def _stage(progress: Progress, start: float, end: float, number: int, count: int
     return lambda share: progress(start + (end - start) * (number + share) / count)
 
 
-def _estimate(series: Series, record: Record) -> Picture:
+def _estimate(series: Series) -> Picture:
     found = series.found
     kernel = found.kernel.astype(np.float32)
-    return Picture(kernel, psf_axes(kernel), name=series.picture.name, record=estimate_record(found) | record)
+    return Picture(kernel, psf_axes(kernel), name=series.picture.name, record=estimate_record(found))
 
 
 def _joined(first: Summary, second: Summary) -> Summary:
@@ -153,7 +160,7 @@ def _joined(first: Summary, second: Summary) -> Summary:
 def _check_disk(job: Job, draft: Path, canvases: Sequence[Canvas]) -> None:
     """Fail now, not after an hour. Only TIFFs are counted: they are the large ones, and their size is known."""
     need = sum(
-        math.prod(blank.pixels.shape) * (blank.pixels.dtype.itemsize + 4 * is_measurement(blank))
+        math.prod(blank.pixels.shape) * (blank.pixels.dtype.itemsize + 4 * blank.is_measurement)
         for canvas in canvases
         for kind, blank in canvas.blanks.items()
         if kind in job.outputs and output_format(job.outputs[kind]) is TIFF

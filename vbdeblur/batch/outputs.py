@@ -13,12 +13,25 @@ from pathlib import Path
 from vbdeblur.batch.inputs import Identity, Input, find_inputs, identity, may_crash
 from vbdeblur.batch.processes import Apart
 from vbdeblur.batch.request import Job, Outcome, Request
-from vbdeblur.batch.rounding import is_measurement
+from vbdeblur.batch.stale import earlier_outputs, record_in
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
-from vbdeblur.files.formats import BY_EXTENSION, FITS, RAW, ZARR, identify, named_format, output_format, stem_of
-from vbdeblur.files.picture import Picture
-from vbdeblur.files.reading import open_picture, open_series
+from vbdeblur.files.formats import (
+    BMP,
+    BY_EXTENSION,
+    FITS,
+    JPEG,
+    RAW,
+    WEBP,
+    ZARR,
+    identify,
+    named_format,
+    natural_order,
+    output_format,
+    stem_of,
+)
+from vbdeblur.files.picture import VARIANCE, Picture
+from vbdeblur.files.reading import open_series
 from vbdeblur.files.writing import check_holds, default_extension
 from vbdeblur.pipeline.tiles import BLOCK_PIXELS, memory_needed
 
@@ -27,7 +40,8 @@ def plan_jobs(paths: Sequence[Path], request: Request) -> list[Job | Outcome]:
     """A job for each input; or its outcome, if it is to be skipped or cannot be done."""
     if request.stack and (single := next(filter(os.path.isfile, paths), None)):
         raise UsageError(f"--stack takes folders, and '{single}' is a file: name the folder that holds the planes")
-    found = find_inputs(paths, request.recursive, request.side_files, request.stack)
+    order = str if request.combine and _psfs_are_in_order_of_letters(request) else natural_order
+    found = find_inputs(paths, request.recursive, request.side_files, request.stack, order)
     inputs = [item for item in found if not item.aside]
     sources = [*(item.path for item in inputs), *request.side_files]
     # A Zarr store is replaced with all that is in it, so the folders around an input count as read.
@@ -44,16 +58,23 @@ def plan_jobs(paths: Sequence[Path], request: Request) -> list[Job | Outcome]:
     else:
         bases = _distinct_bases(inputs, request.output)
     planned: list[Job | Outcome] = [Outcome(item.path, "skipped", reason=item.aside) for item in found if item.aside]
+    notices = tuple(request.unused_options(paths))
     with closing(Apart("the file is damaged: its decoder crashed")) as apart:
         for item, base in zip(inputs, bases, strict=True):
             try:
                 if item.error:
                     raise item.error
-                plan = partial(_plan, item.path, base, request, read, shots)
+                plan = partial(_plan, item.path, base, request, read, shots, notices)
                 planned.append(apart.run(plan) if may_crash(item.path) else plan())
             except Exception as error:
                 planned.append(Outcome.failure(item.path, error))
     return planned
+
+
+def _psfs_are_in_order_of_letters(request: Request) -> bool:
+    """Release 0.2.0 took a folder's shots as 1, 10, 2, and saved their PSFs so, with no options in the record."""
+    record = record_in(Path(request.psfs[0]))
+    return "source" in record and "options" not in record
 
 
 def _check_output_file(path: Path, many_inputs: bool, as_float: bool) -> None:
@@ -110,7 +131,9 @@ def _beside(restored: Path) -> str:
     return kind.extensions[0] if kind in (FITS, ZARR) else ".tif"
 
 
-def _plan(path: Path, base: Path, request: Request, read: Set[object], shots: tuple[Path, ...]) -> Job | Outcome:
+def _plan(
+    path: Path, base: Path, request: Request, read: Set[object], shots: tuple[Path, ...], notices: tuple[Notice, ...]
+) -> Job | Outcome:
     if shots:
         from vbdeblur.batch.shots import first_shot
 
@@ -129,12 +152,13 @@ def _plan(path: Path, base: Path, request: Request, read: Set[object], shots: tu
     if done and not request.overwrite:
         raise DeblurError(f"'{done}' exists: add --overwrite to replace it, or --skip-existing")
     leftover = None if request.overwrite else _check_free(outputs, path)
-    check_holds(restored, *(picture.blank(as_float=request.as_float) for picture in pictures))
-    variance = Path(f"{base}.variance{_beside(restored)}")
-    stale = Notice("stale-variance", f"'{variance}' is from an earlier run, and does not describe this result.")
-    notices = (stale,) if "variance" not in outputs and variance.exists() else ()
-    values = sum(math.prod(picture.pixels.shape) for picture in pictures)
-    return Job(path, outputs, values, max(map(_bytes_needed, pictures)), notices, float_output, leftover, shots)
+    kind = check_holds(restored, *(picture.blank(as_float=request.as_float) for picture in pictures))
+    if kind in (JPEG, WEBP, BMP) and pictures[0].pixels.dtype.itemsize > 1 and request.settings.variance:
+        sentence = f"The image was scaled to {kind.name}'s 8 bits; its variance is still in the input's units."
+        notices += (Notice("depth-reduced", sentence),)
+    earlier = tuple(earlier_outputs(base, not request.output_is_folder, read))
+    values, needed = sum(math.prod(each.pixels.shape) for each in pictures), max(map(_bytes_needed, pictures))
+    return Job(path, outputs, values, needed, notices, float_output, leftover, shots, earlier)
 
 
 def _image_names(path: Path, base: Path, pictures: Sequence[Picture], request: Request) -> tuple[Path, Path | None]:
@@ -145,7 +169,7 @@ def _image_names(path: Path, base: Path, pictures: Sequence[Picture], request: R
     if chosen:
         return chosen, chosen if output_format(chosen).floats else None
     source = identify(path)
-    choices = (request.as_float, request.as_float or is_measurement(pictures[0]))
+    choices = (request.as_float, request.as_float or pictures[0].is_measurement)
     usual, floats = (Path(f"{base}.restored{default_extension(path, source, pictures[0], each)}") for each in choices)
     return usual, floats
 
@@ -164,11 +188,7 @@ def _check_free(outputs: dict[str, Path], source: Path) -> Identity | None:
 
 
 def _is_variance_of(path: Path, source: Path) -> bool:
-    try:
-        picture = open_picture(path)
-    except (DeblurError, OSError):
-        return False
-    return picture.is_variance and picture.record.get("source") == source.name
+    return (VARIANCE | {"source": os.path.basename(os.path.abspath(source))}).items() <= record_in(path).items()
 
 
 def _bytes_needed(picture: Picture) -> int:

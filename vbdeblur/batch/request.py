@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,15 +11,16 @@ from vbdeblur.batch.inputs import Identity, identity
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import UsageError, explain
-from vbdeblur.files.formats import split_hdu
-from vbdeblur.files.layers import open_layer
+from vbdeblur.files.aids import open_aid
+from vbdeblur.files.formats import is_same_format, is_zarr, split_hdu
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.psf import Setting, load_psfs
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import needs_voxel
 from vbdeblur.pipeline.draws import check_draws
 from vbdeblur.pipeline.run import Summary
-from vbdeblur.solvers import load_solver
+from vbdeblur.pipeline.unused import unused, unused_settings
+from vbdeblur.solvers import abilities, load_solver
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Request:
     noise: Path | None = None
     draws: int | None = None
     measure: Path | None = None  # a label image
+    options: tuple[str, ...] = ()  # the words of the command that bear on the result, for the record
     _loaded: dict[object, tuple[PSF, ...]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -77,9 +80,21 @@ class Request:
         for name, path in (layers | {"subject's mask": self.subject_mask}).items():
             try:
                 if path:
-                    open_layer(path)
+                    open_aid(path)
             except (ValueError, OSError) as error:
                 raise UsageError(f"cannot read the {name} '{path}': {explain(error, path)}") from error
+
+    def unused_options(self, paths: Sequence[Path]) -> Iterator[Notice]:
+        """For those that were given, and can have no effect on these inputs."""
+        yield from unused_settings(self.settings, self.refine_psf and self.is_blind)
+        if self.settings.seed and not (self.draws or self.measure or abilities(self.settings.method).random):
+            yield unused("--seed", f"{self.settings.method} draws no random numbers without --draws or --measure")
+        named = self.output if not self.output_is_folder else None
+        if self.extension and named and not is_same_format(named, Path(f"_{self.extension}")):
+            yield unused(f"--format {self.extension[1:]}", f"it is for default names, and -o names '{named}'")
+        if not any(path.is_dir() and not is_zarr(path) for path in paths):
+            for name in ("--recursive",) * self.recursive + ("--stack",) * self.stack:
+                yield unused(name, "no input is a folder of images")
 
     def psfs_for(self, picture: Picture) -> tuple[PSF, ...]:
         return self._load_psfs(Setting.of(picture))
@@ -104,6 +119,7 @@ class Job:
     float_output: Path | None = None  # the image's name, should it have to be floats; None if it can't be
     leftover: Identity | None = None  # the variance map of a run that never finished, which may be replaced
     shots: tuple[Path, ...] = ()  # to be combined; the first is `input`
+    earlier: tuple[tuple[str, Path], ...] = ()  # the kinds and names of outputs that are there from another run
 
     def is_leftover(self, path: Path) -> bool:
         return self.leftover is not None and identity(path) == self.leftover

@@ -23,14 +23,6 @@ FLUX_TOLERANCE = 0.01
 BACKGROUND = 0.01  # the quantile of a tile's values that is taken for it
 
 
-def is_measurement(picture: Picture) -> bool:
-    """Whether its integers count light. A photograph's don't, and its highlights are meant to clip."""
-    if picture.pixels.dtype.kind == "f" or picture.alpha or picture.lossy or picture.tone in ("srgb", "camera"):
-        return False
-    shallow = picture.pixels.dtype.itemsize == 1
-    return picture.tone == "linear" or (picture.colour == "grey" and not (shallow and picture.upright))
-
-
 class Rounded:
     """Pixels that take floats, and note what the picture's type does to them. `stored` may keep them exact."""
 
@@ -47,7 +39,7 @@ class Rounded:
         fitted, clipped = fit_values(values, self.blank)
         self.stored[region] = fitted if fitted.dtype.kind == self.dtype.kind else values
         self.clipped += clipped
-        if is_measurement(self.blank):
+        if self.blank.is_measurement:
             if self.blank.tone != "linear" and fitted.dtype.itemsize == 1:  # it may be a scan, whose paper clips
                 values = np.minimum(values, np.iinfo(fitted.dtype).max)
             change = fitted - values.astype(float)
@@ -79,7 +71,7 @@ class RestoredFile:
 
     @contextmanager
     def filling(self, draft: Path, blanks: Sequence[Picture], turned_over: bool) -> Iterator[Sequence[Raster]]:
-        if not (self.float_path and any(map(is_measurement, blanks))):
+        if not (self.float_path and any(blank.is_measurement for blank in blanks)):
             with filling(self.path, draft, blanks, turned_over) as rasters:
                 rounded = list(map(Rounded, blanks, rasters))
                 yield rounded

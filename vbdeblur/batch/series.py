@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vbdeblur import __version__
 from vbdeblur.batch.request import Request
 from vbdeblur.core.arrays import Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.layers import read_layer, read_mask
-from vbdeblur.files.picture import Picture, Record
+from vbdeblur.files.aids import read_mask, read_noise
+from vbdeblur.files.picture import Picture
 from vbdeblur.files.reading import open_series
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.estimating import estimate_blur, with_subject
@@ -35,7 +33,7 @@ class Series:
     def extent(self) -> Region:
         """The window, along every axis of the picture."""
         spans = dict(zip("YX", self.window, strict=True))
-        return tuple(map(spans.get, self.picture.axes, whole(self.picture.pixels.shape)))
+        return tuple(map(spans.get, self.image.axes, whole(self.picture.pixels.shape)))
 
     @property
     def found(self) -> PSF:
@@ -60,43 +58,50 @@ class Series:
         """What to give --psf for the PSFs that were used, where `typed` stands for those that have no spec."""
         return tuple(psf.spec or typed[index % len(typed)] for index, psf in enumerate(self.psfs))
 
-    def record(self, source: Path, typed: tuple[str, ...]) -> Record:
-        """File names go without their folders, which a shared picture should not give away."""
-        names = " ".join(map(os.path.basename, self.psf_names(typed)))
-        return {"source": source.name, "psf": names, "method": self.settings.method, "version": __version__}
-
 
 def open_all(path: Path, request: Request) -> tuple[list[Series], list[Notice]]:
     """A series that the call doesn't fit, such as a snapshot among stacks, must not cost the others."""
     found, refused = [], []
-    for number, picture in enumerate(open_series(path, axes=request.axes, hdu=request.hdu)):
+    for picture in open_series(path, axes=request.axes, hdu=request.hdu):
         try:
             found.append(prepare(picture, request))
         except DeblurError as error:
-            refused.append((f"{number} ('{picture.name}')", error))
+            refused.append((f"{picture.series[0]} ('{picture.name}')", error))
     if not found:
         raise refused[0][1]
     return found, [Notice("series-left-out", f"Series {name} was left out: {error}.") for name, error in refused]
 
 
 def prepare(picture: Picture, request: Request) -> Series:
-    mask = read_mask(request.mask, picture) if request.mask else None
-    image = picture.image(mask, read_layer(request.noise) if request.noise else None)
-    if request.subject:
-        subject = read_mask(request.subject, picture) if isinstance(request.subject, Path) else request.subject
-        image = with_subject(image, subject)
     settings, psfs = request.settings, () if request.is_blind else request.psfs_for(picture)
+    mask = read_mask(request.mask, picture) if request.mask else None
+    noise = read_noise(request.noise, picture) if request.noise else None
+    outline = read_mask(request.subject_mask, picture) if request.subject_mask else None
+    aids = (notice for aid in (mask, noise, outline) if aid for notice in aid.notices)
+    picture = replace(picture, notices=(*picture.notices, *aids))
+    plane = picture if any(psf.ndim > 2 for psf in psfs) else _as_section(picture)
+    image = plane.image(mask.pixels if mask else None, noise.pixels if noise else None)
+    if outline:
+        image = with_subject(image, outline.pixels)
+    elif isinstance(request.subject, tuple):
+        image = with_subject(image, request.subject)
     # An estimate has the last word, whether it is new or saved, unless the file's values are light already.
     is_estimate = request.finds_psf or (bool(psfs) and psfs[0].is_from_scene)
     if settings.linear_light is None and (request.combine or not is_estimate or picture.tone == "linear"):
         settings = replace(settings, linear_light=LINEAR_LIGHT[picture.tone])
     if psfs:
         split(image, [psf.ndim for psf in psfs])  # which refuses those that don't fit
-    return Series(picture, image, _window(request.region, picture), settings, psfs)
+    return Series(picture, image, _window(request.region, image), settings, psfs)
 
 
-def _window(region: tuple[int, int, int, int] | None, picture: Picture) -> Region:
-    height, width = picture.size("Y"), picture.size("X")
+def _as_section(picture: Picture) -> Picture:
+    """A vertical scan is one row deep. What a 2-D PSF blurs is then its plane of Z and X."""
+    is_section = picture.size("Y") == 1 < picture.size("Z")
+    return replace(picture, axes=picture.axes.translate(str.maketrans("ZY", "YZ"))) if is_section else picture
+
+
+def _window(region: tuple[int, int, int, int] | None, image: Image) -> Region:
+    height, width = image.size("Y"), image.size("X")
     x, y, columns, rows = region or (0, 0, width, height)
     if x + columns > width or y + rows > height:
         raise DeblurError(f"the region {x},{y},{columns},{rows} is outside the image, {width} wide and {height} high")

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from vbdeblur.batch.request import Request
 from vbdeblur.batch.series import Series, prepare
+from vbdeblur.batch.stale import record_in
 from vbdeblur.combine.frames import Slab, frame_of, time_axis
 from vbdeblur.combine.run import combine
 from vbdeblur.combine.scratch import spool
 from vbdeblur.combine.shot import Shot, World
 from vbdeblur.combine.warp import same_size
+from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, explain
+from vbdeblur.files.formats import natural_order
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.psf import Setting, load_psfs, split_psfs
+from vbdeblur.files.psf import Setting, Spec, load_psfs, split_psfs
 from vbdeblur.files.reading import open_picture
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.pipeline.parts import Image
@@ -55,7 +58,7 @@ def first_shot(paths: Sequence[Path], request: Request) -> Picture:
 def combine_series(paths: Sequence[Path], request: Request, cores: int, progress: Progress) -> Series:
     bare = replace(request, psfs=("auto",))  # since the PSFs go with the shots here, and not with the channels
     first = prepare(_open(paths[0], request), bare)
-    picture = first_shot(paths, request)
+    picture = replace(first_shot(paths, request), notices=first.picture.notices)
     if len(paths) == 1:
         first.decode()
         axis = time_axis(first.image.axes, first.image.shape)
@@ -64,10 +67,29 @@ def combine_series(paths: Sequence[Path], request: Request, cores: int, progress
     else:
         shots = [Shot(f"'{path}'", partial(_image, path, bare), partial(_world, path, bare)) for path in paths]
     shots = [replace(shot, bottom_up=picture.bottom_up) for shot in shots]
-    specs = () if request.is_blind else split_psfs(request.psfs, len(shots))
-    psfs = load_psfs(specs, Setting.of(picture))
+    setting = Setting.of(picture)
+    specs = () if request.is_blind else _psfs_by_name(paths, request, split_psfs(request.psfs, len(shots), setting))
+    psfs = load_psfs(specs, setting)
+    if len(psfs) > 1 and psfs[0].origin != "estimate":
+        picture = replace(picture, notices=(*picture.notices, *_doubts_of_order(paths)))
     found = combine(shots, psfs or request.psfs[0], first.settings, cores, request.refine_psf, progress)
     return CombinedSeries(picture, found.image, first.window, found.settings, (found.psf,), found.shot_psfs)
+
+
+def _psfs_by_name(paths: Sequence[Path], request: Request, specs: Sequence[Spec]) -> Sequence[Spec]:
+    """A saved estimate names its shots, so they may be given in another order."""
+    saved, names = record_in(Path(request.psfs[0])).get("shots", []), [path.name for path in paths]
+    is_same_set = len(specs) == len(saved) == len(set(names)) and set(saved) == set(names)
+    return [specs[saved.index(name)] for name in names] if is_same_set else specs
+
+
+def _doubts_of_order(paths: Sequence[Path]) -> Iterator[Notice]:
+    """A shell expands * as 1, 10, 2. Shots that are named keep their order, which may not be that of their PSFs."""
+    names = list(map(str, paths))
+    if sorted(names) == names != sorted(names, key=natural_order):
+        start = ", ".join(path.name for path in paths[:3])
+        sentence = f"The shots were taken in the order given ({start}, ...), which is not that of their numbers"
+        yield Notice("shot-order", f"{sentence}: if their PSFs go by the numbers, name their folder instead.")
 
 
 def _open(path: Path, request: Request) -> Picture:
@@ -85,4 +107,9 @@ def _image(path: Path, request: Request) -> Image:
 
 
 def _world(path: Path, request: Request) -> World | None:
-    return _open(path, request).wcs
+    wcs = _open(path, request).wcs
+    if wcs:
+        from astropy.utils import data
+
+        data.conf.allow_internet = False  # or changing between frames may fetch leap seconds and the Earth's rotation
+    return wcs

@@ -24,14 +24,14 @@ STYLE: dict[Any, Any] = {
 
 
 @dataclass(frozen=True)
-class Series:
+class Curve:
     name: str
     colour: str
     points: Sequence[tuple[float, float]]
     dashed: bool = False
 
 
-def chart(series: Sequence[Series], x: str, y: str, logarithmic: bool = False) -> str:
+def chart(series: Sequence[Curve], x: str, y: str, logarithmic: bool = False) -> str:
     """A series of one point is a dot, and any other a line. `x` and `y` label the axes."""
     with matplotlib.rc_context(STYLE):
         figure, lines = Figure((4.4, 4), layout="constrained"), {}

@@ -9,7 +9,7 @@ from scipy import ndimage, special
 from skimage.metrics import structural_similarity
 from skimage.registration import phase_cross_correlation
 
-from vbdeblur.bench.problems import Problem
+from vbdeblur.bench.problems import BenchProblem
 from vbdeblur.core.arrays import Array, Region
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -27,7 +27,7 @@ class Score:
     error: Array  # result − truth
 
 
-def score(problem: Problem, mean: Array, variance: Array | None = None, draws: Array | None = None) -> Score:
+def score(problem: BenchProblem, mean: Array, variance: Array | None = None, draws: Array | None = None) -> Score:
     truth, scored = _aligned(problem, mean)
     error = mean - truth
     psnr = _psnr(error[scored], problem.peak)
@@ -54,7 +54,7 @@ def _psnr(error: Array, peak: float) -> float:
     return float(-10 * np.log10(max(float(np.mean((error / peak) ** 2)), 1 / CEILING)))
 
 
-def _aligned(problem: Problem, mean: Array) -> tuple[Array, Region]:
+def _aligned(problem: BenchProblem, mean: Array) -> tuple[Array, Region]:
     """The truth and the part of it to score.
 
     A shifted PSF and an image shifted back explain the data equally well. So for blind restoration the truth is

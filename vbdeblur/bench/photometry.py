@@ -18,7 +18,7 @@ BACKGROUND = 400.0  # photons
 WIDTH = 0.5  # of a point, in pixels: it lies anywhere between them
 
 
-class Trial(NamedTuple):
+class Survey(NamedTuple):
     spec: str
     shape: Shape
     spacing: Shape
@@ -26,8 +26,8 @@ class Trial(NamedTuple):
 
 
 TRIALS = {
-    "Stars": Trial("moffat:3.5,3", (560, 560), (28, 28), (9, 9)),
-    "Beads": Trial(
+    "Stars": Survey("moffat:3.5,3", (560, 560), (28, 28), (9, 9)),
+    "Beads": Survey(
         "widefield:na=1.2,wavelength=520,index=1.33,pixel=130,step=400", (24, 192, 192), (24, 24, 24), (9, 9, 9)
     ),
 }
@@ -39,13 +39,13 @@ class Row(NamedTuple):
     errors: float  # the RMS error of a flux, over its error bar
 
 
-def measure(trial: Trial, signal_to_noise: float, method: str = "vb") -> Row:
-    axes, rng = "ZYX"[-len(trial.shape) :], np.random.default_rng(round(signal_to_noise))
-    (psf,) = load_psfs([trial.spec], Setting(axes, trial.shape))
+def measure(survey: Survey, signal_to_noise: float, method: str = "vb") -> Row:
+    axes, rng = "ZYX"[-len(survey.shape) :], np.random.default_rng(round(signal_to_noise))
+    (psf,) = load_psfs([survey.spec], Setting(axes, survey.shape))
     flux = signal_to_noise * float(BACKGROUND / (psf.kernel**2).sum()) ** 0.5
-    scene, labels = np.zeros(trial.shape), np.zeros(trial.shape, int)
-    for label, box in enumerate(_apertures(trial), 1):
-        scene[box], labels[box] = flux * _point(trial.aperture, rng), label
+    scene, labels = np.zeros(survey.shape), np.zeros(survey.shape, int)
+    for label, box in enumerate(_apertures(survey), 1):
+        scene[box], labels[box] = flux * _point(survey.aperture, rng), label
     counts = rng.poisson(BACKGROUND + signal.fftconvolve(scene, psf.kernel, "same")).astype(np.float32)
     table = restore(counts, psf, axes=axes, method=method).measure(labels)
     errors = table["sum"] - BACKGROUND * table["pixels"] - flux
@@ -53,8 +53,8 @@ def measure(trial: Trial, signal_to_noise: float, method: str = "vb") -> Row:
     return Row(1 + errors.mean() / flux, errors.std() / len(errors) ** 0.5 / flux, np.mean(scaled**2) ** 0.5)
 
 
-def _apertures(trial: Trial) -> Iterator[tuple[slice, ...]]:
-    lines = zip(trial.shape, trial.spacing, trial.aperture, strict=True)
+def _apertures(survey: Survey) -> Iterator[tuple[slice, ...]]:
+    lines = zip(survey.shape, survey.spacing, survey.aperture, strict=True)
     return product(
         *([slice(at, at + side) for at in range((gap - side) // 2, n - side, gap)] for n, gap, side in lines)
     )
@@ -70,7 +70,7 @@ def main() -> None:
     print("| Signal to noise |", *(f"{name}: flux / true | Error / error bar |" for name in TRIALS))
     print("|---" * (1 + 2 * len(TRIALS)) + "|")
     for ratio in RATIOS:
-        rows = (measure(trial, ratio) for trial in TRIALS.values())
+        rows = (measure(survey, ratio) for survey in TRIALS.values())
         print(f"| {ratio} |", *(f"{row.ratio:.3f} ± {row.doubt:.3f} | {row.errors:.2f} |" for row in rows), flush=True)
 
 

@@ -30,7 +30,7 @@ class Scene:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class BenchProblem:
     image: str
     psf: str
     noise: float
@@ -60,7 +60,7 @@ def read_scene(path: Path) -> Scene:
     return Scene(str(path), pixels[::-1] if picture.bottom_up else pixels)
 
 
-def make_problem(scene: Scene, psf: str, kernel: Array, noise: float | None, size: int, seed: int) -> Problem:
+def make_problem(scene: Scene, psf: str, kernel: Array, noise: float | None, size: int, seed: int) -> BenchProblem:
     """Blur the middle of `scene` into a frame of at most `size` pixels a side.
 
     The scene goes on past the frame, as it does in a camera, so nothing gains from assuming a periodic image.
@@ -77,4 +77,4 @@ def make_problem(scene: Scene, psf: str, kernel: Array, noise: float | None, siz
     rng = np.random.default_rng([seed, zlib.crc32(truth.tobytes())])  # so a row doesn't depend on the other rows
     planes = [observe(plane, kernel, noise, rng) for plane in np.moveaxis(np.atleast_3d(seen), -1, 0)]
     blurred = np.dstack(planes).reshape(truth.shape).astype(np.float32)
-    return Problem(scene.name, psf, noise, kernel, truth, blurred, scene.peak)
+    return BenchProblem(scene.name, psf, noise, kernel, truth, blurred, scene.peak)

@@ -17,7 +17,7 @@ from PIL import Image
 
 from vbdeblur import __version__
 from vbdeblur.batch.display import INFERNO, Levels, as_rgb, heat_map, over_channels
-from vbdeblur.bench.charts import Series, chart
+from vbdeblur.bench.charts import Curve, chart
 from vbdeblur.bench.metrics import LEVELS
 from vbdeblur.bench.table import MEASURES, Row, as_row, cells, describe_problem, means_by_method
 from vbdeblur.bench.trials import Trial
@@ -60,16 +60,16 @@ def _quality_chart(means: Sequence[Row], colours: Colours) -> str:
     done = [row for row in means if not row["error"]]
     if not done:
         return "<p>No method finished every problem.</p>"
-    series = [Series(row["method"], colours[row["method"]], [(row["seconds"], row["psnr"])]) for row in done]
+    series = [Curve(row["method"], colours[row["method"]], [(row["seconds"], row["psnr"])]) for row in done]
     return chart(series, "seconds", "PSNR (dB)", logarithmic=True)
 
 
 def _calibration_chart(trials: Sequence[Trial], colours: Colours) -> str:
-    series = [Series("ideal", GREY, [(0, 0), (1, 1)], dashed=True)]
+    series = [Curve("ideal", GREY, [(0, 0), (1, 1)], dashed=True)]
     for method, colour in colours.items():
         if curves := [t.score.coverage for t in trials if t.method == method and t.score and t.score.coverage]:
             points = [(level, fmean(curve[level] for curve in curves)) for level in LEVELS]
-            series.append(Series(method, colour, [(0, 0), *points]))
+            series.append(Curve(method, colour, [(0, 0), *points]))
     return chart(series, "stated probability", "share of the truth inside")
 
 
@@ -78,7 +78,7 @@ def _elbo_chart(trials: Sequence[Trial], colours: Colours) -> str:
     for trial in trials:
         if elbo := trial.outcome and [value for value in trial.outcome.elbo if math.isfinite(value)]:
             gains = [(step, (value - elbo[0]) / 1000) for step, value in enumerate(elbo, 1)]
-            series.append(Series(trial.method, colours[trial.method], gains))
+            series.append(Curve(trial.method, colours[trial.method], gains))
     if not series:
         return "<p>None of these methods has an ELBO. vb:gaussian, vb:tv and vb:lasso do.</p>"
     return chart(series, "iteration", "ELBO gained (1000 nats)")

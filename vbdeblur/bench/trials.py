@@ -13,7 +13,7 @@ import numpy as np
 from vbdeblur.api import restore
 from vbdeblur.bench.baselines import BASELINES, run_baseline
 from vbdeblur.bench.metrics import Score, score
-from vbdeblur.bench.problems import Problem
+from vbdeblur.bench.problems import BenchProblem
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import available_cores
 from vbdeblur.errors import DeblurError, UsageError, explain
@@ -27,7 +27,7 @@ DRAWS = 16  # for the coverage of sums
 
 
 @dataclass(frozen=True)
-class Outcome:
+class MethodResult:
     mean: Array
     variance: Array | None = None
     chosen: str | None = None  # the method with the prior that it chose
@@ -41,10 +41,10 @@ class Outcome:
 class Trial:
     """Either a score with its outcome, or an error."""
 
-    problem: Problem
+    problem: BenchProblem
     method: str
     seconds: float | None = None
-    outcome: Outcome | None = None
+    outcome: MethodResult | None = None
     score: Score | None = None
     error: str | None = None
 
@@ -60,7 +60,7 @@ def choose_methods(asked: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(asked or [*USUAL_METHODS, *(name for name in known if name not in BUILT_IN)]))
 
 
-def run_trials(problems: Iterable[Problem], methods: Sequence[str], seed: int) -> Iterator[Trial]:
+def run_trials(problems: Iterable[BenchProblem], methods: Sequence[str], seed: int) -> Iterator[Trial]:
     for index, problem in enumerate(problems):
         for method in methods:
             if index == 0:
@@ -68,7 +68,7 @@ def run_trials(problems: Iterable[Problem], methods: Sequence[str], seed: int) -
             yield run_trial(problem, method, seed)
 
 
-def run_trial(problem: Problem, method: str, seed: int) -> Trial:
+def run_trial(problem: BenchProblem, method: str, seed: int) -> Trial:
     try:
         start = time.perf_counter()
         outcome = _solve(problem, method, seed)
@@ -81,23 +81,23 @@ def run_trial(problem: Problem, method: str, seed: int) -> Trial:
         return Trial(problem, method, error=explain(error))
 
 
-def _warm_up(problem: Problem, method: str) -> None:
+def _warm_up(problem: BenchProblem, method: str) -> None:
     """Keep imports and the loading of priors out of the first timing."""
     corner = problem.blurred[:WARM_UP_SIZE, :WARM_UP_SIZE]
     with suppress(Exception):  # the real trial reports it
         _solve(replace(problem, blurred=corner), method, 0)
 
 
-def _solve(problem: Problem, method: str, seed: int) -> Outcome:
+def _solve(problem: BenchProblem, method: str, seed: int) -> MethodResult:
     blurred = problem.blurred.copy()  # so that a method which writes to its input can't spoil the others
     if method in BASELINES:
         kernel = problem.kernel
         if problem.blind:
             image = Image(blurred, "YXS"[: blurred.ndim])
             kernel = estimate_blur(image, problem.blind, available_cores()).kernel
-        return Outcome(run_baseline(method, blurred, kernel, seed))
+        return MethodResult(run_baseline(method, blurred, kernel, seed))
     psf = problem.blind or problem.kernel
     result = restore(blurred, psf, method=method, channel_axis=problem.channel_axis, seed=seed)
     elbo = result.reports[0].findings[0].history.get("elbo", ())
     draws = partial(result.draws, seed=seed) if abilities(method).draws else None
-    return Outcome(result.mean, result.variance, result.method, result.converged, elbo, result.warnings, draws)
+    return MethodResult(result.mean, result.variance, result.method, result.converged, elbo, result.warnings, draws)

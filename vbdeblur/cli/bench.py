@@ -18,7 +18,7 @@ from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.optics.specs import is_blind
 
 if TYPE_CHECKING:
-    from vbdeblur.bench.problems import Problem
+    from vbdeblur.bench.problems import BenchProblem
     from vbdeblur.bench.table import Row
     from vbdeblur.bench.trials import Trial
     from vbdeblur.core.arrays import Array
@@ -125,7 +125,7 @@ def _kernels(specs: Sequence[str]) -> dict[str, Array]:
 
 def _problems(
     images: Sequence[Path], kernels: dict[str, Array], noises: Sequence[float | None], size: int, seed: int
-) -> tuple[list[Problem], bool]:
+) -> tuple[list[BenchProblem], bool]:
     """The problems, and whether every image could be used."""
     from vbdeblur.batch.inputs import Input, find_inputs
     from vbdeblur.bench.problems import BUNDLED, bundled_scene, make_problem, read_scene

@@ -54,6 +54,7 @@ def command(
     from vbdeblur.files.writing import check_holds, clipping_warnings, fit_values, write_picture
     from vbdeblur.optics.simulate import check_noise
     from vbdeblur.pipeline.parts import whole
+    from vbdeblur.pipeline.unused import unused
 
     check_noise(noise)
     with about(source):
@@ -64,12 +65,16 @@ def command(
         blurred = blur_image(picture.image(), loaded, noise, seed)
     pixels, clipped = fit_values(blurred, blank)
     record = {"content": "blurred", "source": source.name, "psf": " ".join(map(os.path.basename, psfs))}
-    write_picture(output, replace(blank, pixels=pixels, record=record | {"noise": noise, "version": __version__}))
+    record |= {name: value for name, value in (("axes", axes), ("hdu", hdu)) if value}
+    write_picture(
+        output, replace(blank, pixels=pixels, record=record | {"noise": noise, "seed": seed, "version": __version__})
+    )
     if not quiet:
         for note in (
             *(notice for psf in loaded for notice in psf.notices),
             *picture.notices,
             *clipping_warnings(clipped),
+            *[unused("--seed", "there is no --noise to draw")] * bool(seed and not noise),
         ):
             say(f"warning: {note}")
         say(f"wrote {output}")

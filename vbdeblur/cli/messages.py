@@ -90,7 +90,7 @@ def describe(outcome: Outcome, quiet: bool, verbose: bool) -> None:
 def _findings(summary: Summary, found: Sequence[Sequence[str]]) -> Iterator[str]:
     numbers = _numbers(summary)
     yield from (f"found --psf {' --psf '.join(names)}" for names in found)
-    yield summary.method
+    yield summary.method + " (trained network)" * summary.network
     shot = f" (gain {numbers['gain']:.3g}, floor {numbers['floor']:.3g})" if numbers["gain"] else ""
     yield f"noise {summary.noise:.3g}{shot}"
     yield f"PSF error {numbers['psf_error']:.1%}"
@@ -118,6 +118,7 @@ def as_json(outcome: Outcome, method: str, psfs: Sequence[str]) -> str:
         "preview": paths.get("preview"),
         "psf_file": paths.get("psf"),
         "method": summary.method if summary else method,
+        "network": summary.network if summary else None,
         "psf": _one_or_all([_one_or_all(names) for names in outcome.psfs or [psfs]]),
         **{name: numbers.get(name) for name in ("noise", "gain", "floor", "psf_error")},
         **{name: summary.counts[name] if summary else None for name in (*COUNTS, "out_of_range")},

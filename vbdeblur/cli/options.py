@@ -10,7 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from vbdeblur.core.settings import WEIGHT_RULES, parse_bytes
-from vbdeblur.files.formats import FORMATS, output_format, split_hdu
+from vbdeblur.files.formats import FORMATS, is_zarr, output_format, split_hdu
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -19,6 +19,11 @@ hdu = click.option("--hdu", metavar="N", help="Which image of a file that holds 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")
 tracebacks = click.option("-v", "--verbose", is_flag=True, expose_value=False, help="Show tracebacks.")
+
+
+def _is_image(text: str) -> bool:
+    path = split_hdu(Path(text))[0]
+    return os.path.isfile(path) or is_zarr(path)
 
 
 class Value(click.ParamType):
@@ -56,9 +61,9 @@ class Spec(Value):
     name = "spec"
 
     def suggestions(self) -> list[str]:
-        from vbdeblur.optics.specs import BLIND, FAMILIES
+        from vbdeblur.optics.specs import BLIND, FAMILIES, NONE
 
-        return [*BLIND, *(f"{family}:" for family in FAMILIES)]
+        return [*BLIND, NONE, *(f"{family}:" for family in FAMILIES)]
 
 
 class Weight(Value):
@@ -71,11 +76,11 @@ class Weight(Value):
         return list(WEIGHT_RULES)
 
 
-class Noise(Value):
+class NumberOrFile(Value):
     name, expected = "number|file", "a number or an image file"
 
     def parse(self, text: str) -> float | Path:
-        return Path(text) if os.path.isfile(split_hdu(Path(text))[0]) else float(text)
+        return Path(text) if _is_image(text) else float(text)
 
 
 class Extension(Value):
@@ -100,11 +105,11 @@ class Rectangle(Value):
         return x, y, width, height
 
 
-class Subject(Rectangle):
+class MaskOrRectangle(Rectangle):
     name, expected = "mask|x,y,w,h", "an image file, or a corner and a size in pixels such as 100,50,256,256"
 
     def parse(self, text: str) -> Any:
-        return Path(text) if os.path.isfile(split_hdu(Path(text))[0]) else super().parse(text)
+        return Path(text) if _is_image(text) else super().parse(text)
 
 
 class Bytes(Value):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,12 +15,13 @@ from vbdeblur.cli.messages import say
 from vbdeblur.cli.paths import about, check_outputs
 from vbdeblur.core.axes import describe_shape, parse_axes
 from vbdeblur.errors import UsageError
-from vbdeblur.files.formats import FITS, extension_of
+from vbdeblur.files.formats import FITS, extension_of, split_hdu
 from vbdeblur.optics.specs import is_blind
 
 if TYPE_CHECKING:
     from vbdeblur.core.arrays import Array
     from vbdeblur.files.picture import Picture
+    from vbdeblur.files.psf import Setting
     from vbdeblur.optics.psf import PSF
 
 SHADES = " .:-=+*#%@"
@@ -28,7 +29,7 @@ MOST_CELLS = 39  # on a side of the sketch
 MOST_KERNELS = 3  # likewise, of a field
 
 
-class Frame(options.Value):
+class FrameSize(options.Value):
     name, expected = "HxW", "a frame's size, such as 64x64, or 16x64x64 for a volume"
 
     def parse(self, text: str) -> tuple[int, ...]:
@@ -38,7 +39,9 @@ class Frame(options.Value):
 @click.command("psf")
 @click.argument("spec", type=options.Spec())
 @click.option("-o", "--output", type=options.PATH, help="Save it as .tif, .npy, .fits, .png or .csv.")
-@click.option("--matrix", type=Frame(), help="Save the sparse blur matrix for a frame of this size, to -o FILE.npz.")
+@click.option(
+    "--matrix", type=FrameSize(), help="Save the sparse blur matrix for a frame of this size, to -o FILE.npz."
+)
 @click.option("--from", "source", type=options.PATH, help="The image to estimate it from, or to take the optics of.")
 @options.axes
 @options.hdu
@@ -68,32 +71,41 @@ def command(
         raise UsageError("--matrix and -o FILE.npz go together, as in --matrix 64x64 -o blur.npz")
     check_outputs([output], [spec, source], overwrite)
 
+    from vbdeblur.files.aids import PASSED_ON
     from vbdeblur.files.psf import Setting, load_psfs
     from vbdeblur.files.reading import open_picture
+    from vbdeblur.pipeline.unused import unused
 
     if source:
         with about(source):
             picture = open_picture(source, axes=axes and parse_axes(axes), hdu=hdu)
-            bottom_up = picture.bottom_up
-            psf = _estimate(picture, spec, quiet) if is_blind(spec) else load_psfs([spec], Setting.of(picture))[0]
+            setting, notices = Setting.of(picture), [each for each in picture.notices if each.code in PASSED_ON]
+            psf = _estimate(picture, spec, quiet) if is_blind(spec) else _first(load_psfs([spec], setting))
     else:
-        bottom_up = any(extension_of(Path(name)) in FITS.extensions for name in (spec, output or ""))
-        psf = load_psfs([spec], Setting(bottom_up=bottom_up))[0]
-    kernel = psf.kernel
-    saved = output and _save(psf, output, matrix)
+        names = (split_hdu(Path(name))[0] for name in (spec, output or ""))
+        setting = Setting(bottom_up=any(extension_of(name) in FITS.extensions for name in names))
+        given = (name for name, value in (("--axes", axes), ("--hdu", hdu)) if value)
+        notices = [unused(name, "it is for the image that --from names") for name in given]
+        psf = load_psfs([spec], setting)[0]
+    saved = output and _save(psf, output, matrix, setting)
     if quiet:
         return
-    click.echo("\n".join((_describe_field if psf.is_field else _describe)(kernel, bottom_up)))
+    click.echo("\n".join((_describe_field if psf.is_field else _describe)(psf.kernel, setting.bottom_up)))
     if psf.fringes:
         click.echo(f"colour fringes: {psf.fringes}")
     if psf.spec:
         click.echo(f"found --psf {psf.spec}")
     elif is_blind(spec) and not output:
         say("No formula gives this PSF: add -o FILE.tif to keep it.")
-    for note in psf.notices:
+    for note in (*notices, *psf.notices):
         say(f"warning: {note}")
     if saved:
         say(f"wrote {saved}")
+
+
+def _first(psfs: Sequence[PSF]) -> PSF:
+    """Of the channels that have one."""
+    return min(psfs, key=lambda psf: psf.origin == "none")
 
 
 def _estimate(picture: Picture, spec: str, quiet: bool) -> PSF:
@@ -111,12 +123,19 @@ def _estimate(picture: Picture, spec: str, quiet: bool) -> PSF:
         return estimate_blur(picture.image(), spec, available_cores(), advance, picture.bottom_up, None, light)
 
 
-def _save(psf: PSF, path: Path, frame: tuple[int, ...] | None) -> str:
+def _save(psf: PSF, path: Path, frame: tuple[int, ...] | None, setting: Setting) -> str:
     """Returns what was written, in words."""
     if frame is None:
+        from vbdeblur.files.psf import upside_down
         from vbdeblur.files.psf_file import estimate_record, write_psf_file
+        from vbdeblur.files.writing import is_turned_over
 
-        write_psf_file(path, psf.kernel, estimate_record(psf) if psf.origin == "estimate" else None)
+        turned = extension_of(path) and is_turned_over(setting, path)
+        write_psf_file(
+            path,
+            upside_down(psf.kernel) if turned else psf.kernel,
+            estimate_record(psf) if psf.origin == "estimate" else None,
+        )
         return str(path)
 
     from scipy import sparse

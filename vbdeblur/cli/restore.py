@@ -21,8 +21,30 @@ from vbdeblur.files.formats import ZARR, named_format, output_format
 if TYPE_CHECKING:
     from vbdeblur.batch.request import Request
 
+# Where the work is done and where it goes. They change no pixel, and some would give away a place.
+UNRECORDED = {"output", "recursive", "overwrite", "skip_existing", "jobs", "memory", "scheduler"}
+UNRECORDED |= {"as_json", "quiet", "verbose"}
 
-@click.command("restore", cls=ListingMethods, short_help=COMMANDS["restore"])
+
+class Recording(ListingMethods):
+    """Hands the command its options as they were typed, so that a new one is recorded with no code of its own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed, _, given = self.make_parser(ctx).parse_args(list(args))
+        rest, words = super().parse_args(ctx, args), []
+        for option in dict.fromkeys(given):
+            if not isinstance(option, click.Option) or option.name in UNRECORDED:
+                continue
+            value = typed[str(option.name)]
+            if option.is_flag:
+                words.append((option.opts if value else option.secondary_opts)[-1])
+            else:
+                words += [word for each in (value if option.multiple else [value]) for word in (option.opts[-1], each)]
+        ctx.params["options"] = tuple(words)
+        return rest
+
+
+@click.command("restore", cls=Recording, short_help=COMMANDS["restore"])
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
 @click.option("--psf", "psfs", type=options.Spec(), multiple=True, help="The blur. Repeat it per channel or shot.")
 @click.option(
@@ -37,10 +59,12 @@ if TYPE_CHECKING:
 )
 @click.option("--engine", type=click.Choice(ENGINES), default="auto", help="Factorise exactly, or iterate with FFTs.")
 @click.option(
-    "--noise", type=options.Noise(), help="The noise's standard deviation, if known: a number, or an image of them."
+    "--noise",
+    type=options.NumberOrFile(),
+    help="The noise's standard deviation, if known: a number, or an image of them.",
 )
 @click.option("--strength", type=float, default=1.0, help="Below 1 is gentler, above 1 crisper.")
-@click.option("--subject", type=options.Subject(), help="Only this part is blurred: keep the rest as it is.")
+@click.option("--subject", type=options.MaskOrRectangle(), help="Only this part is blurred: keep the rest as it is.")
 @click.option("--region", type=options.Rectangle(), help="Restore only this part, and estimate an auto PSF from it.")
 @options.axes
 @options.hdu
@@ -101,6 +125,9 @@ def command(
       box:5, moffat:4,3, airy:3  width; FWHM, beta; radius of the first dark ring
       widefield, confocal        the file's optics; or widefield:na=1.4,wavelength=520,index=1.515
       FILE                       an image, a stack, .npy, FITS or a table of numbers
+      none                       leave this channel as it is
+
+    For a photograph the default method chooses vb:patch, a trained network. No other method is trained.
     """
     request = _request(**choices)
     request.check()

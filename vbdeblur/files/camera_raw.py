@@ -18,10 +18,11 @@ import rawpy
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
-from vbdeblur.files import exif
+from vbdeblur.files import exif, iptc, xmp
 from vbdeblur.files.picture import Picture, flat_picture
 
 ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # EXIF's, for each of LibRaw's flips
+XMP_WITHIN = 2**20  # bytes from the start, in formats that don't keep it in a TIFF tag, such as CR3 and RAF
 DEVELOPMENT = {
     "use_camera_wb": True,
     "no_auto_bright": True,
@@ -35,7 +36,11 @@ DEVELOPMENT = {
 def read(path: Path) -> Picture:
     with _opened(path) as raw, path.open("rb") as file:
         sizes = raw.sizes
-        tags = exif.from_tiff(path) if file.read(2) in (b"II", b"MM") else _previews_tags(raw)
+        start = file.read(XMP_WITHIN)
+        tags = exif.from_tiff(path) if start[:2] in (b"II", b"MM") else _previews_tags(raw)
+    stored = exif.stored_tags(path, {exif.ORIENTATION, xmp.TAG, iptc.TAG})
+    packet = stored.get(xmp.TAG) or xmp.find_packet(start)
+    is_stated = sizes.flip or exif.ORIENTATION in stored or "orientation" in tags
     aspect = sizes.pixel_aspect
     shape = int(sizes.height / min(aspect, 1) + 0.5), int(sizes.width * max(aspect, 1) + 0.5)
 
@@ -48,7 +53,9 @@ def read(path: Path) -> Picture:
         return np.broadcast_to(values, (*shape, 3))  # a monochrome sensor gives one colour
 
     rest: dict[str, Any] = {"exif": tags.get("exif"), "tone": "srgb", "icc": imagecodecs.cms_profile("srgb")}
-    return flat_picture(*shape, 3, np.uint16, load, orientation=ORIENTATIONS[sizes.flip & 7], **rest)
+    rest |= {"xmp": xmp.developed(packet), "iptc": stored.get(iptc.TAG)}
+    orientation = ORIENTATIONS[sizes.flip & 7] if is_stated else xmp.orientation(packet)
+    return flat_picture(*shape, 3, np.uint16, load, orientation=orientation, **rest)
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from vbdeblur.core.notices import Notice
-from vbdeblur.files.ifd import ASCII, Directory, Entry, Layout, Order
-from vbdeblur.files.picture import Picture
+from vbdeblur.files.ifd import ASCII, Directory, Layout, Order, TagValue
+from vbdeblur.files.picture import Picture, parse_record
 
 PREFIX = b"Exif\0\0"
 CAPTION, MAKE, MODEL, ORIENTATION, HISTORY, MAKER_NOTE = 270, 271, 272, 274, 37395, 37500
@@ -42,8 +42,11 @@ def fields(data: bytes | None) -> dict[str, Any]:
     except DAMAGE:
         return {"notices": (DAMAGED,)}
     from_camera = MAKE in tree[0] or MODEL in tree[0]
-    orientation = layout.number(tree[0].get(ORIENTATION), 1)
-    found = {"exif": data, "orientation": orientation, "tone": "camera" if from_camera else None}
+    found: dict[str, Any] = {"exif": data, "tone": "camera" if from_camera else None}
+    if orientation := layout.number(tree[0].get(ORIENTATION)):
+        found["orientation"] = orientation
+    if HISTORY in tree[0]:
+        found["record"] = parse_record(tree[0][HISTORY].data.rstrip(b"\0"))
     x, y = (layout.ratio(tree[0].get(tag)) for tag in RESOLUTION)
     unit = layout.number(tree[0].get(RESOLUTION_UNIT), 2)
     return found | ({"resolution": (x, y, unit)} if x and y and unit in (1, 2, 3) else {})
@@ -59,11 +62,20 @@ def from_tiff(path: Path, offset: int | None = None, caption: bool = True) -> di
     return {name: value for name, value in fields(build(tree, layout.order)).items() if name != "orientation"}
 
 
+def stored_tags(path: Path, wanted: set[int]) -> dict[int, bytes]:
+    """Those that a file's first directory has, if it is a TIFF file."""
+    try:
+        with path.open("rb") as file:
+            return {tag: entry.data for tag, entry in _read(file, None, wanted)[1][0].items()}
+    except DAMAGE:
+        return {}
+
+
 def build(tree: Tree, order: Order = "<") -> bytes | None:
     """A block of these tags, with the maker's note where it was."""
     if not any(tree.values()):
         return None
-    layout, note = Layout(order), tree.get(PHOTO, {}).get(MAKER_NOTE, Entry(0, b""))
+    layout, note = Layout(order), tree.get(PHOTO, {}).get(MAKER_NOTE, TagValue(0, b""))
     block = BytesIO((b"II*\0" if order == "<" else b"MM\0*") + bytes(4))
     if stays := 16 <= note.offset <= FURTHEST_NOTE:
         block.seek(note.offset)
@@ -74,7 +86,8 @@ def build(tree: Tree, order: Order = "<") -> bytes | None:
 
 def updated(picture: Picture, with_record: bool = False, limit: int = 2**32) -> bytes | None:
     """The picture's block, true of its pixels as they now are, and at most `limit` bytes long."""
-    history = {HISTORY: Entry(ASCII, json.dumps(picture.record).encode() + b"\0")} if with_record else {}
+    record = {key: value for key, value in picture.record.items() if len(json.dumps(value)) < limit // 4}
+    history = {HISTORY: TagValue(ASCII, json.dumps(record).encode() + b"\0")} if with_record else {}
     if not picture.exif:
         return build({0: history})
     block = BytesIO(picture.exif)

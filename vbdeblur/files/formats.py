@@ -128,6 +128,12 @@ def stem_of(path: Path) -> str:
     return path.name[: len(path.name) - len(extension_of(path))]
 
 
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A key that sorts as people count: 1, 2, 10, and in any letter case."""
+    parts = re.split("([0-9]+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
 def is_output(path: Path) -> bool:
     """Whether it is named as our outputs are."""
     return stem_of(path).removesuffix(".ome").endswith(OUTPUT_KINDS)
@@ -178,3 +184,9 @@ def output_format(path: Path) -> Format:
         choices = ", ".join(kind.extensions[0] for kind in FORMATS if not kind.output)
         raise UsageError(f"cannot write '{path}': its name must end in one of {choices}")
     return kind
+
+
+def is_same_format(one: Path, other: Path) -> bool:
+    """Of two outputs."""
+    is_ome = {stem_of(path).lower().endswith(".ome") for path in (one, other)}
+    return output_format(one) is output_format(other) and len(is_ome) == 1

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-import pi_heif
+import pillow_heif
 
-from vbdeblur.core.arrays import Array
+from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files import exif
@@ -37,7 +39,8 @@ def read(path: Path) -> Picture:
         if is_avif:
             import imagecodecs
 
-            values = imagecodecs.avif_decode(path.read_bytes(), numthreads=1)
+            values = imagecodecs.avif_decode(data := path.read_bytes(), numthreads=1)
+            values = values[_clean_aperture(data, values.shape[:2], (height, width))]
         else:
             values = np.array(_open(path))  # a copy, since libheif frees its own with the file
         return _widened(_with_bands(values, len(bands)), info["bit_depth"])
@@ -57,20 +60,55 @@ def read(path: Path) -> Picture:
 
 
 def _open(path: Path) -> Any:
-    return pi_heif.open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    return pillow_heif.open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+
+
+def _boxes(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
+    """The name and the end of each box from here on, with `file` at the start of its contents."""
+    start, last = file.tell(), file.seek(0, 2)
+    while file.seek(start) + 8 <= last:
+        size, name = struct.unpack(">I4s", file.read(8))
+        end = start + (int.from_bytes(file.read(8)) if size == 1 else size or last - start)
+        if end < file.tell():
+            return
+        yield name, end
+        start = min(end, last)
+
+
+def _contents(data: bytes) -> list[tuple[bytes, bytes]]:
+    return [(name, data[file.tell() : end]) for file in [BytesIO(data)] for name, end in _boxes(file)]
 
 
 def _check_complete(path: Path) -> None:
     """libheif would paint the tiles that are missing black."""
     with path.open("rb") as file:
-        while len(header := file.read(16)) == 16:
-            size, name, long_size = struct.unpack(">I4sQ", header)
-            end = file.tell() - 16 + (long_size if size == 1 else size)
-            if name == b"mdat" and end > path.stat().st_size:
-                raise DeblurError("the file is damaged: it is cut short")
-            if not file.tell() - 16 < end < path.stat().st_size:
-                return
-            file.seek(end)
+        if any(name == b"mdat" and end > path.stat().st_size for name, end in _boxes(file)):
+            raise DeblurError("the file is damaged: it is cut short")
+
+
+def _primary_properties(data: bytes) -> dict[bytes, bytes]:
+    """The boxes that ISO/IEC 23008-12 associates with the primary image."""
+    meta = dict(_contents(dict(_contents(data))[b"meta"][4:]))
+    primary, boxes = int.from_bytes(meta[b"pitm"][4:]), dict(_contents(meta[b"iprp"]))
+    properties, links = _contents(boxes[b"ipco"]), BytesIO(boxes[b"ipma"])
+    version, flags, count = struct.unpack(">BxxBI", links.read(8))
+    width = 2 if flags & 1 else 1  # of an index, whose top bit says only whether the property is essential
+    for _ in range(count):
+        item = int.from_bytes(links.read(4 if version else 2))
+        indices = [int.from_bytes(links.read(width)) % 2 ** (8 * width - 1) for _ in range(links.read(1)[0])]
+        if item == primary:
+            return dict(properties[index - 1] for index in indices if index)
+    return {}
+
+
+def _clean_aperture(data: bytes, stored: Shape, shown: Shape) -> Region:
+    """The crop, which libavif leaves to its caller. The `clap` box gives its centre, from the image's."""
+    if stored == shown:
+        return ()
+    right, right_over, down, down_over = struct.unpack_from(">iIiI", _primary_properties(data)[b"clap"], 16)
+    offsets = down / down_over, right / right_over
+    starts = [max(0, int((whole - part) / 2 + at)) for whole, part, at in zip(stored, shown, offsets, strict=True)]
+    return tuple(slice(start, start + size) for start, size in zip(starts, shown, strict=True))
 
 
 def _colour(info: dict[str, Any]) -> dict[str, Any]:
@@ -90,6 +128,7 @@ def _avif_orientation(path: Path) -> int:
     with AvifImageFile(path) as image:
         if image.is_animated:
             raise DeblurError("it is an animated AVIF: split it into frames first")
+        image.info.pop("xmp", None)  # or Pillow would take an orientation from it
         return image.getexif().get(exif.ORIENTATION, 1)
 
 

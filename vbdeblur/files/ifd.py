@@ -13,18 +13,18 @@ Order = Literal["<", ">"]
 ORDERS: dict[bytes, Order] = {b"II": "<", b"MM": ">"}
 
 
-class Entry(NamedTuple):
+class TagValue(NamedTuple):
     kind: int
     data: bytes
     offset: int = 0  # where the data lie, if not in the directory itself
 
-    def swapped(self) -> Entry:
+    def swapped(self) -> TagValue:
         """In the other byte order."""
         size = 4 if self.kind in (RATIONAL, SIGNED_RATIONAL) else SIZES[self.kind]
-        return Entry(self.kind, b"".join(self.data[at : at + size][::-1] for at in range(0, len(self.data), size)))
+        return TagValue(self.kind, b"".join(self.data[at : at + size][::-1] for at in range(0, len(self.data), size)))
 
 
-Directory = dict[int, Entry]
+Directory = dict[int, TagValue]
 
 
 @dataclass(frozen=True)
@@ -57,17 +57,17 @@ class Layout:
     def _entry(self) -> struct.Struct:
         return struct.Struct(f"{self.order}HH{self.word}{self.word_size}s")
 
-    def number(self, entry: Entry | None, default: int = 0) -> int:
+    def number(self, entry: TagValue | None, default: int = 0) -> int:
         return self._integer(entry.data[: SIZES[entry.kind]]) if entry else default
 
-    def ratio(self, entry: Entry | None) -> float:
+    def ratio(self, entry: TagValue | None) -> float:
         """0 if there is none."""
         above, below = struct.unpack_from(f"{self.order}II", entry.data) if entry and entry.kind == RATIONAL else (0, 0)
         return above / below if below else 0
 
-    def entry(self, number: int) -> Entry:
+    def entry(self, number: int) -> TagValue:
         """For an offset, or any other whole number."""
-        return Entry(LONG8 if self.big else LONG, struct.pack(self.order + self.word, number))
+        return TagValue(LONG8 if self.big else LONG, struct.pack(self.order + self.word, number))
 
     def read(self, file: IO[bytes], offset: int, wanted: Any = None) -> tuple[Directory, int]:
         """The tags, or those in `wanted`, and the offset of the next directory. A tag that is cut off is left out."""
@@ -83,7 +83,7 @@ class Layout:
                 place = file.seek(self._integer(data))
                 data = file.read(size)
             if len(data) >= size:
-                entries[tag] = Entry(kind, data[:size], place)
+                entries[tag] = TagValue(kind, data[:size], place)
         return entries, following
 
     def pack(self, entries: Directory, at: int) -> bytes:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import struct
 
+TAG = 33723  # in TIFF
 RESOURCE = 0x0404  # among Photoshop's
 _RESOURCE_START = b"8BIM" + struct.pack(">HH", RESOURCE, 0)
 
@@ -20,9 +20,8 @@ def raw_profile(data: bytes) -> bytes:
     return b"\nIPTC profile\n%8d\n%s\n" % (len(resource), resource.hex("\n", -36).encode())
 
 
-def from_raw_profile(text: bytes) -> bytes | None:
-    digits = b"".join(re.findall(rb"[0-9a-fA-F]{2}", text.lstrip().split(b"\n", 2)[-1]))
-    data = bytes.fromhex(digits.decode())
+def unwrapped(data: bytes) -> bytes | None:
+    """Out of Photoshop's resources, if it is among them."""
     if data.startswith(b"8BIM"):
         resource = data.partition(_RESOURCE_START)[2]
         data = resource[4 : 4 + int.from_bytes(resource[:4], "big")]

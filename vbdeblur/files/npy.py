@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_magic
@@ -22,4 +23,5 @@ def holds(picture: Picture, name: str) -> bool:
 
 def write(path: Path, picture: Picture, name: str) -> None:
     with path.open("wb") as file:
-        np.save(file, picture.pixels[...])
+        # Given a real file, NumPy writes past Python, and can miss a failure of its last write.
+        np.save(SimpleNamespace(write=file.write), picture.pixels[...])

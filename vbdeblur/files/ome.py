@@ -7,15 +7,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from vbdeblur.files.channels import Channel
-from vbdeblur.files.lengths import NANOMETRES, positive, voxel
+from vbdeblur.files.description import NANOMETRES, SECONDS, Channel, hex_colour, positive, voxel
 from vbdeblur.files.picture import SOFTWARE, Picture
 
 SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
@@ -25,6 +24,7 @@ MODES: dict[str, Any] = {
     "LaserScanningConfocalMicroscopy": "confocal",
     "SpinningDiskConfocal": "confocal",
 }
+TRANSMITTED = ("Brightfield", "Phase", "DIC", "HoffmanModulation", "ObliqueIllumination", "PolarizedLight", "Darkfield")
 IMMERSIONS = {"Oil": 1.515, "Water": 1.333, "WaterDipping": 1.333, "Glycerol": 1.47, "Air": 1.0}
 
 
@@ -42,17 +42,25 @@ def parse(xml: str | bytes) -> tuple[Element, list[Element]]:
 
 
 def described(picture: Picture, root: Element, image: Element) -> Picture:
-    """With the name, voxel and optics that `image` gives it."""
+    """With the name, voxel, time step and channels that `image` gives it."""
     pixels = _pixels(image)
-    z, y, x = (_length(pixels, f"PhysicalSize{axis}", "µm") for axis in "ZYX")
     return replace(
         picture,
-        name=image.get("Name", ""),
-        voxel=voxel(z, y, x),
+        name=image.get("Name", picture.name),
+        voxel=voxel(*(_quantity(pixels, f"PhysicalSize{axis}", "µm") for axis in "ZYX")),
+        interval=_interval(pixels),
         channels=_channels(root, image),
         tone="linear" if picture.colour == "grey" else picture.tone,
         native=picture.native | {"ome": Description(root, image, picture.axes)},
     )
+
+
+def microscope(stated: Callable[[str], str | None]) -> Any:
+    """A channel's kind, from the value of each of OME's attributes. Zeiss uses the same words."""
+    contrast, mode = stated("ContrastMethod"), stated("AcquisitionMode") or ""
+    if contrast in TRANSMITTED or mode == "BrightField":
+        return "transmitted"
+    return "transmitted" if stated("IlluminationType") == "Transmitted" and not contrast else MODES.get(mode)
 
 
 def _channels(root: Element, image: Element) -> tuple[Channel, ...]:
@@ -60,21 +68,38 @@ def _channels(root: Element, image: Element) -> tuple[Channel, ...]:
     objectives = root.findall("{*}Instrument/{*}Objective")
     used = [lens for lens in objectives if len(objectives) == 1 or lens.get("ID") == settings.get("ID")]
     lens = used[0] if used else Element("")
-    return tuple(
-        Channel(
-            name=channel.get("Name"),
-            microscope=MODES.get(channel.get("AcquisitionMode", "")),
-            na=positive(lens.get("LensNA")),
-            index=positive(settings.get("RefractiveIndex")) or IMMERSIONS.get(lens.get("Immersion", "")),
-            wavelength=_length(channel, "EmissionWavelength", "nm"),
-            excitation=_length(channel, "ExcitationWavelength", "nm"),
-        )
-        for channel in _pixels(image).findall("{*}Channel")
+    index = positive(settings.get("RefractiveIndex")) or IMMERSIONS.get(lens.get("Immersion", ""))
+    channels = map(_channel, _pixels(image).findall("{*}Channel"))
+    return tuple(replace(channel, na=positive(lens.get("LensNA")), index=index) for channel in channels)
+
+
+def _channel(element: Element) -> Channel:
+    colour = element.get("Color", "")  # RGBA, as a signed integer
+    return Channel(
+        name=element.get("Name"),
+        microscope=microscope(element.get),
+        wavelength=_quantity(element, "EmissionWavelength", "nm"),
+        excitation=_quantity(element, "ExcitationWavelength", "nm"),
+        colour=hex_colour(f"{int(colour) >> 8 & 0xFFFFFF:06X}") if re.fullmatch(r"-?[0-9]{1,10}", colour) else None,
     )
 
 
-def _length(element: Element, name: str, unit: str) -> float | None:
-    return positive(element.get(name), NANOMETRES.get(element.get(f"{name}Unit", unit), 0))
+def _interval(pixels: Element) -> float | None:
+    """As it is stated, or else from the times of one plane."""
+    times = {
+        int(plane.get("TheT", 0)): _quantity(plane, "DeltaT", "s") or 0
+        for plane in pixels.findall("{*}Plane[@DeltaT]")
+        if plane.get("TheZ", "0") == plane.get("TheC", "0") == "0"
+    }
+    first, last = min(times, default=0), max(times, default=0)
+    listed = positive((times[last] - times[first]) / (last - first)) if last > first else None
+    return _quantity(pixels, "TimeIncrement", "s") or listed
+
+
+def _quantity(element: Element, name: str, unit: str) -> float | None:
+    """In nanometres or seconds. `unit` is the schema's default."""
+    units = SECONDS if unit == "s" else NANOMETRES
+    return positive(element.get(name), units.get(element.get(f"{name}Unit", unit), 0))
 
 
 def narrowed(image: Element, spans: dict[str, slice]) -> Element:
@@ -109,7 +134,7 @@ def _legal(text: str) -> str:
 def newly_described(
     picture: Picture, root: Element, lens: dict[str, Any] | None = None, date: str | None = None
 ) -> Picture:
-    """Add an image to `root` that says what `picture` knows. `lens` has more attributes for its objective."""
+    """Add an image for `picture` to `root`. `lens` has more attributes for its objective."""
     number = len(root.findall("{*}Image"))
     optics = picture.channels[0] if picture.channels else Channel()
     image = add(root, "Image", ID=f"Image:{number}", Name=picture.name or None)
@@ -120,18 +145,9 @@ def newly_described(
         add(instrument, "Objective", ID=f"Objective:{number}", LensNA=optics.na, **lens or {})
         add(image, "InstrumentRef", ID=f"Instrument:{number}")
         add(image, "ObjectiveSettings", ID=f"Objective:{number}", RefractiveIndex=optics.index)
-    sizes = {f"PhysicalSize{axis}": size / 1000 for axis, size in zip("XYZ", (picture.voxel or ())[::-1], strict=False)}
-    pixels = add(image, "Pixels", ID=f"Pixels:{number}", **sizes)
-    for index, channel in enumerate(picture.channels):
-        add(
-            pixels,
-            "Channel",
-            ID=f"Channel:{number}:{index}",
-            Name=channel.name,
-            AcquisitionMode=next((mode for mode, kind in MODES.items() if kind == channel.microscope), None),
-            ExcitationWavelength=channel.excitation,
-            EmissionWavelength=channel.wavelength,
-        )
+    pixels = add(image, "Pixels", ID=f"Pixels:{number}")
+    for index in range(len(picture.channels)):
+        add(pixels, "Channel", ID=f"Channel:{number}:{index}")
     return replace(picture, native=picture.native | {"ome": Description(root, image, "")})
 
 
@@ -140,17 +156,6 @@ def all_described(pictures: Sequence[Picture]) -> Sequence[Picture]:
         return pictures
     root = new_root()
     return [newly_described(picture, root) for picture in pictures]
-
-
-def add_details(picture: Picture, colours: Sequence[str | None], interval: float | None) -> None:
-    """Give a described picture its channels' colours, as RRGGBB, and the seconds between its times."""
-    pixels = _pixels(picture.native["ome"].image)
-    if interval:
-        pixels.set("TimeIncrement", str(interval))
-    channels = pixels.findall("{*}Channel")
-    for channel, colour in zip(channels, colours, strict=True) if len(channels) == len(colours) else ():
-        if colour and picture.colour == "grey" and re.fullmatch("[0-9A-Fa-f]{6}", colour):
-            channel.set("Color", str(int.from_bytes(bytes.fromhex(f"{colour}FF"), "big", signed=True)))
 
 
 def annotate(picture: Picture, original: Element, namespace: str) -> None:
@@ -211,14 +216,49 @@ def _update(image: Element, picture: Picture, storage: str, where: dict[str, int
         sizes = dict.fromkeys("CZT", 1) | dict(zip(letters, picture.pixels.shape, strict=False))
         pixels.set("DimensionOrder", "XY" + "".join(dict.fromkeys(letters[::-1] + "CZT")))
         pixels.attrib |= {f"Size{axis}": str(size * samples if axis == "C" else size) for axis, size in sizes.items()}
+        pixels[:] = [part for part in pixels if all(int(part.get(f"The{axis}", 0)) < sizes[axis] for axis in "ZT")]
         if len(pixels.findall("{*}Channel")) != sizes["C"]:
             pixels[:] = [part for part in pixels if _name(part) != "Channel"]
             for index in range(sizes["C"]):
                 add(pixels, "Channel", ID=f"Channel:{image.get('ID', '').rpartition(':')[2]}:{index}")
+    _describe(pixels, picture)
     for channel in pixels.findall("{*}Channel"):
         channel.set("SamplesPerPixel", str(samples))  # a variance map has no alpha
     add(pixels, storage, **where)
     _put_in_order(pixels, ("Channel", storage, "Plane", "AnnotationRef"))
+
+
+def _describe(pixels: Element, picture: Picture) -> None:
+    """Write in whatever the picture knows and the XML doesn't say, or says otherwise."""
+    for axis, size in zip("XYZ", (picture.voxel or ())[::-1], strict=False):
+        if size != _quantity(pixels, f"PhysicalSize{axis}", "µm"):
+            _set(pixels, f"PhysicalSize{axis}", size / 1000)
+    if picture.interval != _interval(pixels):
+        _set(pixels, "TimeIncrement", picture.interval)
+    elements = pixels.findall("{*}Channel")
+    for element, channel in (
+        zip(elements, picture.channels, strict=True) if len(elements) == len(picture.channels) else ()
+    ):
+        mode = next((mode for mode, kind in MODES.items() if kind == channel.microscope), None)
+        rgba = channel.colour and int.from_bytes(bytes.fromhex(f"{channel.colour}FF"), "big", signed=True)
+        attributes = {
+            "name": ("Name", channel.name),
+            "microscope": ("AcquisitionMode", mode) if mode else ("IlluminationType", "Transmitted"),
+            "wavelength": ("EmissionWavelength", channel.wavelength),
+            "excitation": ("ExcitationWavelength", channel.excitation),
+            "colour": ("Color", rgba if picture.colour == "grey" else None),
+        }
+        stated = _channel(element)
+        for field, (name, value) in attributes.items():
+            if getattr(channel, field) not in (None, getattr(stated, field)):
+                _set(element, name, value)
+
+
+def _set(element: Element, name: str, value: object) -> None:
+    """In the schema's default unit."""
+    if value is not None:
+        element.set(name, _legal(str(value)))
+        element.attrib.pop(f"{name}Unit", None)
 
 
 def _put_in_order(parent: Element, last: Sequence[str]) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -14,11 +15,11 @@ from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.axes import LIST_AXES, check_axes, looks_like_colour
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.channels import Channel
+from vbdeblur.files.description import Channel
 from vbdeblur.pipeline.parts import Image, Raster, native, shape_of, whole
 
 SOFTWARE = f"vbdeblur {__version__}"
-Record = dict[str, Any]  # how an output was made: its source, PSF, method and version
+Record = dict[str, Any]  # how an output was made: see docs/files.md
 VARIANCE = {"content": "variance"}  # in a variance map's record
 
 
@@ -60,9 +61,11 @@ class Picture:
     # How the values follow the light: in proportion, by exactly the sRGB curve, or as a camera rendered them to sRGB.
     tone: Literal["linear", "srgb", "camera"] | None = None
     name: str = ""  # among the images of its file
+    series: tuple[int, int] = (0, 1)  # its number among them, and how many they are
     channels: tuple[Channel, ...] = ()  # one for each along C, if the file describes them
     resolution: tuple[float, float, int] | None = None  # pixels per unit in x and y; TIFF's unit: none, inch or cm
     voxel: tuple[float, ...] | None = None  # nanometres: (z,) y, x
+    interval: float | None = None  # seconds, along T
     corner: tuple[int, int] | None = None  # the row and column at which this was cut from a larger original
     icc: bytes | None = None
     exif: bytes | None = None  # from its TIFF header on
@@ -85,6 +88,21 @@ class Picture:
     @property
     def is_variance(self) -> bool:
         return VARIANCE.items() <= self.record.items()
+
+    @property
+    def is_measurement(self) -> bool:
+        """Whether its integers count light. A photograph's don't, and its highlights are meant to clip."""
+        if self.pixels.dtype.kind == "f" or self.alpha or self.lossy or self.tone in ("srgb", "camera"):
+            return False
+        shallow = self.pixels.dtype.itemsize == 1
+        return self.tone == "linear" or (self.colour == "grey" and not (shallow and self.upright))
+
+    @property
+    def steps(self) -> dict[str, float]:
+        """From one pixel to the next, along each of its axes where that is known: in micrometres, or seconds for T."""
+        steps = {axis: size / 1000 for axis, size in zip("XYZ", (self.voxel or ())[::-1], strict=False)}
+        steps |= {"T": self.interval} if self.interval else {}
+        return {axis: step for axis, step in steps.items() if axis in self.axes}
 
     def image(self, mask: Raster | None = None, noise: Raster | None = None) -> Image:
         """What there is to restore."""
@@ -164,3 +182,34 @@ def bare_picture(pixels: Raster, **rest: Any) -> Picture:
     if not 0 <= len(shape) - len(last) <= len(LIST_AXES):
         raise DeblurError(f"it is not an image: its array has {len(shape)} axes")
     return Picture(pixels, LIST_AXES[: len(shape) - len(last)] + last, "rgb" if "S" in last else "grey", **rest)
+
+
+def parse_record(text: str | bytes) -> Record:
+    """Empty, if the text is not one of our records."""
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+class Displayed(Protocol):
+    @property
+    def bottom_up(self) -> bool: ...
+
+    @property
+    def upright(self) -> bool: ...
+
+
+def are_opposite(one: Displayed, other: Displayed) -> bool:
+    """Whether one is a picture, whose top row is first, and the other FITS, whose top row is last."""
+    return (one.upright and other.bottom_up) or (one.bottom_up and other.upright)
+
+
+def row_order_notice(name: str, turned: bool) -> Notice:
+    """For a file that goes with an image, where only one of the two is FITS."""
+    if turned:
+        sentence = "was matched to the image as both are displayed, since FITS stores its top row last"
+        return Notice("rows-reversed", f"{name} {sentence}: save it as .npy to match the rows as they are stored.")
+    sentence = "was matched to the FITS image row by row, so it is upside down if it was drawn on a view of that"
+    return Notice("row-order", f"{name} {sentence}: save it as PNG if it was, and as FITS if not.")

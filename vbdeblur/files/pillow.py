@@ -15,6 +15,7 @@ from vbdeblur.errors import DeblurError
 from vbdeblur.files import exif, iptc, xmp
 from vbdeblur.files.formats import identify
 from vbdeblur.files.picture import Picture, flat_picture
+from vbdeblur.files.png import SDR_CURVES
 
 # Not `Image.open`, whose limit on pixels is below ours, and which hides why a file is refused.
 PLUGINS = {"JPEG": "Jpeg", "WebP": "WebP", "BMP": "Bmp", "GIF": "Gif"}
@@ -60,7 +61,8 @@ def read(path: Path) -> Picture:
             raise DeblurError("the JPEG file is damaged: it is cut short")
         return one
 
-    rest = exif.fields(info.get("exif")) | ({"colour": "cmyk", "alpha": False} if mode == "CMYK" else {})
+    rest: dict[str, Any] = {"orientation": xmp.orientation(info.get("xmp"))} | exif.fields(info.get("exif"))
+    rest |= {"colour": "cmyk", "alpha": False} if mode == "CMYK" else {}
     x, y = map(float, info.get("dpi", (0, 0)))
     if x > 0 and y > 0:
         rest["resolution"] = (x, y, 2)
@@ -82,7 +84,7 @@ def read(path: Path) -> Picture:
 def holds(picture: Picture, name: str) -> bool:
     return (
         picture.is_flat
-        and picture.pixels.dtype == np.uint8
+        and (picture.pixels.dtype == np.uint8 or _may_be_narrowed(picture))
         and (picture.colour != "cmyk" or name == "JPEG")
         and (not picture.alpha or (name == "WebP" and not picture.premultiplied))
         and max(picture.pixels.shape) <= MAX_SIDE[name]
@@ -91,6 +93,8 @@ def holds(picture: Picture, name: str) -> bool:
 
 def write(path: Path, picture: Picture, name: str) -> None:
     pixels = picture.flat()
+    if pixels.dtype != np.uint8:
+        pixels = np.linspace(0, 255, (picture.ceiling or 65535) + 1).round().astype(np.uint8)[pixels]
     cmyk = picture.colour == "cmyk"
     image = Image.frombytes("CMYK", pixels.shape[1::-1], pixels.tobytes()) if cmyk else Image.fromarray(pixels)
     room = SEGMENT_BYTES if name == "JPEG" else 2**30
@@ -103,7 +107,15 @@ def write(path: Path, picture: Picture, name: str) -> None:
         "comment": picture.comment and picture.comment[:room],
         "dpi": picture.dpi,
     }
-    image.save(path, name, **OPTIONS[name], **{key: value for key, value in metadata.items() if value})
+    encoded = BytesIO()  # given a file, Pillow can miss a failure of its last write
+    image.save(encoded, name, **OPTIONS[name], **{key: value for key, value in metadata.items() if value})
+    path.write_bytes(encoded.getbuffer())
+
+
+def _may_be_narrowed(picture: Picture) -> bool:
+    """A photograph of 16 bits looks the same in 8. Counts of light would lose their meaning, and HDR its curve."""
+    is_hdr = any(name == b"cICP" and data[1] not in SDR_CURVES for name, data in picture.native.get("png", ()))
+    return picture.pixels.dtype == np.uint16 and not picture.is_measurement and not is_hdr
 
 
 def _mode(image: Image.Image) -> str:

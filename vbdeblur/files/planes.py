@@ -13,7 +13,7 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import DeblurError, explain
 from vbdeblur.files import ome
-from vbdeblur.files.channels import Channel
+from vbdeblur.files.description import Channel
 from vbdeblur.files.formats import extension_of, is_output, stem_of
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.rasters import from_planes
@@ -95,7 +95,8 @@ def _arrange(paths: list[Path]) -> tuple[str, tuple[int, ...], dict[tuple[int, .
         )
     for axis, steps in zip(axes, values, strict=True):
         gaps = [after - before for before, after in pairwise(steps)]
-        if axis == "Z" and max(gaps) > min(gaps):
-            raise DeblurError(f"a plane is missing after number {steps[gaps.index(max(gaps))]}")
+        if axis != "C" and max(gaps) > min(gaps):  # channels may be numbered by their wavelengths
+            what = "time point" if axis == "T" else "plane"
+            raise DeblurError(f"a {what} is missing after number {steps[gaps.index(max(gaps))]}")
     shape = tuple(map(len, values))
     return axes, shape, dict(zip(product(*map(range, shape)), map(found.__getitem__, product(*values)), strict=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import numpy as np
 
 from vbdeblur.errors import DeblurError
 from vbdeblur.files import exif, iptc, xmp
-from vbdeblur.files.picture import Picture, flat_picture
+from vbdeblur.files.picture import Picture, flat_picture, parse_record
 
 SAMPLES = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
 PALETTE = 3
@@ -25,6 +26,8 @@ CARRIED = (*COLOUR, *TEXT, b"sCAL", b"pCAL")
 LINEAR = struct.pack(">I", 100_000)  # a gamma of 1
 SDR_CURVES = (1, 2, 6, 13, 14, 15)  # cICP's codes for sRGB and its like
 XMP, IPTC, COMMENT, RECORD = b"XML:com.adobe.xmp", b"Raw profile type iptc", b"Comment", b"vbdeblur"
+RAW_XMP, RAW_EXIF = b"Raw profile type xmp", b"Raw profile type exif"
+REWRITTEN = (XMP, RAW_XMP, RAW_EXIF, RECORD)  # text that is brought up to date, and not copied
 PLAIN = b"\0\0\0\0\0"  # after an iTXt keyword: not compressed, and in no language
 MAX_PROFILE = 2**26
 COMPRESSION = 3  # within a few percent of the default's size on photographs, in a third of the time
@@ -36,7 +39,11 @@ def read(path: Path) -> Picture:
     if b"acTL" in first:
         raise DeblurError("it is an animated PNG: split it into frames first")
     width, height, bits, colour_type = struct.unpack(">IIBB", first[b"IHDR"][:10])
-    rest: dict[str, Any] = exif.fields(first.get(b"eXIf"))
+    texts = {_keyword(*chunk): _text(*chunk) for chunk in chunks if _keyword(*chunk) in (*REWRITTEN, IPTC)}
+    packet = texts.get(XMP) or _raw_profile(texts.get(RAW_XMP))
+    rest: dict[str, Any] = {"orientation": xmp.orientation(packet), "xmp": packet or None}
+    rest |= exif.fields(first.get(b"eXIf") or _raw_profile(texts.get(RAW_EXIF)))
+    rest |= {"iptc": iptc.unwrapped(_raw_profile(texts.get(IPTC))), "record": parse_record(texts.get(RECORD, b""))}
     if first.get(b"gAMA") == LINEAR and not {b"iCCP", b"sRGB", b"cICP"} & first.keys():
         rest["tone"] = "linear"
     elif bits == 16 or first.get(b"cICP", b"\1\1")[1] not in SDR_CURVES:
@@ -46,15 +53,7 @@ def read(path: Path) -> Picture:
     if b"pHYs" in first:
         x, y, metres = struct.unpack(">IIB", first[b"pHYs"])
         rest["resolution"] = ((x / 100, y / 100, 3) if metres else (x, y, 1)) if x and y else None
-    carried = []
-    for name, data in chunks:
-        keyword = data.partition(b"\0")[0] if name in TEXT else None
-        if keyword == XMP:
-            rest["xmp"] = _text(name, data)
-        elif name in CARRIED and keyword != RECORD:
-            carried.append((name, data))
-        if keyword == IPTC:
-            rest["iptc"] = iptc.from_raw_profile(_text(name, data))
+    carried = [(name, data) for name, data in chunks if name in CARRIED and _keyword(name, data) not in REWRITTEN]
     return flat_picture(
         height,
         width,
@@ -97,6 +96,16 @@ def write(path: Path, picture: Picture, name: str) -> None:
         for kind, data in chunks:
             file.write(struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data)))
         file.write(encoded[HEADER_END:])
+
+
+def _keyword(name: bytes, data: bytes) -> bytes | None:
+    return data.partition(b"\0")[0] if name in TEXT else None
+
+
+def _raw_profile(text: bytes | None) -> bytes:
+    """ImageMagick's convention: a name, a length, and then hexadecimal digits."""
+    digits = re.findall(rb"[0-9a-fA-F]{2}", (text or b"").lstrip().split(b"\n", 2)[-1])
+    return bytes.fromhex(b"".join(digits).decode())
 
 
 def _text(name: bytes, data: bytes) -> bytes:

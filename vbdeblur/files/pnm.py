@@ -36,12 +36,15 @@ def read(path: Path) -> Picture:
 
 
 def write(path: Path, picture: Picture, name: str) -> None:
+    """Not by netpbmfile, which cuts a comment short, and can miss a failure of its last write."""
     pixels, samples = picture.flat(), picture.size("S")
-    netpbmfile.imwrite(
-        path,
-        pixels,
-        magicnumber="P7" if picture.alpha else "P6" if samples == 3 else "P5",
-        maxval=picture.ceiling or np.iinfo(pixels.dtype).max,
-        tupltype=TUPLE_TYPES.get(samples),
-        comment=json.dumps(picture.record) if picture.record else None,
-    )
+    height, width, ceiling = *pixels.shape[:2], picture.ceiling or np.iinfo(pixels.dtype).max
+    comment = f"# {json.dumps(picture.record)}\n" * bool(picture.record)
+    if picture.alpha:
+        sizes = f"WIDTH {width}\nHEIGHT {height}\nDEPTH {samples}\nMAXVAL {ceiling}"
+        header = f"P7\n{comment}{sizes}\nTUPLTYPE {TUPLE_TYPES[samples]}\nENDHDR\n"
+    else:
+        header = f"{'P6' if samples == 3 else 'P5'}\n{comment}{width} {height}\n{ceiling}\n"
+    with path.open("wb") as file:
+        file.write(header.encode())
+        file.write(pixels.astype(">u2" if ceiling > 255 else "u1").data)

@@ -13,7 +13,8 @@ from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.axes import LIST_AXES
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError, explain
-from vbdeblur.files.channels import Channel
+from vbdeblur.files.description import Channel
+from vbdeblur.files.formats import TIFF, identify, split_hdu
 from vbdeblur.optics import families
 from vbdeblur.optics.field import measured_field
 from vbdeblur.optics.limits import check_psf_values
@@ -23,10 +24,11 @@ from vbdeblur.optics.specs import MICROSCOPES, NONE, Formula, parse_spec
 
 if TYPE_CHECKING:
     from vbdeblur.files.picture import Picture
-    from vbdeblur.files.psf_file import Sampling
+    from vbdeblur.files.psf_file import Sampling, StoredPSF
 
 Spec = str | Path | Array | PSF
 SAME_PIXEL = 0.02  # sizes that differ by less than this share are taken to be equal
+LOPSIDED = 0.1  # the share of its light that moves when a PSF is turned over, from which its way up matters
 MAX_ZOOM = 10  # beyond it, a wrong unit is likelier than another camera
 FOCUSED, EVEN = 0.1, 0.4  # the end planes' peak over the brightest plane's: lower in a volume, higher among bands
 
@@ -41,11 +43,13 @@ class Setting:
     pixel_scale: tuple[float, ...] | None = None  # seconds of arc: y, x
     channels: tuple[Channel, ...] = ()
     bottom_up: bool = False  # displayed with the first row at the bottom
+    upright: bool = False  # a picture, whose first row is its top
 
     @classmethod
     def of(cls, picture: Picture) -> Setting:
         shape = picture.image().shape
-        return cls(picture.axes, shape, picture.voxel, picture.pixel_scale, picture.channels, picture.bottom_up)
+        sizes = picture.voxel, picture.pixel_scale
+        return cls(picture.axes, shape, *sizes, picture.channels, picture.bottom_up, picture.upright)
 
     def size(self, axis: str) -> int:
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1
@@ -86,19 +90,23 @@ def psf(spec: str | Path | Array) -> Array:
     return load_psf(spec).kernel
 
 
-def split_psfs(specs: Sequence[Spec], count: int) -> Sequence[Spec]:
+def split_psfs(specs: Sequence[Spec], count: int, setting: Setting = NO_IMAGE) -> Sequence[Spec]:
     """One for all the shots, or one for each. A stack with a plane for each shot is the latter."""
     if len(specs) not in (1, count):
         raise UsageError(f"{len(specs)} PSFs were given for {count} shots: give one, one per shot, or auto")
     source = parse_spec(specs[0]) if isinstance(specs[0], str) and not _is_none(specs[0]) else specs[0]
-    values, estimate = source, None
-    if len(specs) == 1 and isinstance(source, Path):
-        from vbdeblur.files.psf_file import read_psf_file
-
-        values, _, _, estimate = read_psf_file(source)
-    if len(specs) > 1 or not (isinstance(values, np.ndarray) and values.ndim == 3 and len(values) == count):
+    if len(specs) > 1 or not isinstance(source, Path | np.ndarray):
         return specs
-    return [PSF(plane / plane.sum(), "estimate", doubt=ESTIMATE_DOUBT) if estimate else plane for plane in values]
+    if isinstance(source, np.ndarray):
+        return list(source) if source.ndim == 3 and len(source) == count else specs
+    from vbdeblur.files.psf_file import read_psf_file
+
+    stored = read_psf_file(source)
+    if stored.values.ndim != 3 or len(stored.values) != count:
+        return specs
+    if stored.estimate:
+        return [PSF(plane / plane.sum(), "estimate", doubt=ESTIMATE_DOUBT) for plane in stored.values]
+    return [_same_way_up(plane, source, stored, setting) for plane in load_psfs(list(stored.values))]
 
 
 def _load(spec: Spec, setting: Setting, channels: Sequence[Channel]) -> list[PSF]:
@@ -128,28 +136,46 @@ def _alike(psfs: Sequence[PSF]) -> tuple[PSF, ...]:
     return tuple(replace(psf, kernel=point) if psf.origin == "none" else psf for psf in psfs)
 
 
+def upside_down(kernel: Array) -> Array:
+    """About its origin, which is the middle row only if their number is odd. A field's rows of kernels turn too."""
+    rows = [(0, 0)] * (kernel.ndim - 2) + [(0, 1 - kernel.shape[-2] % 2), (0, 0)]
+    return np.flip(np.pad(kernel, rows), (0, 2) if kernel.ndim == 4 else -2).copy()
+
+
 def _from_formula(formula: Formula, setting: Setting, channels: Sequence[Channel]) -> list[PSF]:
     """Its angle is as displayed, so it is mirrored where the first row is shown last."""
     if formula.family not in MICROSCOPES:
         kernel = getattr(families, formula.family)(**formula.parameters)
-        if setting.bottom_up:  # about the origin, which is the middle row only if their number is odd
-            kernel = np.pad(kernel, [(0, 1 - len(kernel) % 2), (0, 0)])[::-1].copy()
-        return [PSF(kernel, "formula")]
-    from vbdeblur.files.psf_optics import microscope_psf
+        return [PSF(upside_down(kernel) if setting.bottom_up else kernel, "formula")]
+    from vbdeblur.files.psf_optics import microscope_psfs
 
-    found = [microscope_psf(formula, setting, channel) for channel in channels]
+    found = microscope_psfs(formula, setting, channels)
     return found if len({each.spec for each in found}) > 1 else found[:1]
 
 
 def _from_file(path: Path, setting: Setting) -> list[PSF]:
     from vbdeblur.files.psf_file import read_psf_file
 
-    values, sampling, notes, estimate = read_psf_file(path)
+    values, sampling, notes, estimate, _ = stored = read_psf_file(path)
     if estimate:  # a repair could take its faint parts for noise
         kernel = measured_field(values) if _is_field(values) else as_kernel(values, repair=False)[0]
         return [PSF(kernel, "estimate", **estimate)]
     found = (_resampled(_from_values(each), sampling, setting) for each in _per_band(_checked(values), setting))
-    return [replace(each, notices=(*notes, *each.notices)) for each in found]
+    return [_same_way_up(replace(each, notices=(*notes, *each.notices)), path, stored, setting) for each in found]
+
+
+def _same_way_up(found: PSF, path: Path, stored: StoredPSF, setting: Setting) -> PSF:
+    """A picture and a FITS image are matched as they are displayed."""
+    from vbdeblur.files.picture import are_opposite, row_order_notice
+
+    if not stored.picture:
+        return found
+    turned, other = are_opposite(stored.picture, setting), upside_down(found.kernel)
+    if not (turned or (setting.bottom_up and identify(split_hdu(path)[0]) is TIFF)):
+        return found
+    moved = abs(other - upside_down(other)).sum() / other.sum() / 2
+    notices = [row_order_notice(f"The PSF '{path}'", turned)] * bool(moved > LOPSIDED)
+    return replace(found, kernel=other if turned else found.kernel, notices=(*found.notices, *notices))
 
 
 def _per_band(values: Array, setting: Setting) -> list[Array]:

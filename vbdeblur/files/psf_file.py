@@ -38,6 +38,7 @@ class StoredPSF(NamedTuple):
     sampling: Sampling
     notes: list[Notice]
     estimate: dict[str, Any] | None = None  # if it is ours: what was found beside the kernel, as fields of `PSF`
+    picture: Picture | None = None  # unless it is a table
 
 
 def read_psf_file(path: Path) -> StoredPSF:
@@ -48,11 +49,12 @@ def read_psf_file(path: Path) -> StoredPSF:
     picture = open_picture(path, hdu=hdu)
     check_psf_values(picture.pixels.shape)
     notes = [MORE_IMAGES] * any(notice.code == "more-images" for notice in picture.notices)
+    notes += [notice for notice in picture.notices if notice.code == "option-unused"]
     values, sampling = picture.pixels[...], _sampling(picture)
     if identify(path) in (NPY, FITS):  # they don't name their axes
-        return StoredPSF(values, sampling, notes)
+        return StoredPSF(values, sampling, notes, None, picture)
     if values.ndim == 4 and picture.axes.endswith("YX") and "C" not in picture.axes:  # a field, whatever their names
-        return StoredPSF(values, sampling, notes, _findings(picture.record))
+        return StoredPSF(values, sampling, notes, _findings(picture.record), picture)
     if picture.size("C") > 1 or picture.size("T") > 1:
         raise DeblurError(f"it holds several channels or times ({picture.axes}): save each channel's PSF by itself")
     if "S" in picture.axes:
@@ -60,7 +62,7 @@ def read_psf_file(path: Path) -> StoredPSF:
         notes += [
             Notice("psf-colours", "The PSF's colours differ, and were averaged: repeat --psf to give one per channel.")
         ] * differ
-    return StoredPSF(values, sampling, notes, _findings(picture.record))
+    return StoredPSF(values, sampling, notes, _findings(picture.record), picture)
 
 
 def estimate_record(psf: PSF) -> Record:

@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import UsageError
-from vbdeblur.files.channels import Channel
+from vbdeblur.files.description import Channel
 from vbdeblur.files.psf import Setting
 from vbdeblur.optics import microscope
 from vbdeblur.optics.psf import PSF
-from vbdeblur.optics.specs import FAMILIES, Formula
+from vbdeblur.optics.specs import FAMILIES, NONE, Formula
 
 STOKES_RATIO = 0.94  # of the excitation to the emission, as for green fluorescent protein
+# The makers' names for their detectors of transmitted light, and the usual ones for such channels.
+TRANSMITTED = re.compile(r"\b(T[- ]?PMT|TL?D|ESID|DIC|BF|phase|bright ?field|trans(mi\w+)?)\d*\b", re.IGNORECASE)
 
 
-def microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF:
+def microscope_psfs(formula: Formula, setting: Setting, channels: Sequence[Channel]) -> list[PSF]:
+    """One for each channel. Beside fluorescence, a channel that the formula can't describe is left as it is."""
+    reasons = [_why_not_fluorescence(channel, formula) for channel in channels]
+    psfs = []
+    for number, (channel, reason) in enumerate(zip(channels, reasons, strict=True)):
+        if reason and not all(reasons):
+            name = f"Channel {number}" + f" ('{channel.name}')" * bool(channel.name)
+            notice = Notice("channel-left-out", f"{name} was left as it is, since {reason}.")
+            psfs.append(PSF(np.ones((1, 1, 1)), "none", NONE, notices=(notice,)))
+        else:
+            psfs.append(_microscope_psf(formula, setting, channel))
+    return psfs
+
+
+def _why_not_fluorescence(channel: Channel, formula: Formula) -> str | None:
+    if channel.microscope == "transmitted" or (not channel.wavelength and TRANSMITTED.search(channel.name or "")):
+        return "it is of transmitted light"
+    return None if channel.wavelength or "wavelength" in formula.parameters else "no wavelength is known for it"
+
+
+def _microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF:
     family = FAMILIES[formula.family]
     z, y, x = (None, None, None, *(setting.voxel or ()))[-3:]
     stated: dict[str, Any] = asdict(channel) | {"step": z, "pixel": x}
@@ -37,7 +63,7 @@ def microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF:
         light = numbers["wavelength"], numbers["excitation"], numbers["pinhole"]
         kernel = microscope.confocal(objective, *light, voxel, setting.stack)
     if channel.microscope not in (None, formula.family):
-        notices.append(Notice("psf-microscope", f"The file says that the microscope was {channel.microscope}."))
+        notices.append(Notice("psf-microscope", f"The file says that the microscopy was {channel.microscope}."))
     used = {key: numbers[key] for key in family.parameters if key in numbers}
     if abs(voxel[1] / voxel[2] - 1) > 1e-3:  # no spec can say so
         del used["pixel"]

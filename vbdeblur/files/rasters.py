@@ -8,23 +8,68 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from vbdeblur.core.arrays import Array, Region, Shape
-from vbdeblur.files.picture import Deferred
-from vbdeblur.files.raw import RawRaster, bounded
+from vbdeblur.errors import DeblurError
+from vbdeblur.files.picture import Deferred, Picture
 from vbdeblur.pipeline.parts import Raster, shape_of, whole
 
 T = TypeVar("T")
 PlaneReader = Callable[[tuple[int, ...], slice, slice], Array]  # gives some rows and columns of the plane at an index
 WHOLE_BYTES = 2**26  # up to this, holding pixels in memory is quicker
 SLAB_VALUES = 2**22
+
+
+def bounded(region: Any, shape: Shape) -> Region:
+    """`...`, or a slice for each axis, with every start and stop spelt out."""
+    if region is ...:
+        return whole(shape)
+    return tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, shape, strict=True))
+
+
+class RawRaster:
+    """Takes over `file`, which holds the array in row-major order from `offset` on.
+
+    A memory map would be shorter, but it counts against `ulimit -v`, and a full disk kills its process with SIGBUS.
+    """
+
+    def __init__(self, file: IO[bytes], offset: int, shape: Shape, dtype: Any) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+        self._file, self._offset, self._lock = file, offset, threading.Lock()
+        weakref.finalize(self, file.close)
+
+    def __getitem__(self, region: Any) -> Array:
+        region = bounded(region, self.shape)
+        values = np.empty(shape_of(region), self.dtype)
+        with self._lock:
+            for run in self._runs(region, values):
+                if self._file.readinto(run) != len(run):  # type: ignore[attr-defined]
+                    raise DeblurError("the file is damaged: it ends before its pixels do")
+        return values
+
+    def __setitem__(self, region: Any, values: Any) -> None:
+        region = bounded(region, self.shape)
+        values = np.ascontiguousarray(np.broadcast_to(values, shape_of(region)), self.dtype)
+        with self._lock:
+            for run in self._runs(region, values):
+                self._file.write(run)
+
+    def _runs(self, region: Region, values: Array) -> Iterator[memoryview]:
+        """Seek to each stretch of the region that is contiguous in the file, and yield its bytes in `values`."""
+        last = max((axis for axis, size in enumerate(self.shape) if values.shape[axis] != size), default=0)
+        strides = [math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(last + 1)]
+        starts = product(*(range(part.start, part.stop) for part in region[:last]), [region[last].start])
+        rows = values.reshape(math.prod(values.shape[:last]), -1).view(np.uint8)
+        for start, row in zip(starts, rows, strict=True):
+            self._file.seek(self._offset + sum(index * stride for index, stride in zip(start, strides, strict=True)))
+            yield row.data
 
 
 def slabs(shape: Shape) -> Iterator[Region]:
@@ -99,3 +144,40 @@ class Reordered:
 
     def _place(self, region: Any) -> Region:
         return tuple(bounded(region, self.shape)[axis] for axis in self._order)
+
+
+def reordered(picture: Picture, axes: str) -> Picture:
+    """The same image, with its axes in this order."""
+    if axes == picture.axes:
+        return picture
+    pixels = Reordered(picture.pixels, [axes.index(axis) for axis in picture.axes])
+    by_region = getattr(picture.pixels, "by_region", False)
+    deferred = Deferred(pixels.shape, pixels.dtype, lambda: pixels if by_region else pixels[...], by_region)
+    return replace(picture, pixels=deferred, axes=axes)
+
+
+@dataclass(frozen=True)
+class TurnedOver:
+    """Pixels whose rows are stored in the opposite order."""
+
+    stored: Raster
+    axis: int
+
+    @property
+    def shape(self) -> Shape:
+        return self.stored.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.stored.dtype
+
+    def __getitem__(self, region: Any) -> Array:
+        return np.flip(self.stored[self._mirrored(region)], self.axis)
+
+    def __setitem__(self, region: Any, values: Any) -> None:
+        self.stored[self._mirrored(region)] = np.flip(values, self.axis)
+
+    def _mirrored(self, region: Any) -> tuple[slice, ...]:
+        spans, height = list(bounded(region, self.shape)), self.shape[self.axis]
+        spans[self.axis] = slice(height - spans[self.axis].stop, height - spans[self.axis].start)
+        return tuple(spans)

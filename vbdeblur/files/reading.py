@@ -18,6 +18,7 @@ from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import Format, identify
 from vbdeblur.files.picture import Deferred, Picture
 from vbdeblur.pipeline.parts import Raster
+from vbdeblur.pipeline.unused import unused
 
 MAX_VALUES = 2**36  # pixels × channels × planes, of a file that is read by region
 MAX_DECODED_VALUES = 2**30  # of a file that has to be decoded whole
@@ -32,8 +33,12 @@ def open_series(path: Path, *, axes: str | None = None, hdu: int | str | None = 
     pictures = found if isinstance(found, list) else [found]
     if not pictures:
         raise DeblurError(f"the {kind.name} file holds no image")
+    pictures = [replace(picture, series=(number, len(pictures))) for number, picture in enumerate(pictures)]
     if hdu is not None and (len(pictures) > 1 or "ome" in pictures[0].native):
         pictures = [_chosen(pictures, str(hdu))]
+    elif hdu is not None and not kind.chooses and str(hdu) not in ("0", pictures[0].name):
+        notice = unused(f"Choosing image {hdu}", f"only one image of this {kind.name} file is read")
+        pictures = [replace(pictures[0], notices=(*pictures[0].notices, notice))]
     pictures = [_checked(picture, kind) for picture in pictures]
     return [picture.with_axes(axes) for picture in pictures] if axes else pictures
 
@@ -46,10 +51,14 @@ def open_picture(path: Path, *, axes: str | None = None, hdu: int | str | None =
 
 
 def _chosen(pictures: list[Picture], choice: str) -> Picture:
-    known = {picture.name: picture for picture in reversed(pictures)} | {str(n): p for n, p in enumerate(pictures)}
-    if choice not in known:
+    named = [picture for picture in pictures if str(picture.series[0]) == choice]
+    named = named or [picture for picture in pictures if picture.name == choice]
+    if not named:
         raise DeblurError(f"it has no image {choice}: they are numbered from 0 to {len(pictures) - 1}")
-    return known[choice]
+    if len(named) > 1:
+        numbers = ", ".join(str(picture.series[0]) for picture in named)
+        raise DeblurError(f"several of its images are named {choice}: choose by number, from {numbers}")
+    return named[0]
 
 
 def _checked(picture: Picture, kind: Format) -> Picture:

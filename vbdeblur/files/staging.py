@@ -42,6 +42,10 @@ def staged(*paths: Path, may_replace: Callable[[Path], bool] = lambda path: True
 
 
 def _publish(drafts: dict[Path, Path], may_replace: Callable[[Path], bool]) -> None:
+    for path, draft in drafts.items():
+        if draft.is_file() and os.path.lexists(path):  # some file systems report a full disk only now
+            with naming(path), draft.open("r+b") as file:
+                os.fsync(file.fileno())
     added: list[Path] = []
     for path, draft in drafts.items():
         with naming(path):

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import describe_shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
 from vbdeblur.files.formats import FITS, PNG, READ_ONLY, TIFF, Format, extension_of, output_format, stem_of
-from vbdeblur.files.picture import Picture
-from vbdeblur.files.rasters import slabs
-from vbdeblur.files.raw import bounded
+from vbdeblur.files.picture import Displayed, Picture
+from vbdeblur.files.rasters import TurnedOver, slabs
 from vbdeblur.files.staging import naming, staged
 from vbdeblur.pipeline.parts import Raster
 
@@ -38,7 +35,10 @@ def write_draft(path: Path, draft: Path, pictures: Sequence[Picture], turned_ove
 
 @contextmanager
 def filling(path: Path, draft: Path, blanks: Sequence[Picture], turned_over: bool = False) -> Iterator[list[Raster]]:
-    """Yield the pixels of `blanks`, to be filled in by region; afterwards `draft` is the file that `path` should be."""
+    """Yield the pixels of `blanks`, to be filled in by region; afterwards `draft` is the file that `path` should be.
+
+    Until then, the blanks' records may be added to.
+    """
     kind = check_holds(path, *blanks)
     if kind is TIFF and stem_of(path).lower().endswith(".ome"):
         from vbdeblur.files import ome
@@ -47,7 +47,7 @@ def filling(path: Path, draft: Path, blanks: Sequence[Picture], turned_over: boo
     create = getattr(kind.codec, "create", None)
     with naming(path), create(draft, blanks) if create else _in_memory(kind, draft, blanks[0]) as rasters:
         pairs = zip(rasters, blanks, strict=True)
-        yield [_TurnedOver(raster, blank.axes.index("Y")) if turned_over else raster for raster, blank in pairs]
+        yield [TurnedOver(raster, blank.axes.index("Y")) if turned_over else raster for raster, blank in pairs]
 
 
 @contextmanager
@@ -56,35 +56,10 @@ def _in_memory(kind: Format, draft: Path, blank: Picture) -> Iterator[list[Raste
     kind.codec.write(draft, blank, kind.name)
 
 
-def is_turned_over(picture: Picture, path: Path) -> bool:
+def is_turned_over(picture: Displayed, path: Path) -> bool:
     """FITS is shown with its first row at the bottom, so a picture's rows are reversed on the way in or out."""
     kind = output_format(path)
     return picture.upright if kind is FITS else picture.bottom_up and not kind.floats
-
-
-@dataclass(frozen=True)
-class _TurnedOver:
-    stored: Raster
-    axis: int
-
-    @property
-    def shape(self) -> Shape:
-        return self.stored.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.stored.dtype
-
-    def __getitem__(self, region: Any) -> Array:
-        return np.flip(self.stored[self._mirrored(region)], self.axis)
-
-    def __setitem__(self, region: Any, values: Any) -> None:
-        self.stored[self._mirrored(region)] = np.flip(values, self.axis)
-
-    def _mirrored(self, region: Any) -> tuple[slice, ...]:
-        spans, height = list(bounded(region, self.shape)), self.shape[self.axis]
-        spans[self.axis] = slice(height - spans[self.axis].stop, height - spans[self.axis].start)
-        return tuple(spans)
 
 
 def check_holds(path: Path, *pictures: Picture) -> Format:

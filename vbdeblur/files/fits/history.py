@@ -7,14 +7,19 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from astropy.io import fits
+
 from vbdeblur.files.picture import Record
 
 CARD_LETTERS = 72
 
 
-def add_record(header: Any, record: Record) -> None:
-    for key, value in record.items():
-        header.add_history(f"vbdeblur {key}: {json.dumps(value)}")
+def cards(record: Record) -> str:
+    """As they are stored. The version comes last."""
+    header = fits.Header()
+    for key in sorted(record, key="version".__eq__):
+        header.add_history(f"vbdeblur {key}: {json.dumps(record[key])}")
+    return header.tostring(endcard=False, padding=False)
 
 
 def last_record(header: Any) -> Record:

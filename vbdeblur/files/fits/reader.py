@@ -12,16 +12,14 @@ from astropy.io import fits
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.fits import bayer, coordinates, history
+from vbdeblur.files.fits import axes, bayer, beam, coordinates, history
 from vbdeblur.files.picture import Deferred, Picture, bare_picture
-
-BAND_AXES = ("WAV", "AWAV", "FREQ", "ENER", "VRAD", "VOPT", "VELO", "ZOPT", "STOKES", "BAND", "FILTER")  # in CTYPE3
 
 
 def read(path: Path, choice: int | str | None) -> Picture:
     with fits.open(path, memmap=False) as hdus:
         images = [index for index, hdu in enumerate(hdus) if _is_image(hdu)]
-        index = _choose(hdus, images, choice)
+        index, *passed_over = matches = _choose(hdus, images, choice)
         hdu = hdus[index]
         header, others = _header(hdus, index)
         shape, blank = hdu.shape, _blank(hdu.header)
@@ -38,19 +36,11 @@ def read(path: Path, choice: int | str | None) -> Picture:
         native={"fits": header, "fits_hdus": others},
         record=history.last_record(header),
     )
-    if choice is None and len(images) > 1:
-        sentence = f"The file holds images in HDUs {_listed(images)}; only {index} was read: choose with --hdu."
+    if passed_over:
+        sentence = f"The file holds images in HDUs {_listed(matches)}; only {index} was read: choose with --hdu."
         picture = replace(picture, notices=(Notice("more-images", sentence),))
-    return bayer.in_colour(_with_bands(picture, str(header.get("CTYPE3", "")).strip().upper()))
-
-
-def _with_bands(picture: Picture, kind: str) -> Picture:
-    """Name a cube's third axis, if it is spectral or colour. Astrophotographers' programs save RGB as three planes."""
-    if len(picture.axes) != 3 or not picture.axes.endswith("YX"):
-        return picture
-    if picture.pixels.shape[0] == 3 and kind in ("", "RGB"):
-        return replace(picture, axes="SYX", colour="rgb")
-    return replace(picture, axes="CYX") if kind.startswith(BAND_AXES) else picture
+    picture = replace(picture, notices=picture.notices + beam.notices(header))
+    return bayer.in_colour(axes.described(picture))
 
 
 def _is_image(hdu: Any) -> bool:
@@ -71,16 +61,17 @@ def _header(hdus: Any, index: int) -> tuple[Any, list[Any]]:
         own_place = _is_image(hdus[0]) or any(map(coordinates.is_keyword, header))
         inherited = [card for card in primary.cards if not (own_place and coordinates.is_keyword(card.keyword))]
         header.extend(inherited, unique=True)
-    return header, apart + coordinates.tables(header, hdus)
+    return header, apart + coordinates.tables(header, hdus) + beam.tables(hdus)
 
 
-def _choose(hdus: Any, images: list[int], choice: int | str | None) -> int:
+def _choose(hdus: Any, images: list[int], choice: int | str | None) -> list[int]:
+    """Several may have one name, as the chips of a camera do."""
     if not images:
         raise DeblurError("the FITS file holds no image")
     matches = [index for index in images if choice is None or str(choice).upper() in (str(index), hdus[index].name)]
     if not matches:
         raise DeblurError(f"HDU {choice} is not an image: the file's images are in HDU {_listed(images)}")
-    return matches[0]
+    return matches
 
 
 def _listed(indices: list[int]) -> str:

@@ -13,13 +13,13 @@ import numpy as np
 from astropy.io import fits
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.files.fits import coordinates, history
+from vbdeblur.files.fits import axes, beam, coordinates, history
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.rasters import Reordered
-from vbdeblur.files.raw import RawRaster
+from vbdeblur.files.rasters import RawRaster, Reordered
 from vbdeblur.pipeline.parts import Raster
 
-BLOCK = 2880
+BLOCK, CARD = 2880, 80
+SPARE_CARDS = 16  # for END, and for what is added to the record once the pixels are restored
 # These describe the stored values or the file, and would be false of ours.
 STALE = ("BLANK", "BSCALE", "BZERO", "CHECKSUM", "DATASUM", "DATAMIN", "DATAMAX", "INHERIT", "NEXTEND", "EXTEND")
 
@@ -31,22 +31,30 @@ def holds(picture: Picture, name: str) -> bool:
 @contextmanager
 def create(path: Path, pictures: Sequence[Picture]) -> Iterator[list[Raster]]:
     (picture,) = pictures
-    axes = picture.axes if "fits" in picture.native else picture.axes.replace("S", "").replace("Y", "SY")
-    order = [picture.axes.index(axis) for axis in axes if axis in picture.axes]
+    letters = picture.axes if "fits" in picture.native else picture.axes.replace("S", "").replace("Y", "SY")
+    order = [picture.axes.index(axis) for axis in letters if axis in picture.axes]
     shape, dtype = tuple(picture.pixels.shape[axis] for axis in order), picture.pixels.dtype
     header, others = _header(picture)
+    if "fits" not in picture.native:
+        axes.describe(header, picture, "".join(picture.axes[axis] for axis in order))
     # astropy lays the file out around one pixel, and the image then takes that pixel's place.
     hdus, small = fits.HDUList([fits.PrimaryHDU(np.zeros((1,) * len(shape), dtype), header), *others]), BytesIO()
     hdus.writeto(small, output_verify="silentfix+ignore")
     small.seek(0)
     header = fits.Header.fromfile(small)
     header.update({f"NAXIS{number}": size for number, size in enumerate(shape[::-1], 1)})
+    cards = header.tostring(endcard=False, padding=False).rstrip()
+    cards += " " * (-len(cards) % CARD)
+    start = math.ceil((len(cards) + len(history.cards(picture.record)) + SPARE_CARDS * CARD) / BLOCK) * BLOCK
     with path.open("r+b") as file:
-        start = file.write(header.tostring().encode("ascii", "replace"))
         file.truncate(file.seek(start + math.ceil(math.prod(shape) * dtype.itemsize / BLOCK) * BLOCK))
         file.write(small.read()[BLOCK:])
         raster = _Offset if header.get("BZERO") else RawRaster
         yield [Reordered(raster(file, start, shape, dtype.newbyteorder(">")), order)]
+        cards = (cards + history.cards(picture.record)).ljust(start - CARD) + "END".ljust(CARD)
+        assert len(cards) == start
+        file.seek(0)
+        file.write(cards.encode("ascii", "replace"))
 
 
 class _Offset(RawRaster):
@@ -73,7 +81,7 @@ def _header(picture: Picture) -> tuple[Any, list[Any]]:
         coordinates.crop(header, others, dict(zip(numbers, picture.corner, strict=True)))
     if picture.is_variance and (unit := header.get("BUNIT")):
         header["BUNIT"] = _squared(str(unit))
-    history.add_record(header, picture.record)
+    beam.retire(header)
     return header, others
 
 

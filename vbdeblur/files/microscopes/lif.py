@@ -15,8 +15,7 @@ import liffile
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
 from vbdeblur.files import ome
-from vbdeblur.files.channels import Channel
-from vbdeblur.files.lengths import positive, voxel
+from vbdeblur.files.description import Channel, mean_step, positive, voxel
 from vbdeblur.files.microscopes.series import Index, label, split
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.rasters import kept_open
@@ -58,30 +57,32 @@ def read(path: Path) -> list[Picture]:
 def _series(image: Any, frame: Callable[[Any], Array], root: Element) -> Iterator[Picture]:
     *stacked, rows, columns = (axis for axis in image.sizes if axis != "S")  # in a vertical section, the rows are Z
     spectral = next((axis for axis in stacked if axis in (EMISSION, EXCITATION) and "C" not in stacked), "C")
-    ours = {axis: "section" if axis in "YX" else axis for axis in image.sizes} | {
-        spectral: "C",
-        rows: "Y",
-        columns: "X",
-    }
+    ours = {axis: axis for axis in image.sizes} | {spectral: "C"}
+    is_spatial = {rows, columns} <= set("ZYX")
+    if not is_spatial:  # a line that was scanned again and again, which is shown as a picture
+        ours |= {axis: "section" for axis in stacked if axis in "YX"} | {rows: "Y", columns: "X"}
 
     def plane(index: Index, down: slice, across: slice) -> Array:
         return frame(tuple((axis, index.get(ours[axis], 0)) for axis in stacked))[down, across]
 
     def step(axis: str, unit: float) -> float | None:
-        places = image.coords.get(axis, ())
-        return positive(abs(places[1] - places[0]), unit) if len(places) > 1 else None
+        return mean_step(image.coords.get(axis, ()), unit)
 
     xml = image.xml_element
     settings = _settings(xml)
     lens = {"Model": settings.get("ObjectiveName"), "NominalMagnification": positive(settings.get("Magnification"))}
-    size = voxel(step("Z", 1e9) if "Z" in stacked else None, step(rows, 1e9), step(columns, 1e9))
+    z, y, x = (step(axis, 1e9) for axis in "ZYX")
+    size = voxel(z, y or x, x or y) if is_spatial else None  # a single section is as thick as its pixels are wide
     colours = [COLOURS.get(each.get("LUTName", "")) for each in xml.iterfind("Data/Image/ImageDescription/Channels/*")]
     date = str(image.timestamps[0]) + "Z" if image.timestamps is not None and len(image.timestamps) else None
-    for index, picture in split({ours[axis]: size for axis, size in image.sizes.items()}, image.dtype, plane):
+    sizes = {ours[axis]: size for axis, size in image.sizes.items()}
+    for index, picture in split(sizes, image.dtype, plane, ours[rows] + ours[columns]):
         channels = _channels(image, settings, picture.size("C"), spectral)
-        picture = replace(picture, name=label(image.path, index), voxel=size, channels=channels)
+        if len(colours) == len(channels):
+            channels = tuple(replace(each, colour=colour) for each, colour in zip(channels, colours, strict=True))
+        interval = step("T", 1) if "T" in stacked else None
+        picture = replace(picture, name=label(image.path, index), voxel=size, interval=interval, channels=channels)
         picture = ome.newly_described(picture, root, lens, date)
-        ome.add_details(picture, colours, step("T", 1))
         ome.annotate(picture, xml, NAMESPACE)
         yield picture
 
@@ -128,6 +129,7 @@ def _detected(scan: Element, settings: Element, shared: Channel) -> Iterator[Cha
         yield replace(
             shared,
             name=band.get("DyeName", "").rpartition("/")[2] or detector.get("Name"),
+            microscope="transmitted" if detector.get("ScanType") == "TLD" else shared.microscope,
             wavelength=positive(round((start + end) / 2)),
             excitation=positive(max((line for line in lines if line < start), default=None)),
         )

@@ -13,13 +13,13 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.files import ome
-from vbdeblur.files.channels import Channel
-from vbdeblur.files.lengths import positive, voxel
+from vbdeblur.files.description import Channel, hex_colour, positive, voxel
 from vbdeblur.files.microscopes.series import Index, label, split
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.rasters import kept_open
 
 AIRY_DIAMETER = 1.22  # in wavelengths over the numerical aperture
+TRANSMITTED = {"brightfield", "phaseContrast", "diContrast"}
 
 
 def read(path: Path) -> list[Picture]:
@@ -61,22 +61,29 @@ def _voxel(file: Any) -> tuple[float, ...] | None:
     return voxel(z if "Z" in file.sizes else None, y, x)
 
 
+def _microscope(flags: set[str]) -> Any:
+    if "transmitDetector" in flags or (flags & TRANSMITTED and "fluorescence" not in flags):
+        return "transmitted"
+    return None if "multiphoton" in flags else "confocal" if any("Confocal" in flag for flag in flags) else "widefield"
+
+
 def _channels(file: Any) -> tuple[Channel, ...]:
     channels = []
     for each in getattr(file.metadata, "channels", None) or ():
         scope, dye = each.microscope, each.channel
-        confocal = any("Confocal" in flag for flag in scope.modalityFlags)
+        microscope = _microscope(set(scope.modalityFlags))
         channel = Channel(
             name=dye.name or None,
-            microscope=None if "multiphoton" in scope.modalityFlags else "confocal" if confocal else "widefield",
+            microscope=microscope,
             na=positive(scope.objectiveNumericalAperture),
             index=positive(scope.immersionRefractiveIndex),
             wavelength=positive(dye.emissionLambdaNm),
             excitation=positive(dye.excitationLambdaNm),
+            colour=hex_colour(dye.color),
         )
         # The file gives the pinhole's diameter in the magnified image.
         pinhole, light = positive(scope.pinholeDiameterUm, 1000), channel.excitation or channel.wavelength
-        if confocal and pinhole and light and channel.na and scope.objectiveMagnification:
+        if microscope == "confocal" and pinhole and light and channel.na and scope.objectiveMagnification:
             airy = AIRY_DIAMETER * light / channel.na * scope.objectiveMagnification
             channel = replace(channel, pinhole=round(pinhole / airy, 2))
         channels.append(channel)

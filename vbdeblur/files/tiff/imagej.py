@@ -6,8 +6,9 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from vbdeblur.files.channels import Channel
-from vbdeblur.files.lengths import NANOMETRES, positive, voxel
+import numpy as np
+
+from vbdeblur.files.description import NANOMETRES, SECONDS, Channel, hex_colour, positive, voxel
 from vbdeblur.files.picture import Picture
 
 LAYOUT = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")  # tifffile works these out
@@ -25,16 +26,31 @@ def described(picture: Picture, metadata: dict[str, Any], page: Any) -> Picture:
         spacing = metadata.get("spacing", 1 if "Z" in picture.axes else 0)  # a step of 1 is left out
         step = positive(str(spacing).lstrip("-"), z_unit)
         size = voxel(step, y_unit / picture.resolution[1], unit / picture.resolution[0])
-    labels = metadata.get("Labels") if picture.axes == "CYX" else None
     display = {"colormap": page.colormap, "inverted": page.photometric == MIN_IS_WHITE}
     from_instrument = picture.colour == "grey" and (size or not picture.is_flat)
     return replace(
         picture,
         voxel=size,
-        channels=tuple(map(Channel, labels)) if isinstance(labels, list) else (),
+        interval=positive(metadata.get("finterval"), SECONDS.get(metadata.get("tunit", "sec"), 0)),
+        channels=_channels(picture, metadata, page.colormap if page.bitspersample == 8 else None),
         tone="linear" if from_instrument else picture.tone,
         native=picture.native | {"imagej": metadata, "imagej_display": display},
     )
+
+
+def _channels(picture: Picture, metadata: dict[str, Any], colormap: Any) -> tuple[Channel, ...]:
+    """Named by the first planes' labels, and in the brightest colours of their look-up tables."""
+    count, labels = picture.size("C"), metadata.get("Labels")
+    names = labels[:count] if isinstance(labels, list) and count > 1 else []
+    if picture.axes != "CYX" and labels != names * (len(labels or ()) // count):  # they name the planes
+        names = []
+    tables = metadata.get("LUTs", [] if colormap is None else colormap >> 8)
+    colours = [hex_colour(table[:, -1]) for table in np.reshape(tables, (-1, 3, 256))]
+    channels = tuple(
+        Channel(names[at] if len(names) == count else None, colour=colours[at] if len(colours) == count else None)
+        for at in range(count)
+    )
+    return channels if set(channels) != {Channel()} else ()
 
 
 def metadata(picture: Picture) -> dict[str, Any]:

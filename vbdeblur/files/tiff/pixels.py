@@ -12,8 +12,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Shape
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.rasters import WHOLE_BYTES
-from vbdeblur.files.raw import RawRaster
+from vbdeblur.files.rasters import WHOLE_BYTES, RawRaster
 from vbdeblur.files.tiff.series import Stored
 from vbdeblur.pipeline.parts import Raster
 

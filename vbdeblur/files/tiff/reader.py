@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import re
 import threading
@@ -20,14 +19,13 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import LIST_AXES, looks_like_colour
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files import exif
+from vbdeblur.files import exif, iptc, xmp
+from vbdeblur.files.description import Channel, hex_colour, positive, voxel
 from vbdeblur.files.formats import RAW
-from vbdeblur.files.lengths import positive, voxel
-from vbdeblur.files.picture import Deferred, Picture, bare_picture
+from vbdeblur.files.picture import Deferred, Picture, bare_picture, parse_record
 from vbdeblur.files.tiff import imagej, maps, pixels
 from vbdeblur.files.tiff.series import Stored, find
 
-XMP_TAG, IPTC_TAG = 700, 33723
 JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
 # tifffile labels any array of four planes or channels as RGBA.
 DOUBTFUL_ALPHA = Notice(
@@ -163,19 +161,20 @@ def _with_tags(picture: Picture, page: Any) -> Picture:
     if has_caption or any(code in tags for code in {*exif.DESCRIPTIVE, *exif.DIRECTORIES} - {exif.CAPTION}):
         found = exif.from_tiff(Path(tiff.filehandle.path), page.offset, has_caption)
     is_photograph = picture.colour == "rgb" and picture.pixels.dtype == np.uint8  # instruments name their make too
+    packet = _stored_bytes(tags.get(xmp.TAG))
     ours = page.software.startswith("vbdeblur") and exif.HISTORY in tags
     return replace(
         picture,
-        orientation=int(tags.valueof("Orientation", 1)),
+        orientation=int(tags.valueof("Orientation", xmp.orientation(packet))),
         resolution=(x, y, unit) if "XResolution" in tags and 0 < x < 2**32 and 0 < y < 2**32 else None,
         nodata=float(tags.valueof(maps.NODATA).replace(",", ".")) if maps.NODATA in tags else None,
         tone=found.get("tone") if is_photograph else None,
         icc=page.iccprofile,
         exif=found.get("exif"),
-        xmp=_stored_bytes(tags.get(XMP_TAG)),
-        iptc=_stored_bytes(tags.get(IPTC_TAG)),
+        xmp=packet,
+        iptc=_stored_bytes(tags.get(iptc.TAG)),
         native={"map": maps.read(tags)},
-        record=json.loads(tags.valueof(exif.HISTORY)) if ours else {},
+        record=parse_record(tags.valueof(exif.HISTORY)) if ours else {},
         notices=picture.notices + found.get("notices", ()),
     )
 
@@ -198,10 +197,23 @@ def _with_flavour(picture: Picture, tiff: Any, stored: Stored) -> Picture:
     if tiff.is_imagej:
         return imagej.described(picture, tiff.imagej_metadata, stored.page)
     if series.kind == "lsm":
-        sizes = (positive(tiff.lsm_metadata.get(f"VoxelSize{axis}"), 1e9) for axis in "ZYX")
-        return replace(picture, voxel=voxel(*sizes), tone="linear")
+        return _of_lsm(picture, tiff.lsm_metadata)
     if series.kind == "shaped":
         metadata = tiff.shaped_metadata[tiff.series.index(series)]
-        ours = tuple(metadata.get("voxel_nm", ())) if picture.record else ()
-        return replace(picture, voxel=ours or None, native=picture.native | {"shaped": metadata})
+        ours = metadata if picture.record else {}
+        size, interval = tuple(ours.get("voxel_nm", ())) or None, ours.get("interval_s")
+        return replace(picture, voxel=size, interval=interval, native=picture.native | {"shaped": metadata})
     return picture
+
+
+def _of_lsm(picture: Picture, metadata: dict[str, Any]) -> Picture:
+    shown = metadata.get("ChannelColors") or {}
+    pairs = zip(shown.get("ColorNames", ()), shown.get("Colors", ()), strict=False)
+    channels = tuple(Channel(name, colour=hex_colour(colour)) for name, colour in pairs)
+    return replace(
+        picture,
+        voxel=voxel(*(positive(metadata.get(f"VoxelSize{axis}"), 1e9) for axis in "ZYX")),
+        interval=positive(metadata.get("TimeIntervall")),
+        channels=channels if len(channels) == picture.size("C") else (),
+        tone="linear",
+    )

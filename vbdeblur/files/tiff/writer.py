@@ -14,12 +14,11 @@ import tifffile
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import DeblurError
-from vbdeblur.files import exif, xmp
+from vbdeblur.files import exif, iptc, xmp
 from vbdeblur.files.ifd import ASCII, SIZES, Layout, Order
 from vbdeblur.files.picture import SOFTWARE, Picture
-from vbdeblur.files.raw import RawRaster
+from vbdeblur.files.rasters import RawRaster
 from vbdeblur.files.tiff import imagej, maps
-from vbdeblur.files.tiff.reader import IPTC_TAG, XMP_TAG
 from vbdeblur.pipeline.parts import Raster
 
 CLASSIC_BYTES = 2**32 - 2**26  # past this, offsets need BigTIFF
@@ -44,6 +43,17 @@ def create(path: Path, pictures: Sequence[Picture]) -> Iterator[list[Raster]]:
     with path.open("r+b") as file:
         pairs = zip(offsets, (picture.pixels for picture in pictures), strict=True)
         yield [RawRaster(file, offset, pixels.shape, pixels.dtype.newbyteorder(order)) for offset, pixels in pairs]
+    _update_records(path, pictures)
+
+
+def _update_records(path: Path, pictures: Sequence[Picture]) -> None:
+    """Each is on its series' first page."""
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        page = 0
+        for picture in pictures:
+            if picture.record:
+                tiff.pages[page].aspage().tags[exif.HISTORY].overwrite(json.dumps(picture.record))
+            page += math.prod(picture.size(axis) for axis in picture.axes if axis not in "YXS")
 
 
 def _packed_bits(picture: Picture) -> int | None:
@@ -106,10 +116,12 @@ def _resolution(picture: Picture) -> dict[str, Any]:
 
 
 def _flavour(pictures: Sequence[Picture], big: bool) -> dict[str, Any]:
-    """Whichever is written, the pixel size goes with it."""
+    """Whichever is written, the pixel size and the time step go with it."""
     picture = pictures[0]
     native, axes = picture.native, picture.axes
-    if len(pictures) > 1 or "ome" in native:
+    has_flavour = "imagej" in native or "shaped" in native
+    needs_ome = (picture.steps or picture.channels) and set(axes) <= set("TZCYXS") and not has_flavour
+    if len(pictures) > 1 or "ome" in native or needs_ome:
         from vbdeblur.files import ome
 
         if all(ome.layout(each) is not None for each in pictures):
@@ -123,15 +135,17 @@ def _flavour(pictures: Sequence[Picture], big: bool) -> dict[str, Any]:
         described = {key: value for key, value in imagej.metadata(picture).items() if key not in imagej.BINARY}
     if picture.voxel:
         described["voxel_nm"] = picture.voxel
+    if picture.interval:
+        described["interval_s"] = picture.interval
     plain = axes in ("YX", "YXS", "SYX") and 1 not in picture.pixels.shape and not described
     return {"metadata": None if plain else described | {"axes": axes}}
 
 
 def _tags(picture: Picture) -> Iterator[Tag]:
     if text := xmp.updated(picture):
-        yield XMP_TAG, 1, len(text), text, True
+        yield xmp.TAG, 1, len(text), text, True
     if picture.iptc:
-        yield IPTC_TAG, 7, len(picture.iptc), picture.iptc, True
+        yield iptc.TAG, 7, len(picture.iptc), picture.iptc, True
     if picture.record:
         yield exif.HISTORY, ASCII, 0, json.dumps(picture.record), True
     yield from maps.written(picture)

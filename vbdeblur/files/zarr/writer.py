@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -12,13 +13,27 @@ from typing import Any
 import numpy as np
 import zarr
 
+from vbdeblur.core.arrays import Array
 from vbdeblur.files import ome
+from vbdeblur.files.description import Channel
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.rasters import Reordered
-from vbdeblur.files.zarr.reader import RECORD, TYPES, XML, Attributes, axes_of, specified, transform
+from vbdeblur.files.zarr.reader import (
+    OME_GROUP,
+    ORDER,
+    RECORD,
+    TYPES,
+    XML,
+    Attributes,
+    axes_of,
+    composed,
+    first_level,
+    specified,
+)
 from vbdeblur.pipeline.parts import Raster
 
 CHUNK_SIDE = 512  # a pyramid ends at the level that fits in one chunk
+RGB = Channel("red", colour="FF0000"), Channel("green", colour="00FF00"), Channel("blue", colour="0000FF")
 
 
 def holds(picture: Picture, name: str) -> bool:
@@ -33,28 +48,43 @@ def create(path: Path, pictures: Sequence[Picture]) -> Iterator[list[Raster]]:
     place = pictures[0].native.get("zarr")
     store = zarr.storage.LocalStore(path)
     version: Any = place.version if place else 3
+    like = _kept(pictures[0]) or ({} if version == 2 else {"ome": {}})
     if place and place.count == len(pictures):
         names, others = [picture.native["zarr"].path for picture in pictures], place.others
     elif len(pictures) > 1:
-        names, others = list(map(str, range(len(pictures)))), {"": _versioned({"bioformats2raw.layout": 3}, version)}
+        names, others = list(map(str, range(len(pictures)))), {"": _versioned({"bioformats2raw.layout": 3}, like)}
     else:
         names, others = [""], {}
     for name, attributes in others.items():
         zarr.create_group(store, path=name, zarr_format=version, attributes=attributes)
     groups = [zarr.create_group(store, path=name, zarr_format=version) for name in names]
-    orders = [sorted(range(len(each.axes)), key=lambda axis: "TCSZYX".find(each.axes[axis])) for each in pictures]
+    orders = list(map(_order, pictures))
     pyramids = list(map(_pyramid, groups, pictures, orders))
     if all("ome" in picture.native and ome.layout(picture) is not None for picture in pictures):
-        zarr.open_group(store, path=str(Path(XML).parent), zarr_format=version)
+        listing = zarr.open_group(store, path=OME_GROUP, zarr_format=version)
+        listing.attrs.update(_versioned({"series": names}, like) if names[0] else {})
         (path / XML).write_bytes(ome.document(pictures, in_tiff=False))
     yield [Reordered(levels[0], order) for levels, order in zip(pyramids, orders, strict=True)]
-    for levels in pyramids:
+    for group, picture, levels in zip(groups, pictures, pyramids, strict=True):
+        group.attrs[RECORD] = picture.record
         for larger, smaller in pairwise(levels):
             _halve(larger, smaller)
 
 
+def _kept(picture: Picture) -> Attributes | None:
+    """The input's attributes, if they still describe the picture."""
+    place = picture.native.get("zarr")
+    return place.attributes if place and place.axes == picture.axes else None
+
+
+def _order(picture: Picture) -> list[int]:
+    """In which its axes are stored."""
+    axes = range(len(picture.axes))
+    return list(axes) if _kept(picture) else sorted(axes, key=lambda axis: ORDER.find(picture.axes[axis]))
+
+
 def _pyramid(group: Any, picture: Picture, order: list[int]) -> list[Any]:
-    """Its empty levels, with the picture's axes in `order`, which is the specification's."""
+    """Its empty levels, with the picture's axes in `order`."""
     shapes, version = [[picture.pixels.shape[axis] for axis in order]], group.metadata.zarr_format
     while max(shapes[-1][-2:]) > CHUNK_SIDE and min(shapes[-1][-2:]) > 1:
         shapes.append([*shapes[-1][:-2], *(size // 2 for size in shapes[-1][-2:])])
@@ -81,45 +111,61 @@ def _chunks(shape: list[int]) -> tuple[int, ...]:
 
 
 def _attributes(picture: Picture, order: list[int], levels: int, version: int) -> Attributes:
-    place, letters = picture.native.get("zarr"), "".join(picture.axes[axis] for axis in order)
-    if place and place.axes == picture.axes:
-        attributes = deepcopy(place.attributes)
-        scales = specified(attributes)["multiscales"][0]
-        scale, shift = transform(scales, "scale", 1)[order], transform(scales, "translation", 0)[order]
-        axes = [axes_of(scales)[axis] for axis in order]
-    else:
-        sizes = dict(zip("XYZ", (picture.voxel or ())[::-1], strict=False))
-        scale, shift = np.array([sizes.get(letter, 1000) / 1000 for letter in letters]), np.zeros(len(letters))
-        axes = [{"name": letter.lower()} | ({"unit": "micrometer"} if letter in sizes else {}) for letter in letters]
-        channels = [
-            {"label": channel.name or str(at), **_display(picture)} for at, channel in enumerate(picture.channels)
-        ]
-        scales = {"name": picture.name}
-        attributes = _versioned(
-            {"multiscales": [scales]} | ({"omero": {"channels": channels}} if channels else {}), version
-        )
-    for axis, letter in zip(axes, letters.replace("S", "S" if "C" in letters else "C"), strict=True):
-        axis |= {"type": TYPES[letter]} if letter in TYPES else {}
+    letters = "".join(picture.axes[axis] for axis in order)
+    attributes = deepcopy(_kept(picture)) or _new_attributes(picture, letters, version)
+    scales = specified(attributes)["multiscales"][0]
+    scale, shift = composed(first_level(scales), len(letters))
     shift[-2:] += scale[-2:] * (picture.corner or (0, 0))
-    datasets = []
-    for level in range(levels):
-        zoom = np.append(np.ones(len(letters) - 2), [2**level] * 2)
-        moves = {"scale": scale * zoom, "translation": shift + scale * (zoom - 1) / 2}
-        steps = [{"type": kind, kind: amounts.tolist()} for kind, amounts in moves.items()]
-        datasets.append({"path": str(level), "coordinateTransformations": steps})
+    system = first_level(scales)[0].get("output") if "coordinateSystems" in scales else None
+    scales["datasets"] = [_level(level, scale, shift, system) for level in range(levels)]
     scales.pop("metadata", None)  # how the input's pyramid was made
-    scales |= {"axes": axes, "datasets": datasets, "type": "mean"} | ({"version": "0.4"} if version == 2 else {})
+    scales |= {"type": "mean"} | ({"version": "0.4"} if version == 2 else {})
+    if not system:
+        kinds = (TYPES.get(letter) for letter in letters.replace("S", "S" if "C" in letters else "C"))
+        pairs = zip(axes_of(scales), kinds, strict=True)
+        scales["axes"] = [axis | ({"type": kind} if kind else {}) for axis, kind in pairs]
+    # Some transformations refer to labels or to other arrays, which aren't copied.
+    if steps := [step for step in scales.pop("coordinateTransformations", ()) if '"path"' not in json.dumps(step)]:
+        scales["coordinateTransformations"] = steps
     specified(attributes)["multiscales"] = [scales]
     for channel in specified(attributes).get("omero", {}).get("channels", ()) if picture.is_variance else ():
-        channel["window"] = _display(picture)["window"]
-    return attributes | {RECORD: picture.record}
+        channel["window"] = _window(picture)
+    return attributes
 
 
-def _display(picture: Picture) -> Attributes:
-    """The specification wants these of every channel."""
+def _level(level: int, scale: Array, shift: Array, system: Attributes | str | None) -> Attributes:
+    """From version 0.6 it has one transformation, which names the coordinate system that it maps to."""
+    path, zoom = str(level), np.append(np.ones(len(scale) - 2), [2**level] * 2)
+    moves = {"scale": scale * zoom, "translation": shift + scale * (zoom - 1) / 2}
+    steps = [{"type": kind, kind: amounts.tolist()} for kind, amounts in moves.items()]
+    if system:
+        source = {"path": path} if isinstance(system, dict) else path
+        steps = [{"type": "sequence", "input": source, "output": system, "transformations": steps}]
+    return {"path": path, "coordinateTransformations": steps}
+
+
+def _new_attributes(picture: Picture, letters: str, version: int) -> Attributes:
+    units = {letter: {"unit": "second" if letter == "T" else "micrometer"} for letter in picture.steps}
+    scales = {
+        "name": picture.name,
+        "axes": [{"name": letter.lower()} | units.get(letter, {}) for letter in letters],
+        "datasets": [{"coordinateTransformations": [{"scale": [picture.steps.get(letter, 1) for letter in letters]}]}],
+    }
+    is_rgb = picture.colour == "rgb" and picture.size("S") == 3 and "C" not in letters
+    channels = [
+        {"label": channel.name or str(at), "color": channel.colour or "FFFFFF", "window": _window(picture)}
+        for at, channel in enumerate(RGB if is_rgb else picture.channels)
+    ]
+    own = {"multiscales": [scales]} | ({"omero": {"channels": channels}} if channels else {})
+    return _versioned(own, {} if version == 2 else {"ome": {}})
+
+
+def _window(picture: Picture) -> Attributes:
+    """The specification wants one of every channel."""
     top = 1 if picture.pixels.dtype.kind == "f" else int(np.iinfo(picture.pixels.dtype).max)
-    return {"color": "FFFFFF", "window": {"min": 0, "max": top, "start": 0, "end": top}}
+    return {"min": 0, "max": top, "start": 0, "end": top}
 
 
-def _versioned(attributes: Attributes, version: int) -> Attributes:
-    return attributes if version == 2 else {"ome": {"version": "0.5"} | attributes}
+def _versioned(attributes: Attributes, like: Attributes) -> Attributes:
+    """In the same version of the specification as `like`."""
+    return {"ome": {"version": like["ome"].get("version", "0.5")} | attributes} if "ome" in like else attributes
