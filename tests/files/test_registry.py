@@ -30,7 +30,7 @@ def test_the_plugin_in_the_docs_adds_a_format(monkeypatch, request):
     ("name", "start", "library", "extra"),
     [
         ("a.nef", b"II*\0", "rawpy", "raw"),
-        ("a.czi", b"ZISRAWFILE", "pylibCZIrw", "czi"),
+        ("a.czi", b"ZISRAWFILE", "czifile" if sys.version_info >= (3, 14) else "pylibCZIrw", "czi"),
         ("a.nd2", b"\xda\xce\xbe\x0a", "nd2", "nd2"),
         ("a.lif", b"p\0\0\0\0\0\0\0*", "liffile", "lif"),
         ("a.zarr/zarr.json", b"{}", "zarr", "zarr"),

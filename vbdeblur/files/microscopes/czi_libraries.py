@@ -45,7 +45,7 @@ if sys.version_info >= (3, 14):
 
     def _scene(image: Any) -> CziScene:
         def read(place: Index, box: Box) -> Array:
-            return np.atleast_3d(image(roi=box, **place).asarray(maxworkers=1))
+            return image(roi=box, **place).asarray(maxworkers=1).reshape(box[3], box[2], -1)
 
         places = []
         for block in image.directory_entries:

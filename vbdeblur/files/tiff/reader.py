@@ -32,6 +32,9 @@ DOUBTFUL_ALPHA = Notice(
     "doubtful-alpha",
     "The file calls its last channel alpha, so that was left as it is: --axes CYX or YXC restores it too.",
 )
+HARMLESS = (
+    "TiffTag|OME series failed to read"  # of tifffile's errors: a bad tag, and another file of a set being absent
+)
 COLOURS = {
     PHOTOMETRIC.MINISWHITE: "grey",
     PHOTOMETRIC.MINISBLACK: "grey",
@@ -82,7 +85,7 @@ def _refusing_damage() -> Iterator[None]:
     thread = threading.get_ident()
 
     def note(entry: logging.LogRecord) -> bool:
-        if entry.thread == thread and entry.levelno >= logging.ERROR and "TiffTag" not in entry.getMessage():
+        if entry.thread == thread and entry.levelno >= logging.ERROR and not re.search(HARMLESS, entry.getMessage()):
             errors.append(entry.getMessage())
         return entry.thread != thread
 
