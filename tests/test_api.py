@@ -123,7 +123,7 @@ def test_help_needs_no_numpy():
         "sys.exit('numpy' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0 and done.stdout.count("vb:patch") == 2
+    assert done.returncode == 0 and done.stdout.count("vb:emission") == 2
 
 
 def test_a_stack_gives_each_kind_of_warning_once():

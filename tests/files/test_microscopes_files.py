@@ -71,6 +71,7 @@ def test_an_nd2_run_that_was_stopped_keeps_the_frames_that_it_has():
     series, header = restored("in.nd2")
     assert_all_same([series[0], series[1][:2]], [pixels[0, ..., 0], pixels[1, :2, ..., 0]])
     assert header.images[1].pixels.physical_size_x == 0.2
+    assert open_series(Path("in.nd2"))[1].notices[0].code == "missing-planes"
 
 
 def test_czi_scenes():

@@ -12,6 +12,7 @@ import nd2
 import numpy as np
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.core.notices import Notice
 from vbdeblur.files import ome
 from vbdeblur.files.description import Channel, hex_colour, positive, voxel
 from vbdeblur.files.microscopes.series import Index, label, split
@@ -19,6 +20,7 @@ from vbdeblur.files.picture import Picture
 from vbdeblur.files.rasters import kept_open
 
 AIRY_DIAMETER = 1.22  # in wavelengths over the numerical aperture
+STOPPED = Notice("missing-planes", "The run was stopped before its last frame: those that it lacks are zeros.")
 TRANSMITTED = {"brightfield", "phaseContrast", "diContrast"}
 
 
@@ -43,15 +45,24 @@ def read(path: Path) -> list[Picture]:
         channels, size, places, pictures = _channels(file), _voxel(file), [], []
         for index, picture in split(sizes, file.dtype, plane):
             places.append(index.get("P", 0))
-            pictures.append(replace(picture, name=label(path.stem, index), voxel=size, channels=channels))
+            pictures.append(
+                replace(picture, name=label(path.stem, index), voxel=size, interval=_interval(file), channels=channels)
+            )
         try:
             root, images = ome.parse(file.ome_metadata().to_xml())
-        except (NotImplementedError, IndexError):  # the old format, or a run that was stopped before its last frame
+        except NotImplementedError:  # the old format
             return list(ome.all_described(pictures))
+        except IndexError:
+            return list(ome.all_described([replace(picture, notices=(STOPPED,)) for picture in pictures]))
     for pixels in () if size else root.findall("{*}Image/{*}Pixels"):  # the package puts 1 µm for no size
         pixels.attrib = {name: value for name, value in pixels.items() if not name.startswith("PhysicalSize")}
     pairs = zip(pictures, places, strict=True)
     return [replace(ome.described(picture, root, images[at]), channels=channels) for picture, at in pairs]
+
+
+def _interval(file: Any) -> float | None:
+    """As it was planned. A finished run's XML has the true times."""
+    return next((positive(loop.parameters.periodMs, 1e-3) for loop in file.experiment if loop.type == "TimeLoop"), None)
 
 
 def _voxel(file: Any) -> tuple[float, ...] | None:

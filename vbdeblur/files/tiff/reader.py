@@ -32,9 +32,7 @@ DOUBTFUL_ALPHA = Notice(
     "doubtful-alpha",
     "The file calls its last channel alpha, so that was left as it is: --axes CYX or YXC restores it too.",
 )
-HARMLESS = (
-    "TiffTag|OME series failed to read"  # of tifffile's errors: a bad tag, and another file of a set being absent
-)
+HARMLESS = "TiffTag|OME series failed to read"  # a bad tag; another file of a set that is absent
 COLOURS = {
     PHOTOMETRIC.MINISWHITE: "grey",
     PHOTOMETRIC.MINISBLACK: "grey",
