@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vbdeblur.batch.display import Levels
+from vbdeblur.batch.display import DisplayRange
 from vbdeblur.batch.preview import HEADER, MARGIN, PANEL, render_preview
 
 KERNEL = np.ones((3, 4)) / 12
@@ -39,7 +39,7 @@ def test_a_large_image_is_shown_pixel_for_pixel_where_it_changed():
 def test_a_few_stars_on_an_empty_sky_keep_their_brightnesses():
     sky = np.zeros((200, 200))
     sky[5, 5], sky[9, 9] = 1e-3, 4e-3
-    shown = Levels.of_image(sky).fractions(sky)
+    shown = DisplayRange.of_image(sky).fractions(sky)
     assert 0.2 < shown[5, 5] < shown[9, 9] == 1
 
 

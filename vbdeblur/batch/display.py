@@ -14,7 +14,7 @@ INFERNO = "000004 160b39 420a68 6a176e 932667 bc3754 dd513a f37819 fca50a f6d746
 
 
 @dataclass(frozen=True)
-class Levels:
+class DisplayRange:
     """Which values are shown as black and white."""
 
     low: float
@@ -22,7 +22,7 @@ class Levels:
     gamma: float = 1.0
 
     @classmethod
-    def of_image(cls, image: Array) -> Levels:
+    def of_image(cls, image: Array) -> DisplayRange:
         """An 8-bit image as it is; any other stretched, and brightened if it is mostly dark, as a sky is."""
         if image.dtype == np.uint8:
             return cls(0, 255)
@@ -31,7 +31,7 @@ class Levels:
         return cls(low, high, 0.5 if median - low < 0.1 * (high - low) else 1.0)
 
     @classmethod
-    def of_map(cls, values: Array) -> Levels:
+    def of_map(cls, values: Array) -> DisplayRange:
         """From zero to a round number that few values exceed."""
         return cls(0, float(f"{_quantiles(values, [0.995])[0]:.2g}"))
 
@@ -45,7 +45,7 @@ def _quantiles(values: Array, shares: list[float]) -> list[float]:
     return np.quantile(finite, shares).tolist() if finite.size else [0.0] * len(shares)
 
 
-def as_rgb(image: Array, levels: Levels) -> Array:
+def as_rgb(image: Array, levels: DisplayRange) -> Array:
     """Three channels are taken as red, green and blue; any other number is averaged."""
     shown = np.atleast_3d(levels.fractions(image))
     if shown.shape[2] != 3:
@@ -53,7 +53,7 @@ def as_rgb(image: Array, levels: Levels) -> Array:
     return (255 * shown).round().astype(np.uint8)
 
 
-def heat_map(values: Array, levels: Levels) -> Array:
+def heat_map(values: Array, levels: DisplayRange) -> Array:
     colours = np.array([list(bytes.fromhex(colour)) for colour in INFERNO.split()])
     shown = (255 * levels.fractions(values)).round()  # so that an encoder can use a palette
     stops = np.linspace(0, 255, len(colours))

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from vbdeblur.api import restore
 from vbdeblur.batch.canvas import Canvas
-from vbdeblur.batch.display import Levels, as_rgb, heat_map, kernel_views, over_channels
+from vbdeblur.batch.display import DisplayRange, as_rgb, heat_map, kernel_views, over_channels
 from vbdeblur.batch.series import Series
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.files.picture import Picture
@@ -91,7 +91,7 @@ def render_preview(
     region = _most_changed(before, after)
     is_detail = before[region].shape != before.shape
     before, after = before[region], after[region]
-    levels = Levels.of_image(before if before.dtype == np.uint8 else after)
+    levels = DisplayRange.of_image(before if before.dtype == np.uint8 else after)
     zoom = PANEL // max(before.shape[:2])
     height, width = zoom * before.shape[0], zoom * before.shape[1]
     where = f"detail at x {region[1].start}, y {region[0].start}" if is_detail else ""
@@ -99,7 +99,7 @@ def render_preview(
     scale = None
     if deviation is not None:
         spread = over_channels(deviation[region])
-        scale = Levels.of_map(spread)
+        scale = DisplayRange.of_map(spread)
         panels.append(("Uncertainty", "standard deviation", heat_map(spread, scale)))
 
     column = max(width, SMALLEST)
@@ -161,7 +161,7 @@ def _draw_kernel(sheet: Sheet, left: int, kernel: Array) -> int:
     for name, view in views.items():
         side = max(view.shape) + 2
         square = np.pad(view, [((side - n) // 2, (side - n + 1) // 2) for n in view.shape])
-        sheet.picture(left, top, as_rgb(square, Levels(0, view.max(), 0.6)), SIDE, SIDE)
+        sheet.picture(left, top, as_rgb(square, DisplayRange(0, view.max(), 0.6)), SIDE, SIDE)
         if len(views) > 1:
             sheet.text(left + 6, top + 16, name)
         top += SIDE + GAP
@@ -169,10 +169,10 @@ def _draw_kernel(sheet: Sheet, left: int, kernel: Array) -> int:
     return top + 8
 
 
-def _draw_colour_bar(sheet: Sheet, left: int, top: int, bottom: int, levels: Levels) -> None:
+def _draw_colour_bar(sheet: Sheet, left: int, top: int, bottom: int, levels: DisplayRange) -> None:
     sheet.text(left, top + 12, "Uncertainty", colour=TITLE)
     top += 22
     ramp = np.linspace(1, 0, bottom - top)[:, None]
-    sheet.picture(left, top, heat_map(ramp, Levels(0, 1)), 16, bottom - top)
+    sheet.picture(left, top, heat_map(ramp, DisplayRange(0, 1)), 16, bottom - top)
     for share, anchor in ((1, "lt"), (0.5, "lm"), (0, "ls")):
         sheet.text(left + 26, round(bottom - share * (bottom - top)), f"{share * levels.high:g}", anchor=anchor)

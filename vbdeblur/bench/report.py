@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from vbdeblur import __version__
-from vbdeblur.batch.display import INFERNO, Levels, as_rgb, heat_map, over_channels
+from vbdeblur.batch.display import INFERNO, DisplayRange, as_rgb, heat_map, over_channels
 from vbdeblur.bench.charts import Curve, chart
 from vbdeblur.bench.metrics import LEVELS
 from vbdeblur.bench.table import MEASURES, Row, as_row, cells, describe_problem, means_by_method
@@ -86,11 +86,11 @@ def _elbo_chart(trials: Sequence[Trial], colours: Colours) -> str:
 
 def _problem_section(trials: Sequence[Trial]) -> str:
     problem, rows = trials[0].problem, [as_row(trial) for trial in trials]
-    levels = Levels.of_image(problem.truth)
+    levels = DisplayRange.of_image(problem.truth)
     errors = [over_channels(trial.score.error) for trial in trials if trial.score]
-    scale = Levels.of_map(min(errors, key=np.mean) if errors else np.zeros(1))
+    scale = DisplayRange.of_map(min(errors, key=np.mean) if errors else np.zeros(1))
     flat = mosaic(problem.kernel) if problem.kernel.ndim == 4 else problem.kernel
-    kernel = as_rgb(flat, Levels(0, flat.max(), 0.6))
+    kernel = as_rgb(flat, DisplayRange(0, flat.max(), 0.6))
     given = {"truth": as_rgb(problem.truth, levels), "blurred": as_rgb(problem.blurred, levels), "true PSF": kernel}
     columns = ["".join(_figure(caption, rgb) for caption, rgb in given.items())]
     columns += [_method_column(trial, levels, scale) for trial in trials]
@@ -101,7 +101,7 @@ def _problem_section(trials: Sequence[Trial]) -> str:
     )
 
 
-def _method_column(trial: Trial, levels: Levels, scale: Levels) -> str:
+def _method_column(trial: Trial, levels: DisplayRange, scale: DisplayRange) -> str:
     if not (trial.outcome and trial.score):
         return f'<p class="failed">{escape(trial.method)} failed</p>'
     figures = [
