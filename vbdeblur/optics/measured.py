@@ -10,8 +10,9 @@ import numpy as np
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import UsageError
+from vbdeblur.optics.detection import MIN_WIDTH, check_brightness, light_above_noise, noise_of, without_hot_pixels
 from vbdeblur.optics.limits import check_psf_shape
-from vbdeblur.optics.pedestal import MIN_WIDTH, find_background, light_above_noise
+from vbdeblur.optics.pedestal import find_background
 
 Repair = tuple[Array, str] | None  # the new values and a sentence about them, or None if all was well
 
@@ -33,7 +34,7 @@ def as_kernel(values: Array, repair: bool = True) -> tuple[Array, list[Notice]]:
     if not 1e-100 < abs(kernel).max() < 1e100:  # squares must neither overflow nor vanish
         kernel /= abs(kernel).max()
     notes = []
-    steps = (_invert, _unwrap, _remove_background, _remove_flat_floor, _clip_negatives, _recentre, _doubt)
+    steps = (_despike, _invert, _unwrap, _remove_background, _remove_flat_floor, _clip_negatives, _recentre, _doubt)
     for step in steps if repair else (_clip_negatives,):
         if repaired := step(kernel):
             notes.append(Notice("psf-doubtful" if repaired[0] is kernel else "psf-repaired", repaired[1]))
@@ -47,8 +48,8 @@ def may_hold_many(values: Array) -> bool:
     """Whether this could be a recorded field of beads: it is large, and has a background or noise."""
     if min(values.shape[-2:]) < FIELD_WIDTH or not np.isfinite(values).all():
         return False
-    plane = values.reshape(-1, *values.shape[-2:]).max(0)
-    return bool(np.mean(plane != 0) > 0.3 and not np.allclose(plane, np.flip(plane), 1e-6, 0))
+    plane = values.reshape(-1, *values.shape[-2:]).max(0).astype(float)
+    return bool(np.mean(plane != 0) > 0.3 or noise_of(plane)) and not np.allclose(plane, np.flip(plane), 1e-6, 0)
 
 
 def resample(kernel: Array, zooms: Sequence[float]) -> Array:
@@ -76,6 +77,15 @@ def centre_and_spread(kernel: Array) -> tuple[list[float], list[float]]:
 def mean_reach(kernel: Array) -> list[float]:
     """The mean distance of its weight from the origin, on each axis."""
     return [float(np.average(abs(np.arange(len(each)) - len(each) // 2), weights=each)) for each in _profiles(kernel)]
+
+
+def _despike(kernel: Array) -> Repair:
+    noise = noise_of(kernel)
+    mended = without_hot_pixels(kernel, noise) if noise else kernel
+    if abs(mended - kernel).sum() <= 2 * NEGLIGIBLE * np.ptp(mended):
+        return None
+    count = np.count_nonzero((mended != kernel).reshape(-1, *kernel.shape[-2:]).any(0))
+    return mended, f"Hot or dead pixels, {count} in all, were removed from the PSF."
 
 
 def _invert(kernel: Array) -> Repair:
@@ -122,17 +132,25 @@ def _at_ends(profile: Array) -> float:
 
 def _remove_background(kernel: Array) -> Repair:
     measured = _bounds(kernel != 0)  # a crop may have been padded with zeros
-    background = find_background(kernel[measured])
-    if background is None:
+    values = kernel[measured]
+    if (noise := noise_of(values)) is None or _is_mask(values):
         return None
-    is_slight = abs(background.level) * kernel[measured].size < NEGLIGIBLE * kernel.sum()
-    if is_slight and -kernel[kernel < 0].sum() < ROUNDING * kernel.sum():
-        return None
+    background, radius, noises = find_background(values, noise)
     light = np.zeros_like(kernel)
-    light[measured] = light_above_noise(kernel[measured] - background.level, background.noise)
-    pedestal = f"A pedestal of {background.level:.4g} and noise" if background.level else "Background noise"
-    verb = "were" if background.level else "was"
-    return light, f"{pedestal} of {background.noise:.2g} {verb} removed from the PSF."
+    light[measured] = light_above_noise(values - background, noises, radius)
+    check_brightness(light, noises[0], "its spot")
+    if abs(background).sum() < NEGLIGIBLE * kernel.sum() and -kernel[kernel < 0].sum() < ROUNDING * kernel.sum():
+        return None
+    low, high, deviation = background.min(), background.max(), noises[0].deviation
+    level = f"{low:.4g} to {high:.4g}" if high - low > deviation / 4 else f"{background.mean():.4g}"
+    if not background.any():
+        return light, f"Background noise of {deviation:.2g} was removed from the PSF."
+    return light, f"A pedestal of {level} and noise of {deviation:.2g} were removed from the PSF."
+
+
+def _is_mask(values: Array) -> bool:
+    """A coded aperture looks like noise, but has no pedestal under it and no tail above it."""
+    return bool(0 <= values.min() < 0.1 * values.max() and values.max() < values.mean() + 2.5 * values.std())
 
 
 def _remove_flat_floor(kernel: Array) -> Repair:
