@@ -15,9 +15,12 @@ from vbdeblur.files.description import Channel
 from vbdeblur.files.psf import Setting
 from vbdeblur.optics import microscope
 from vbdeblur.optics.psf import PSF
-from vbdeblur.optics.specs import FAMILIES, NONE, Formula
+from vbdeblur.optics.specs import FAMILIES, MICROSCOPES, NONE, Formula
 
 STOKES_RATIO = 0.94  # of the excitation to the emission, as for green fluorescent protein
+SPACING = 5.0  # pinhole diameters: the common disk has holes of 50 µm, 250 µm apart
+# What files call the other kinds.
+STATED_AS = {"spinning-disk": "confocal", "two-photon": "confocal", "light-sheet": "widefield"}
 # The makers' names for their detectors of transmitted light, and the usual ones for such channels.
 TRANSMITTED = re.compile(r"\b(T[- ]?PMT|TL?D|ESID|DIC|BF|phase|bright ?field|trans(mi\w+)?)\d*\b", re.IGNORECASE)
 
@@ -39,7 +42,8 @@ def microscope_psfs(formula: Formula, setting: Setting, channels: Sequence[Chann
 def _why_not_fluorescence(channel: Channel, formula: Formula) -> str | None:
     if channel.microscope == "transmitted" or (not channel.wavelength and TRANSMITTED.search(channel.name or "")):
         return "it is of transmitted light"
-    return None if channel.wavelength or "wavelength" in formula.parameters else "no wavelength is known for it"
+    light = "wavelength" if "wavelength" in MICROSCOPES[formula.family] else "excitation"
+    return None if getattr(channel, light) or light in formula.parameters else f"no {light} is known for it"
 
 
 def _microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF:
@@ -47,22 +51,19 @@ def _microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF
     z, y, x = (None, None, None, *(setting.voxel or ()))[-3:]
     stated: dict[str, Any] = asdict(channel) | {"step": z, "pixel": x}
     numbers = {key: stated[key] for key in family.parameters if stated.get(key)} | formula.parameters
-    _check(numbers, family.example)
+    _check(numbers, formula.family)
     index, notices = numbers["index"], []
     objective = microscope.Objective(numbers["na"], index, numbers.get("sample", index), 1e3 * numbers.get("depth", 0))
     voxel = numbers["step"], formula.parameters.get("pixel", y or numbers["pixel"]), numbers["pixel"]
-    if formula.family == "widefield":
-        kernel = microscope.widefield(objective, numbers["wavelength"], voxel, setting.stack)
-    else:
-        usual = {"excitation": round(STOKES_RATIO * numbers["wavelength"]), "pinhole": 1.0}
-        if assumed := {key: value for key, value in usual.items() if key not in numbers}:
-            notices.append(
-                Notice("psf-assumed", f"Neither the spec nor the file says, so {_text(assumed)} was assumed.")
-            )
-        numbers |= assumed
-        light = numbers["wavelength"], numbers["excitation"], numbers["pinhole"]
-        kernel = microscope.confocal(objective, *light, voxel, setting.stack)
-    if channel.microscope not in (None, formula.family):
+    usual = {"excitation": round(STOKES_RATIO * numbers.get("wavelength", 0)), "pinhole": 1.0, "spacing": SPACING}
+    if assumed := {key: value for key, value in usual.items() if key in family.parameters and key not in numbers}:
+        notices.append(Notice("psf-assumed", f"Neither the spec nor the file says, so {_text(assumed)} was assumed."))
+    numbers |= assumed
+    light = {key: numbers[key] for key in ("wavelength", *usual) if key in numbers}
+    if "thickness" in numbers:
+        light["thickness"] = 1e3 * numbers["thickness"]
+    kernel = getattr(microscope, formula.family.replace("-", "_"))(objective, **light, voxel=voxel, stack=setting.stack)
+    if channel.microscope not in (None, formula.family, STATED_AS.get(formula.family)):
         notices.append(Notice("psf-microscope", f"The file says that the microscopy was {channel.microscope}."))
     used = {key: numbers[key] for key in family.parameters if key in numbers}
     if abs(voxel[1] / voxel[2] - 1) > 1e-3:  # no spec can say so
@@ -71,8 +72,9 @@ def _microscope_psf(formula: Formula, setting: Setting, channel: Channel) -> PSF
     return PSF(kernel, "formula", spec, notices=tuple(notices))
 
 
-def _check(numbers: dict[str, float], example: str) -> None:
-    if missing := [key for key in ("na", "wavelength", "index") if key not in numbers]:
+def _check(numbers: dict[str, float], family: str) -> None:
+    if missing := [key for key in MICROSCOPES[family] if key not in numbers]:
+        example = FAMILIES[family].example
         raise UsageError(f"a number is missing ({', '.join(missing)}) that no file gives: write it like {example}")
     if "pixel" not in numbers:
         raise UsageError("no pixel size is known: add pixel= and step=, in nanometres")

@@ -1,4 +1,4 @@
-"""The 3-D PSFs of widefield and confocal microscopes. Lengths are nanometres.
+"""The 3-D PSFs of fluorescence microscopes. Lengths are nanometres.
 
 The field is Richards and Wolf's vector integral for an aplanatic objective and unpolarised light. A specimen whose
 index is not the immersion's adds the path difference of Gibson and Lanni, and Fresnel's losses at the coverslip.
@@ -22,6 +22,8 @@ CONE = 0.9  # of the aperture: the steeper rays are so spread out that they add 
 ACROSS_STACK = 2 / 3  # likewise: light that has spread further across the frame is background
 MOST_ABERRATION = 4e4  # depth times the difference between the indices
 MOST_TERMS = 10**8  # of the integral, over all radii
+INFRARED = 600  # no two-photon laser is shorter, whereas the dyes' own excitation peaks are
+THICKEST = 1e5  # of a light sheet
 SAMPLES = 8  # samples of a radial profile in each Nyquist distance
 
 
@@ -94,35 +96,113 @@ class Objective:
 def widefield(objective: Objective, wavelength: float, voxel: Voxel, stack: Shape | None = None) -> Array:
     """Every plane holds as much light as the focus, so the kernel reaches across the whole `stack`."""
     _check_sampling(objective, wavelength, voxel)
-    planes = stack[0] - 1 if stack else math.ceil(LOBES * objective.lobe(wavelength) / voxel[0])
-    slope = math.tan(math.asin(CONE * objective.aperture / objective.index))
-    heights, halves = _extent(objective, wavelength, voxel, stack, planes, slope * planes * voxel[0])
+    heights, halves = _cone(objective, wavelength, voxel, stack)
     radii = _radii(objective, wavelength, voxel, halves)
-    profiles = objective.intensity(heights, radii, wavelength)
-    return _on_pixels(profiles, radii, voxel, halves)
+    return _on_pixels(objective.intensity(heights, radii, wavelength), radii, voxel, halves)
+
+
+def light_sheet(
+    objective: Objective, wavelength: float, thickness: float, voxel: Voxel, stack: Shape | None = None
+) -> Array:
+    """The widefield PSF, times a Gaussian sheet in the focal plane whose full width at half maximum is `thickness`."""
+    _check_sampling(objective, wavelength, voxel)
+    if not 100 <= thickness <= THICKEST:
+        raise UsageError(f"thickness is in micrometres, and must be 0.1 to 100, not {thickness / 1e3:g}")
+    heights, halves = _cone(objective, wavelength, voxel, stack, 1.5 * thickness)  # where the sheet is 2⁻⁹ as bright
+    radii = _radii(objective, wavelength, voxel, halves)
+    sheet = 0.5 ** (2 * (heights - heights.mean()) / thickness) ** 2
+    return _on_pixels(objective.intensity(heights, radii, wavelength) * sheet[:, None], radii, voxel, halves)
+
+
+def two_photon(objective: Objective, excitation: float, voxel: Voxel, stack: Shape | None = None) -> Array:
+    """The square of the focused laser. All the emitted light is collected, so its wavelength doesn't matter."""
+    _check_sampling(objective, excitation, voxel)
+    if excitation < INFRARED:
+        raise UsageError(f"excitation is the infrared laser's wavelength, such as 920, so {excitation:g} is too short")
+    heights, halves = _spot(objective, excitation, 0, voxel, stack)
+    radii = _radii(objective, excitation / 2, voxel, halves)
+    return _on_pixels(objective.intensity(heights, radii, excitation) ** 2, radii, voxel, halves)
 
 
 def confocal(
     objective: Objective, wavelength: float, excitation: float, pinhole: float, voxel: Voxel, stack: Shape | None = None
 ) -> Array:
     """The focused laser, times the share of the emitted light that passes a `pinhole` of that many Airy units."""
-    for colour in (wavelength, excitation):
-        _check_sampling(objective, colour, voxel)
-    if pinhole > 20:
-        raise UsageError(f"the pinhole is in Airy units, so {pinhole:g} is too large")
-    opening = pinhole * objective.airy(wavelength)
-    aberration = objective.depth * abs(objective.index / objective.sample - 1)
-    reach = (LOBES + pinhole) / 2 * objective.lobe(wavelength) + aberration
-    planes = min(math.ceil(reach / voxel[0]), stack[0] - 1 if stack else math.inf)
-    heights, halves = _extent(objective, wavelength, voxel, stack, int(planes), opening)
+    opening = _opening(objective, wavelength, excitation, pinhole, voxel)
+    heights, halves = _spot(objective, wavelength, pinhole, voxel, stack)
     radii = _radii(objective, min(wavelength, excitation), voxel, halves)
     wider = np.arange(0, radii[-1] + opening + 2 * radii[1], radii[1])
     detected = objective.intensity(heights, wider, wavelength) @ _through_pinhole(wider, radii, opening)
     return _on_pixels(objective.intensity(heights, radii, excitation) * detected, radii, voxel, halves)
 
 
+def spinning_disk(
+    objective: Objective,
+    wavelength: float,
+    excitation: float,
+    pinhole: float,
+    spacing: float,
+    voxel: Voxel,
+    stack: Shape | None = None,
+) -> Array:
+    """The point's image on the camera, times the laser's focus convolved with the disk's pinholes.
+
+    They lie on a hexagonal lattice, `spacing` of their diameters apart. The disk turns, so the six nearest are
+    taken as a ring, and the rest as an even transmission. That crosstalk brings back a share of the widefield haze.
+    """
+    opening = _opening(objective, wavelength, excitation, pinhole, voxel)
+    if not pinhole or not 1 <= spacing <= 30:
+        raise UsageError("the pinhole must be open, and spacing is 1 to 30 of its diameters, such as 5")
+    apart = 2 * opening * spacing
+    cell = apart * math.sqrt(
+        math.sqrt(3) / (2 * math.pi)
+    )  # the radius of a circle with one pinhole's share of the disk
+    ring, even = 1.5 * opening / apart, (opening / cell) ** 2
+    # Going outwards, the transmission falls by so much at each radius.
+    falls = [(opening, 1), (apart - opening, -ring), (apart + opening, ring), (math.sqrt(7) * cell, -even)]
+    heights, halves = _cone(objective, wavelength, voxel, stack)
+    radii = _radii(objective, min(wavelength, excitation), voxel, halves)
+    wider = np.arange(0, radii[-1] + 2 * apart + 2 * radii[1], radii[1])
+    laser = objective.intensity(heights, wider, excitation)
+    # Far from the axis the convolution is smooth, so ever fewer offsets are needed.
+    offsets = radii[np.unique(np.geomspace(1, len(radii), 400).round().astype(int) - 1)]
+    passed = laser @ sum(fall * _through_pinhole(wider, offsets, radius) for radius, fall in falls)
+    passed = (passed + even * math.pi * (laser @ wider).max()).clip(0)
+    passed = np.array([np.interp(radii, offsets, plane) for plane in passed])
+    return _on_pixels(objective.intensity(heights, radii, wavelength) * passed, radii, voxel, halves)
+
+
+def _opening(objective: Objective, wavelength: float, excitation: float, pinhole: float, voxel: Voxel) -> float:
+    """The pinhole's radius in the specimen."""
+    for colour in (wavelength, excitation):
+        _check_sampling(objective, colour, voxel)
+    if pinhole > 20:
+        raise UsageError(f"the pinhole is in Airy units, so {pinhole:g} is too large")
+    return pinhole * objective.airy(wavelength)
+
+
+def _cone(
+    objective: Objective, wavelength: float, voxel: Voxel, stack: Shape | None, reach: float | None = None
+) -> tuple[Array, list[int]]:
+    """The `_extent` of a PSF that holds the defocused light, across the stack or for `reach` along the axis."""
+    planes = stack[0] - 1 if stack else math.ceil((reach or LOBES * objective.lobe(wavelength)) / voxel[0])
+    planes = min(planes, math.ceil(reach / voxel[0])) if reach else planes
+    slope = math.tan(math.asin(CONE * objective.aperture / objective.index))
+    return _extent(objective, wavelength, voxel, stack, planes, slope * planes * voxel[0])
+
+
+def _spot(
+    objective: Objective, wavelength: float, pinhole: float, voxel: Voxel, stack: Shape | None
+) -> tuple[Array, list[int]]:
+    """The `_extent` of a PSF that rejects the defocused light."""
+    aberration = objective.depth * abs(objective.index / objective.sample - 1)
+    reach = (LOBES + pinhole) / 2 * objective.lobe(wavelength) + aberration
+    planes = min(math.ceil(reach / voxel[0]), stack[0] - 1 if stack else math.inf)
+    return _extent(objective, wavelength, voxel, stack, int(planes), pinhole * objective.airy(wavelength))
+
+
 def _through_pinhole(rings: Array, offsets: Array, opening: float) -> Array:
-    """The area of each ring of a pattern that falls in a hole of radius `opening`, at each offset from it."""
+    """Half the length of each ring that falls in a hole of radius `opening`, at each offset from it."""
     r, d = rings[:, None] + 1e-3 * rings[1], offsets + 1e-3 * rings[1]
     arcs = np.arccos(np.clip((r**2 + d**2 - max(opening, 2 * rings[1]) ** 2) / (2 * r * d), -1, 1))
     return arcs * r

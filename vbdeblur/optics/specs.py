@@ -41,8 +41,30 @@ FAMILIES = {
         0,
         "confocal:na=1.4,wavelength=520,excitation=488,index=1.515,pinhole=1",
     ),
+    "spinning-disk": Family(
+        ("na", "wavelength", "excitation", "index", "pinhole", "spacing", "pixel", "step", "sample", "depth"),
+        0,
+        "spinning-disk:na=1.4,wavelength=520,excitation=488,index=1.515,pinhole=1.1,spacing=5",
+    ),
+    "two-photon": Family(
+        ("na", "excitation", "index", "pixel", "step", "sample", "depth"),
+        0,
+        "two-photon:na=1,excitation=920,index=1.33",
+    ),
+    "light-sheet": Family(
+        ("na", "wavelength", "index", "thickness", "pixel", "step", "sample", "depth"),
+        0,
+        "light-sheet:na=0.8,wavelength=520,index=1.33,thickness=3",
+    ),
 }
-MICROSCOPES = ("widefield", "confocal")  # the numbers that their specs leave out come from the image's file
+# The numbers that each can't do without, beside the voxel's size. Those that its spec leaves out come from the file.
+MICROSCOPES = {
+    "widefield": ("na", "wavelength", "index"),
+    "confocal": ("na", "wavelength", "index"),
+    "spinning-disk": ("na", "wavelength", "index"),
+    "two-photon": ("na", "excitation", "index"),
+    "light-sheet": ("na", "wavelength", "index", "thickness"),
+}
 
 
 @dataclass(frozen=True)
@@ -63,7 +85,7 @@ def needs_voxel(spec: object) -> bool:
     formula = parse_spec(spec)
     if not isinstance(formula, Formula) or formula.family not in MICROSCOPES:
         return False
-    return not {"na", "wavelength", "index", "pixel", "step"} <= formula.parameters.keys()
+    return not {*MICROSCOPES[formula.family], "pixel", "step"} <= formula.parameters.keys()
 
 
 def parse_spec(spec: str) -> Formula | Path:
