@@ -1,0 +1,1 @@
+"""The napari widget. Only `dock` imports napari or Qt."""
