@@ -12,6 +12,7 @@ from scipy import ndimage, signal
 from training.scenes import log_uniform
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.units import Units
+from vbdeblur.operators.field import blur_operator
 from vbdeblur.optics import families
 
 SIDE = 224  # of a frame under a slight blur
@@ -101,7 +102,7 @@ def shoot(scene: Array, lens: Lens, in_light: bool, rng: np.random.Generator) ->
         )
     if lens.error and rng.random() < 0.12:  # sharpened in the camera
         frame = frame + rng.uniform(0.2, 0.8) * (frame - ndimage.gaussian_filter(frame, 1, axes=(0, 1)))
-    stored = (255 * frame).astype(np.float32)
+    stored = (255 * _with_sensor_faults(frame, sigma, rng)).astype(np.float32)
     if in_light or rng.random() < 0.9:
         stored = stored.round().clip(0, 255).astype(np.uint8)
         stored = _as_jpeg(stored, rng) if rng.random() < (0.65 if in_light else 0.17) else stored
@@ -144,14 +145,23 @@ def _lit(scene: Array, lens: Lens, as_light: bool, rng: np.random.Generator) -> 
 
 
 def _blurred(scene: Array, lens: Lens, rng: np.random.Generator) -> Array:
-    def under(kernel: Array) -> Array:
-        return signal.fftconvolve(scene, kernel[..., None].astype(np.float32), "valid", (0, 1))
-
-    frame = under(lens.true)
+    kernel = lens.true
     if lens.error and rng.random() < 0.35:  # a real blur is never quite the same all over
-        turned = ndimage.rotate(lens.true, rng.normal(0, 100 * lens.error), reshape=False, order=1)
+        turned = ndimage.rotate(kernel, rng.normal(0, 100 * lens.error), reshape=False, order=1)
         other = ndimage.gaussian_filter(turned, rng.uniform(0, 6 * lens.error))
-        frame += np.linspace(0, 1, len(frame), dtype=np.float32)[:, None, None] * (under(other / other.sum()) - frame)
+        kernel = np.array([[kernel], [other / other.sum()]])
+    operator = blur_operator(kernel, tuple(np.subtract(scene.shape[:2], lens.true.shape) + 1), None)
+    return np.dstack([operator.apply(np.ascontiguousarray(plane)) for plane in np.moveaxis(scene, 2, 0)])
+
+
+def _with_sensor_faults(frame: Array, deviation: float, rng: np.random.Generator) -> Array:
+    """Offsets of rows or columns, and outliers. The network meets whatever `Camera` leaves of them. White is 1."""
+    if rng.random() < 0.03:
+        shape = rng.permutation([len(frame), 1])
+        frame = frame + deviation * log_uniform(rng, 0.2, 1.5) * rng.standard_normal((*shape, 1), np.float32)
+    if rng.random() < 0.03:
+        is_outlier = rng.random((*frame.shape[:2], 1)) < log_uniform(rng, 1e-4, 0.02)
+        frame = np.where(is_outlier, rng.random(frame.shape, np.float32), frame)
     return frame
 
 

@@ -17,7 +17,9 @@ from vbdeblur.model.colour import LUMA_CHROMA, mix
 from vbdeblur.model.likelihood import Likelihood
 from vbdeblur.model.observer import Observer
 from vbdeblur.model.source import Block
+from vbdeblur.model.spectrum import Spectra
 from vbdeblur.model.wiener import STEPS, Wiener
+from vbdeblur.operators.base import Operator
 from vbdeblur.operators.convolution import Convolution
 from vbdeblur.solvers.unrolled.coarse import Coarsening
 from vbdeblur.solvers.unrolled.encoding import Encoding
@@ -96,10 +98,8 @@ def posed(data: Likelihood, truth: Array, ceiling: Array, lit: Array, rng: np.ra
     fits = tuple(slice(GRID - SPARE - k + 1) for k in coarse.kernel.shape)
     steps = STEPS if rng.random() < 0.7 else int(rng.integers(1, 5))
     coarse = coarse.crop(fits)
-    operator, spectra = coarse.operator.padded(SPARE, GRID), coarse.spectra
+    operator = coarse.operator.padded(SPARE, GRID)
     grid, problem = operator.grid, pose(coarse, operator, coarsening.ratio, steps)
-    penalties = zip(BALANCE, step_penalties(spectra, Wiener.of(operator, spectra)), strict=True)
-    gains = [balance / (operator.mtf2(grid) + penalty(grid.laplacian)) for balance, penalty in penalties]
     truth, ceiling, unresolved, lit = (
         grid.embed(a[fits]) for a in (resolved, *map(coarsening.average, (ceiling, missed**2, lit)))
     )
@@ -116,8 +116,14 @@ def posed(data: Likelihood, truth: Array, ceiling: Array, lit: Array, rng: np.ra
     for name in ("values", "weights", "saturated"):
         planes[name] = grid.embed(np.broadcast_to(getattr(problem, name), coarse.values.shape))
     problem = problem._replace(gamma=np.full((1, 1), problem.gamma or 0), **planes)
-    transfers = Transfers(*map(_single, (grid.transfer(coarse.kernel), np.array(gains))))
-    return Problem(*map(_single, problem)), transfers, Target(*map(_single, target))
+    return Problem(*map(_single, problem)), transfers_of(operator, coarse.spectra), Target(*map(_single, target))
+
+
+def transfers_of(operator: Operator, spectra: Spectra) -> Transfers:
+    """Of a convolution."""
+    grid, penalties = operator.grid, step_penalties(spectra, Wiener.of(operator, spectra))
+    gains = [b / (operator.mtf2(grid) + penalty(grid.laplacian)) for b, penalty in zip(BALANCE, penalties, strict=True)]
+    return Transfers(_single(grid.transfer(operator.kernel)), _single(np.array(gains)))
 
 
 def _single(array: Array) -> Array:

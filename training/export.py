@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,15 +16,15 @@ import torch
 from onnxruntime import quantization
 from torch import Tensor, nn
 
-from training.examples import example_from
+from training.examples import Example, example_from
 from training.fitting import predict
 from training.scenes import Scenes
+from training.weights import files_in
 from vbdeblur.core.arrays import Array
-from vbdeblur.solvers.unrolled.network import file_of
 
-EXAMPLES = 32  # from which the range of each layer is measured
+EXAMPLES = 32, 8  # from which the range of each layer is measured; and on which the export is checked
 COVERED = 99.9  # per cent of a layer's values. Clipping the rest costs 0.03 dB, for a quarter less rounding noise.
-INPUTS, OUTPUTS = ("state", "images", "hints", "context"), ("new_state", "change", "variance")
+INPUTS, OUTPUTS = ("state", "images", "conditioning", "context"), ("new_state", "change", "variance")
 NEW_STATE = "new_state_quantized"
 
 
@@ -40,20 +43,24 @@ class Recording(quantization.CalibrationDataReader):
         return self.inputs.pop() if self.inputs else None
 
 
-def export(stages: nn.ModuleList, kind: str, folder: Path) -> None:
-    scenes, rng = Scenes(folder), np.random.default_rng(0)
-    batch = torch.utils.data.default_collate([example_from(scenes, kind, rng) for _ in range(EXAMPLES)])
+def sample(pictures: Sequence[Path], kind: str, seed: int) -> list[Example]:
+    """A batch for each of `EXAMPLES`."""
+    scenes, rng = Scenes(pictures), np.random.default_rng([seed, 0, 1])
+    return [torch.utils.data.default_collate([example_from(scenes, kind, rng) for _ in range(n)]) for n in EXAMPLES]
+
+
+def export(stages: nn.ModuleList, kind: str, batch: Example, folder: Path) -> None:
     recordings = [Recording() for _ in stages.cpu().eval()]
     with torch.no_grad():
         steps = [partial(recording.run, network) for recording, network in zip(recordings, stages, strict=True)]
         predict(steps, batch[0], batch[1], kind == "chroma")
     scaling = None
-    for index, (network, recording) in enumerate(zip(stages, recordings, strict=True)):
+    for network, recording, path in zip(stages, recordings, files_in(folder, kind), strict=True):
         model = _quantised(network, recording)
         scaling = _pass_state_in_8_bits(model.graph, scaling)
         extractor = onnx.utils.Extractor(model)
         model = extractor.extract_model(list(INPUTS), ["variance" if network is stages[-1] else NEW_STATE, "change"])
-        save_model(model, file_of(kind, index))
+        save_model(model, path)
 
 
 def save_model(model: onnx.ModelProto, path: Path) -> None:
@@ -65,7 +72,7 @@ def save_model(model: onnx.ModelProto, path: Path) -> None:
 def _quantised(network: nn.Module, recording: Recording) -> onnx.ModelProto:
     rows, columns = torch.export.Dim("rows"), torch.export.Dim("columns")
     cells, blocks = ({1: count * rows, 2: count * columns} for count in (4, 2))
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, _quiet():
         exact, rounded = Path(folder, "exact.onnx"), Path(folder, "rounded.onnx")
         torch.onnx.export(
             network,
@@ -92,8 +99,19 @@ def _quantised(network: nn.Module, recording: Recording) -> onnx.ModelProto:
         return onnx.load(rounded)
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter and the quantiser print a screen of advice for each stage."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(None):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def _pass_state_in_8_bits(graph: onnx.GraphProto, scaling: list[Array] | None) -> list[Array]:
-    """Takes the scale and zero point of the round before's new state, and returns this one's."""
+    """Takes the scale and zero point of the previous stage's new state, and returns this one's."""
     constants, byte = {tensor.name: tensor for tensor in graph.initializer}, onnx.TensorProto.UINT8
     (turned,) = next(node.output for node in graph.node if INPUTS[0] in node.input)
     rounding, widening = (next(node for node in graph.node if name in node.input) for name in (turned, NEW_STATE))

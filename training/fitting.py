@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import time
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -17,8 +17,8 @@ from training.pool import Pool
 from vbdeblur.solvers.unrolled.network import CELL, WIDTH
 from vbdeblur.solvers.unrolled.stages import Physics, Problem, unroll
 
-LEARNING_RATE, WEIGHT_DECAY = 0.001, 0.1
-WARMING = 200  # steps
+WEIGHT_DECAY = 0.1
+WARMING = 200  # steps, or a tenth of them if that is fewer
 VARIANCE_LOSS = 0.05  # the weight of the error bars' loss against the mean's
 TAILS = 30  # degrees of freedom of the errors' distribution, so that a wild pixel doesn't set the variance
 ENOUGH = 0.08  # of the start's squared error: an easy scene earns little for going below this
@@ -75,12 +75,17 @@ def loss_and_gain(encoded: Tensor, variance: Tensor, start: Tensor, target: Targ
     return loss.mean(), 10 * (before / after.detach()).log10().mean()
 
 
-def train(stages: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> Iterator[tuple[int, float]]:
-    """Yields the steps so far and the recent gain, from time to time. The learning rate falls with the time left."""
+def schedule(step: int, steps: int) -> float:
+    """The learning rate's share of its highest, for a step counted from 1. It warms up, holds, and falls linearly."""
+    return min(step / min(WARMING, steps / 10), 1, 1.25 * (steps + 1 - step) / steps)
+
+
+def train(stages: nn.ModuleList, pool: Pool, guided: bool, count: int, highest: float) -> Iterator[tuple[int, float]]:
+    """For `count` steps, at a learning rate up to `highest`. Now and then it yields the step and the recent gain."""
     # Every later batch is copied into these tensors.
     problem, transfers, target = example_of([part.contiguous() for part in itertools.chain(*pool.batch())])
     device = problem.start.device
-    stages.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    stages.train().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     on_gpu, rate, gains = device.type == "cuda", torch.zeros((), device=device), torch.zeros((), device=device)
     others = [layer for layer in stages.parameters() if layer.ndim < 4]
     optimisers = (
@@ -104,20 +109,18 @@ def train(stages: nn.ModuleList, pool: Pool, guided: bool, seconds: float) -> It
         gains.add_(gain.nan_to_num(0, 0, 0))
 
     step = _recorded(learn) if on_gpu else learn
-    start, count = time.monotonic(), 0
-    for report in range(1, REPORTS + 1):
+    first = 0
+    for last in sorted({math.ceil(count * report / REPORTS) for report in range(1, REPORTS + 1)}):
         gains.zero_()
-        first = count
-        while (done := (time.monotonic() - start) / seconds) < report / REPORTS or count == first:
-            count += 1
-            rate.fill_(LEARNING_RATE * min(count / WARMING, 1, max(1.25 * (1 - done), 0)))
-            pool.refresh()
+        for number in range(first + 1, last + 1):
+            rate.fill_(highest * schedule(number, count))
             for held, fresh in zip(
                 itertools.chain(problem, transfers, target), itertools.chain(*pool.batch()), strict=True
             ):
                 held.copy_(fresh)
             step()
-        yield count, float(gains) / (count - first)
+        yield last, float(gains) / (last - first)
+        first = last
 
 
 def _recorded(work: Callable[[], None]) -> Callable[[], None]:

@@ -33,7 +33,8 @@ class Muon:
 def _orthogonal(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return _orthogonal(matrices.mT).mT
-    near, (a, b, c) = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).bfloat16(), QUINTIC
+    near, (a, b, c) = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12), QUINTIC
+    near = near.bfloat16() if near.is_cuda else near  # many CPUs only emulate it
     for _ in range(5):
         gram = near @ near.mT
         near = torch.baddbmm(near, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), near, beta=a)

@@ -11,7 +11,8 @@ from vbdeblur.solvers.unrolled.network import CELL, WIDTH
 
 MIDDLE, COARSE = 64, 96  # channels, at each halving of the grid
 PIXELS = CELL**2
-IMAGES, TOLD = 4, 16  # that a round sees, without a guide; channels for the hints and the context
+IMAGES = 4  # that a stage sees, without a guide
+CONDITIONS = 16  # channels for the local conditioning and the context
 LARGEST = 4.0  # of any feature, which 8 bits must hold
 MOST_POWER = 1e12  # its square must not overflow
 LOG_VARIANCES = (-10.0, 6.0)  # in local units
@@ -70,33 +71,41 @@ class StageNetwork(nn.Module):
     def __init__(self, guided: bool) -> None:
         super().__init__()
         self.guided, self.rounded = guided, Rounded()
-        self.head, self.hints = convolution((IMAGES + 2 * guided) * PIXELS, WIDTH, 3), convolution(TOLD, MIDDLE, 1)
-        self.context = nn.Sequential(nn.Linear(CONTEXT, MIDDLE), nn.ReLU(), nn.Linear(MIDDLE, TOLD - CHANNELS))
+        self.head, self.conditioning = (
+            convolution((IMAGES + 2 * guided) * PIXELS, WIDTH, 3),
+            convolution(CONDITIONS, MIDDLE, 1),
+        )
+        self.context = nn.Sequential(nn.Linear(CONTEXT, MIDDLE), nn.ReLU(), nn.Linear(MIDDLE, CONDITIONS - CHANNELS))
         self.to_middle, self.to_coarse = Coarser(WIDTH, MIDDLE), Coarser(MIDDLE, COARSE)
         self.fine, self.middle, self.coarse = Gated(WIDTH), Gated(MIDDLE), nn.Sequential(Gated(COARSE), Gated(COARSE))
         self.change, self.log_variance = nn.Linear(WIDTH, PIXELS, bias=False), nn.Linear(WIDTH, PIXELS)
         for layer in (self.change, self.log_variance):
             nn.init.zeros_(layer.weight)
 
-    def forward(self, state: Tensor, images: Tensor, hints: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        seen, noise = images[..., : IMAGES * PIXELS], hints[..., :1]
+    def forward(
+        self, state: Tensor, images: Tensor, conditioning: Tensor, context: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        seen, noise = images[..., : IMAGES * PIXELS], conditioning[..., :1]
         unit = _contrast(seen, noise)
         inputs = _scaled(seen, unit.reciprocal())
         if self.guided:
             inputs = torch.cat([inputs, *_borrowed(inputs[..., :PIXELS], images[..., -PIXELS:], noise)], 3)
-        everywhere = self.context(context)[:, None, None].expand(*hints.shape[:3], -1)
-        told = torch.cat([torch.log(hints[..., :SIZES] / unit + 0.01) / 2 + 1, hints[..., SIZES:], everywhere], 3)
-        precision = torch.bfloat16 if self.training else torch.float32
-        with torch.autocast(images.device.type, torch.bfloat16, self.training):
-            parts = state, self.rounded(inputs), self.rounded(told)
+        everywhere = self.context(context)[:, None, None].expand(*conditioning.shape[:3], -1)
+        conditions = torch.cat(
+            [torch.log(conditioning[..., :SIZES] / unit + 0.01) / 2 + 1, conditioning[..., SIZES:], everywhere], 3
+        )
+        is_halved = self.training and images.is_cuda  # many CPUs only emulate bfloat16
+        precision = torch.bfloat16 if is_halved else torch.float32
+        with torch.autocast(images.device.type, torch.bfloat16, is_halved):
+            parts = state, self.rounded(inputs), self.rounded(conditions)
             state = self._body(*(part.permute(0, 3, 1, 2).to(precision) for part in parts))
         state = state.permute(0, 2, 3, 1).float()
         variance = self.log_variance(state).clamp(*LOG_VARIANCES).exp()
         return state, _scaled(self.change(state), 0.5 * unit), _scaled(variance, unit * unit)
 
-    def _body(self, state: Tensor, inputs: Tensor, told: Tensor) -> Tensor:
+    def _body(self, state: Tensor, inputs: Tensor, conditions: Tensor) -> Tensor:
         fine = self.rounded(state + self.head(inputs))
-        middle = self.rounded(self.to_middle.down(fine) + self.hints(told))
+        middle = self.rounded(self.to_middle.down(fine) + self.conditioning(conditions))
         middle = self.middle(self.to_coarse(middle, self.coarse(self.to_coarse.down(middle))))
         return self.fine(self.to_middle(fine, middle))
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import string
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage, special
 from skimage import data
 
+from training.manifest import pictures_in
 from vbdeblur.core.arrays import Array
 
 BUNDLED = ("astronaut", "chelsea", "rocket", "coins", "brick", "grass", "gravel", "immunohistochemistry")
@@ -127,9 +129,9 @@ def _collage(rng: np.random.Generator, side: int, textures: list[Array]) -> Arra
     return np.array(Image.fromarray(canvas[side:-side, side:-side].copy()).resize((side, side), lens))
 
 
-def _page(rng: np.random.Generator, side: int) -> Array:
-    """Lettering or a barcode, in either polarity."""
-    sheet, size = Image.new("L", (2 * side, 2 * side)), int(log_uniform(rng, 16, 120))
+def _page(rng: np.random.Generator, side: int, sizes: tuple[int, int] = (8, 60)) -> Array:
+    """Lettering or a barcode, in either polarity. Its font's size in pixels is between `sizes`."""
+    sheet, size = Image.new("L", (2 * side, 2 * side)), int(2 * log_uniform(rng, *sizes))
     pen, letters = ImageDraw.Draw(sheet), list(string.ascii_letters + string.digits + " " * 12)
     font, leading = ImageFont.load_default(size), int(size * rng.uniform(1.1, 2.2))
     for top in range(0, 2 * side, leading):
@@ -162,10 +164,11 @@ def _fluorescence(rng: np.random.Generator, side: int) -> Array:
 class Scenes:
     """Each is between 0 and 1."""
 
-    def __init__(self, folder: Path) -> None:
-        paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in Image.registered_extensions())
+    def __init__(self, photographs: Path | Sequence[Path], bundled: bool = True) -> None:
+        """From a folder or from files, and from those of scikit-image unless not `bundled`."""
+        paths = pictures_in(photographs) if isinstance(photographs, Path) else photographs
         pictures = [np.asarray(Image.open(path).convert("RGB")) for path in paths]
-        pictures += [np.atleast_3d(getattr(data, name)()) for name in BUNDLED]
+        pictures += [np.atleast_3d(getattr(data, name)()) for name in BUNDLED * bundled]
         self.pictures = [picture.astype(np.float32) / 255 for picture in pictures]
         detail = np.array([abs(np.diff(picture, axis=0)).mean(dtype=float) for picture in self.pictures])
         self.worth = detail.clip(0, 0.025) * [picture[..., 0].size ** 0.75 for picture in self.pictures]
@@ -188,7 +191,7 @@ class Scenes:
         return self.pictures[rng.choice(len(odds), p=odds / odds.sum())]
 
     def photograph(self, rng: np.random.Generator, side: int, zoom: float) -> Array:
-        """With its channels mixed and its tones bent."""
+        """With its channels mixed and a random gamma."""
         picture = self._picture(rng, 1)
         grey = picture @ rng.dirichlet([2] * picture.shape[2]).astype(np.float32)
         views = [_view(grey[..., None], rng, side, zoom)[..., 0] for _ in range(2)]
@@ -196,11 +199,41 @@ class Scenes:
         bent = busier.clip(0) ** np.float32(log_uniform(rng, 0.55, 1.3))
         return 1 - bent if rng.random() < 0.15 else bent
 
+    def plain(self, rng: np.random.Generator, side: int) -> Array:
+        """A view of any colour photograph, with nothing added."""
+        coloured = [picture for picture in self.pictures if picture.shape[2] == 3]
+        return _view(coloured[rng.integers(len(coloured))], rng, side, 1, turn=False).clip(0, 1)
+
+    def small_print(self, rng: np.random.Generator, side: int) -> Array:
+        """A page, or labels on a photograph."""
+        page = _page(rng, side, (6, 14))
+        return page if rng.random() < 0.5 else _pasted(rng, page, self.photograph(rng, side, _zoom(rng)).clip(0, 1))
+
+    def striped(self, rng: np.random.Generator, side: int) -> Array:
+        """Patterns on parts of a photograph, or over all of it."""
+        scene = self.photograph(rng, side, _zoom(rng))
+        if rng.random() < 0.7:
+            return _finished(_clothed(rng, scene), rng)
+        shade = ndimage.uniform_filter(scene, 15) / 2 + 0.25
+        return _finished(shade * (1 + log_uniform(rng, 0.5, 4) * _pattern(rng, side, log_uniform(rng, 2.6, 30))), rng)
+
+    def soft(self, rng: np.random.Generator, side: int) -> Array:
+        """With no fine detail or grain, as fog, an enlargement or a defocused background has; in part or all over."""
+        scene = self.photograph(rng, side, _zoom(rng)).clip(0, 1)
+        soft = ndimage.gaussian_filter(scene, log_uniform(rng, 1.2, 10))
+        return soft if rng.random() < 0.7 else _pasted(rng, scene, soft)
+
     def grey(self, rng: np.random.Generator, side: int) -> Array:
-        if (kind := rng.random()) < 0.1:
-            return _page(rng, side) if kind < 0.07 else _fluorescence(rng, side)
-        scene = self._collage(rng, side) if kind < 0.36 else self.photograph(rng, side, _zoom(rng))
-        return _finished(_clothed(rng, scene) if kind > 0.9 else scene, rng)
+        makers: dict[Callable[[np.random.Generator, int], Array], float] = {
+            lambda rng, side: _finished(self.photograph(rng, side, _zoom(rng)), rng): 0.47,
+            lambda rng, side: _finished(self._collage(rng, side), rng): 0.2,
+            self.striped: 0.13,
+            self.small_print: 0.06,
+            self.soft: 0.06,
+            _page: 0.05,
+            _fluorescence: 0.03,
+        }
+        return list(makers)[rng.choice(len(makers), p=list(makers.values()))](rng, side)
 
     def colour(self, rng: np.random.Generator, side: int) -> Array:
         if rng.random() < 0.2:  # ink on paper, or anything else in two colours
@@ -209,6 +242,11 @@ class Scenes:
         view = _view(self._picture(rng, 3), rng, side, _zoom(rng)).clip(0) ** np.float32(log_uniform(rng, 0.6, 1.2))
         grey = view.mean(2, keepdims=True)
         return _finished(grey + log_uniform(rng, 0.5, 1.5) * (view - grey)[..., rng.permutation(3)], rng)
+
+
+def _pasted(rng: np.random.Generator, front: Array, back: Array) -> Array:
+    """Patches of one scene over another."""
+    return back + (30 * _waves(rng, len(back), int(rng.integers(2, 6)))).clip(0, 1) * (front - back)
 
 
 def _zoom(rng: np.random.Generator) -> float:

@@ -1,4 +1,4 @@
-"""Each example is met about ten times. It is met in different mirror images, or the network would learn it by heart."""
+"""An example is met several times, in different mirror images, or the network would learn it by heart."""
 
 from __future__ import annotations
 
