@@ -1,10 +1,9 @@
 PYTHON ?= python3
 SEED ?= 0
 BIN := .venv/bin
-# Training imports onnxruntime itself.
-export ORT_DISABLE_TELEMETRY := 1
+FROM_SCRATCH = --from-scratch --rate 1e-3 --workers 13 --seed $(SEED)
 
-.PHONY: demo test lint wheel sweep benchmark prior softness samples
+.PHONY: demo test lint wheel sweep benchmark train-check prior softness samples
 
 demo: .venv/installed  ## Restore a sample, and draw a preview of it.
 	$(BIN)/vbdeblur restore sample_images/coffee_motion.png --psf motion:15,30 --preview --overwrite -o demo/
@@ -28,9 +27,12 @@ sweep: .venv/installed  ## Restore 300 random cases, and list those that fail: m
 benchmark: .venv/installed  ## Time everything, or some of it: make benchmark SECTIONS="methods blind"
 	$(BIN)/python -m vbdeblur.bench.speed $(SECTIONS)
 
-prior: .venv/installed-train  ## Train the prior that ships in the package again: make prior PHOTOGRAPHS=folder
-	$(BIN)/python -m training luma $(PHOTOGRAPHS) --minutes 19.4
-	$(BIN)/python -m training chroma $(PHOTOGRAPHS) --minutes 3 --examples 2400 --batch 12
+train-check: .venv/installed-train  ## Train briefly on a CPU, and check the export against PyTorch.
+	$(BIN)/python -m training train luma --steps 10 --batch 2 -o build/train-check
+
+prior: .venv/installed-train  ## Train the network from scratch on a GPU, into build/trained: make prior PHOTOGRAPHS=folder
+	$(BIN)/python -m training train luma "$(PHOTOGRAPHS)" $(FROM_SCRATCH) --steps 53000 --batch 24 --uses 9 --examples 12000
+	$(BIN)/python -m training train chroma "$(PHOTOGRAPHS)" $(FROM_SCRATCH) --steps 15000 --batch 12 --uses 16 --examples 2400
 
 softness: .venv/installed-train  ## Likewise, the classifier of mild blur: make softness PHOTOGRAPHS=folder
 	$(BIN)/python -m training.softness $(PHOTOGRAPHS)
