@@ -138,3 +138,10 @@ def test_a_stack_is_its_own_psf_only_if_it_is_beads():
     balls = ndimage.gaussian_filter(1.0 * (ndimage.distance_transform_edt(recording("volume", 1e6, 3) < 9e5) < 6), 1)
     for other in (beads + 500 * filaments, rng.poisson(100 + 2000 * balls), recording("volume", 0, 3)):
         assert psf_of_stack(ArraySource(other[None])) is None
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_recordings_scale_does_not_matter(scale):
+    values = recording("plane", 400, 2, 0.05)
+    assert psf(values * scale) == pytest.approx(psf(values), abs=1e-5)

@@ -49,6 +49,7 @@ def may_hold_many(values: Array) -> bool:
     if min(values.shape[-2:]) < FIELD_WIDTH or not np.isfinite(values).all():
         return False
     plane = values.reshape(-1, *values.shape[-2:]).max(0).astype(float)
+    plane /= abs(plane).max() or 1  # its cube must not overflow
     return bool(np.mean(plane != 0) > 0.3 or noise_of(plane)) and not np.allclose(plane, np.flip(plane), 1e-6, 0)
 
 
