@@ -6,7 +6,7 @@ import numpy as np
 from scipy import signal
 
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.model.spectrum import Spectra
+from vbdeblur.model.spectrum import PsfError, Spectra
 from vbdeblur.operators.base import Operator
 from vbdeblur.operators.field import blur_operator
 
@@ -35,7 +35,10 @@ def under(frame_shape, kernel):
 def likelihood(frame, kernel, noise, weights=None, known=True, psf_error=0.0):
     weights = np.ones(frame.shape) if weights is None else weights
     operator = kernel if isinstance(kernel, Operator) else blur_operator(np.asarray(kernel, np.float32), frame.shape)
-    spectra, origin = Spectra(1e-2, 1.2, 0, psf_error, noise**2), (0,) * len(operator.output_shape)
+    spectra, origin = (
+        Spectra(1e-2, 1.2, 0, noise**2, psf_error=PsfError(found=psf_error)),
+        (0,) * len(operator.output_shape),
+    )
     return Likelihood(np.asarray(frame, np.float32), np.asarray(weights, np.float32), operator, spectra, known, origin)
 
 

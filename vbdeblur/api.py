@@ -62,8 +62,8 @@ class Restoration(Summary):
         """Each labelled object's sum and mean, with their standard deviations.
 
         `labels` has the shape of the image, or of one plane or volume, and 0 is no object. The result is a structured
-        array with the fields label, pixels, sum, sum_sd, mean and mean_sd, and the channel or time where there are
-        several.
+        array with the fields label, pixels, sum, sum_sd, mean, mean_sd, background, net and net_sd, and the channel or
+        time where there are several.
         """
         return self._posterior.measure(_array("labels", labels))
 
@@ -80,6 +80,7 @@ def restore(
     channel_axis: int | None = None,
     axes: str | None = None,
     noise: float | ArrayLike | None = None,
+    saturation: float | None = None,
     mask: ArrayLike | None = None,
     subject: ArrayLike | None = None,
     weight: float | str = "auto",
@@ -92,6 +93,7 @@ def restore(
     keep_hot_pixels: bool = False,
     variance: bool = True,
     seed: int | None = 0,
+    sweeps: int | None = None,
     jobs: int | None = None,
     memory: int | str | None = None,
     progress: Progress | None = None,
@@ -101,12 +103,13 @@ def restore(
     Args:
         image: A plane or a stack of any real type. NaNs, and the masked values of a masked array, are filled in.
         psf: A spec such as "gauss:2" or "auto", a file, a kernel, a field of kernels, a `Blur`, or any other SciPy
-            operator or sparse matrix; or a list with
-            one of these per channel. A 2-D PSF restores each plane of a stack, and a 3-D PSF the volume.
+            operator or sparse matrix; or a list with one of these per channel. A 2-D PSF restores each plane of a
+            stack, and a 3-D PSF the volume.
         method: One of `vbdeblur.solvers.solver_names()`.
         channel_axis: The axis of colours or channels. Three under one PSF are taken for red, green and blue.
         axes: A letter per axis, such as "TZCYX", in place of `channel_axis`. S is RGB; C is unrelated channels.
         noise: The noise's standard deviation in the image's units, if known: a number or an array.
+        saturation: Values from here up are only lower bounds. For when the data don't show it.
         mask: Non-zero where pixels are trusted, in the shape of the image or of one plane.
         subject: Where only a part is blurred: non-zero on that part, or its box as (x, y, width, height).
         weight: For "tikhonov" and "smooth": a number, "auto", "risk", "evidence", "gcv", "lcurve" or "discrepancy".
@@ -120,6 +123,7 @@ def restore(
         keep_hot_pixels: Do not treat spikes as missing.
         variance: Whether to compute the variance map.
         seed: For the methods that draw random numbers. None takes a fresh one.
+        sweeps: For the Gibbs samplers: the length of the chain, after its burn-in.
         jobs: Cores to use; by default all. The result does not depend on it.
         memory: For the tiles being solved, in bytes or as "1G"; by default a safe share of what is free.
         progress: Called with the share of the work that is done.
@@ -135,12 +139,14 @@ def restore(
         weight=weight,
         engine=engine,
         noise=level,
+        saturation=saturation,
         strength=strength,
         scale=scale,
         linear_light=linear_light,
         keep_hot_pixels=keep_hot_pixels,
         variance=variance,
         seed=int.from_bytes(os.urandom(8)) if seed is None else seed,
+        sweeps=sweeps,
     )
     load_solver(method)
     if progress is not None and not callable(progress):

@@ -4,9 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+from astropy.io import fits
 from click.shell_completion import ShellComplete
+from click.testing import CliRunner
 from PIL import Image
 from restoring import QUICK, in_scratch, listing, rows, run, save, scene  # noqa: F401
+from scipy import sparse
 
 import vbdeblur
 from vbdeblur.batch import one_file
@@ -231,3 +234,47 @@ def test_a_name_cannot_send_codes_to_the_terminal():
 def test_the_shell_completes_values(option, start, word):
     found = ShellComplete(cli, {}, "vbdeblur", "_VBDEBLUR_COMPLETE").get_completions(["restore", option], start)
     assert [item.value for item in found] == [word]
+
+
+@pytest.mark.parametrize("spec", ["motion:6,30", "box:2"])
+def test_a_saved_matrix_restores_as_its_kernel_does(spec):
+    save("in.png")
+    assert CliRunner().invoke(cli, ["psf", spec, "--matrix", "24x32", "-o", "blur.npz"]).exit_code == 0
+    options = ("--method", "smooth", "--engine", "sparse", "--weight", "0.02", "--noise", "1", "--float")
+    run("in.png", "--psf", "blur.npz", *options, "-o", "a.tif")
+    run("in.png", "--psf", spec, *options, "-o", "b.tif")
+    assert tifffile.imread("a.tif") == pytest.approx(tifffile.imread("b.tif"), abs=0.05)
+
+
+def test_a_wrong_or_damaged_matrix_is_named():
+    save("in.png")
+    sparse.save_npz("small.npz", sparse.eye_array(100, format="csr"))
+    np.savez("dense.npz", np.eye(3))
+    np.savez("wild.npz", format="csr", shape=(768, 768), data=[1.0], indices=[10**9], indptr=[0] + [1] * 768)
+    Path("cut.npz").write_bytes(Path("small.npz").read_bytes()[:300])
+    assert "gives 100 values" in run("in.png", "--psf", "small.npz", status=2).stderr
+    for name in ("dense.npz", "wild.npz", "cut.npz"):
+        assert "not a whole sparse matrix" in run("in.png", "--psf", name, status=2).stderr
+
+
+def test_a_region_of_a_large_image_fits_the_sparse_engine():
+    save("in.png", scene(400, 400))
+    options = ("in.png", "--psf", "gauss:1", "--method", "smooth", "--float")
+    assert "too large for the sparse" in run(*options, "--engine", "sparse", status=1).stderr
+    for engine in ("sparse", "fft"):
+        run(*options, "--engine", engine, "--region", "0,0,12,12", "-o", f"{engine}.tif")
+    assert tifffile.imread("sparse.tif") == pytest.approx(tifffile.imread("fft.tif"), abs=1)  # the noise's size
+
+
+@pytest.mark.parametrize(("header", "options", "clipped"), [(900, (), 1), (300, (), 0), (0, ("--saturation", 900), 1)])
+def test_saturation_is_the_users_or_the_headers_unless_that_is_stale(header, options, clipped):
+    values = scene(40, 40, top=1200, dtype=float)
+    fits.writeto("in.fits", values, fits.Header({"SATURATE": header}))
+    (row,) = rows("in.fits", *PSF, *options)
+    assert row["clipped"] == clipped * np.count_nonzero(values >= 900) and (values >= 900).any()
+
+
+def test_sweeps_are_for_the_samplers():
+    assert vbdeblur.restore(scene(12, 12), "gauss:1", method="gibbs:gaussian", sweeps=9).diagnostics["draws"] == 9
+    save("in.png")
+    assert "had no effect" in run("in.png", *PSF, "--sweeps", "50").stderr

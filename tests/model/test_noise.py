@@ -17,7 +17,7 @@ from vbdeblur.model.spectrum import Spectra, fit_spectra
 @pytest.mark.parametrize("spec", ["gauss:0.8", "motion:9,30", "gauss:5"])
 @pytest.mark.parametrize("noise", [2, 20])
 def test_white_noise_is_measured_under_any_blur(spec, noise):
-    found = Noise.of([expose(CAMERA, spec, noise)[0]])
+    found = Noise.of([expose(CAMERA, spec, noise)[0]], psf(spec))
     assert found.typical**0.5 == pytest.approx(noise, rel=0.12) and found.gain == 0
 
 
@@ -30,7 +30,7 @@ def test_no_odd_thing_captures_the_noise(fault):
         frame[40, 40] = 1e9
     else:
         frame[40:57, 40:57] += 1e7 * psf("gauss:2")
-    assert Noise.of([frame]).typical ** 0.5 == pytest.approx(2, rel=0.1)
+    assert restore(frame, "gauss:2", method="smooth").noise == pytest.approx(2, rel=0.1)
 
 
 def test_a_few_photons_keep_their_flux():
@@ -65,14 +65,14 @@ def test_the_edges_of_noiseless_print_do_not_pass_for_shot_noise():
 
 @pytest.mark.parametrize(("smeared", "seed"), [(0, 0), (0, 1), (2e-4, 2)])
 def test_spectra_are_recovered_from_a_gaussian_field(smeared, seed):
-    true, kernel, grid = Spectra(0.01, 1.3, 0, 0, 2e-5), psf("gauss:2"), Grid((256, 256), (1, 1))
+    true, kernel, grid = Spectra(0.01, 1.3, 0, 2e-5), psf("gauss:2"), Grid((256, 256), (1, 1))
     signal = true.scene(grid.laplacian) * power(grid.transfer(kernel))
     noise = true.white + smeared * np.exp(-0.6 * grid.laplacian)
     field = grid.filter(np.random.default_rng(seed).standard_normal(grid.shape), (signal + noise) ** 0.5)
     found = fit_spectra([field.astype(np.float32)], kernel, None)
     assert found.variance == pytest.approx(noise[signal > noise].mean(), rel=0.15)
     assert found.scene(np.array([0.05, 0.5])) == pytest.approx(true.scene(np.array([0.05, 0.5])), rel=0.2)
-    assert (found.smeared > 1e-6) == (smeared > 0) and found.psf_error == 0
+    assert (found.smeared > 1e-6) == (smeared > 0) and found.psf_error.found == 0
 
 
 def test_a_barcode_does_not_contradict_its_exact_psf():

@@ -13,6 +13,7 @@ import vbdeblur
 from vbdeblur.core.settings import Settings
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.white_noise import WhiteNoise
+from vbdeblur.model.noise import Noise
 from vbdeblur.model.spectrum import fit_spectra
 from vbdeblur.operators.convolution import Convolution
 from vbdeblur.operators.field import Field
@@ -119,7 +120,7 @@ def test_a_method_restores_through_any_form(method, form):
     if method == "vb:emission":
         scene = ndimage.gaussian_filter(5.0 * (random(operator.scene_shape) > 2.3), 0.7)
     data = likelihood(operator.apply(scene) + 0.01 * random(operator.frame_shape), operator, 0.01)
-    data = replace(data, spectra=replace(fit_spectra([scene], np.ones((1, 1)), 1e-4), white=1e-4))
+    data = replace(data, spectra=replace(fit_spectra([scene], np.ones((1, 1)), Noise(1e-4, doubt=0)), white=1e-4))
     result, truth = fit_method(method, [data], Settings()).solve(data), scene[operator.frame]
     assert rms(result.mean, truth) < 0.85 * rms(operator.lift(data.values), truth)
     assert coverage(result, truth) > 0.8

@@ -68,7 +68,8 @@ def test_encoding_gives_back_the_light_and_stretches_the_shadows():
 @pytest.mark.parametrize("strength", [0.2, 5])
 def test_tempering_turns_one_wiener_filter_into_the_other(strength):
     data = likelihood()[0]
-    divided = {name: getattr(data.spectra, name) / strength for name in ("white", "least_error")}
+    error = replace(data.spectra.psf_error, expected=data.spectra.psf_error.expected / strength)
+    divided = {"white": data.spectra.white / strength, "psf_error": error}
     (grid, problem, physics), other = posed(data), posed(replace(data, spectra=replace(data.spectra, **divided)))[1]
     mean, residual = problem.start[grid.frame], problem.values - physics.predict(problem.start)
     wanted, inside = other.start[grid.frame] - mean, np.s_[16:-16, 16:-16]

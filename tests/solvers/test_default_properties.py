@@ -1,8 +1,8 @@
-"""Whatever the shape, type, content and faults, the default method returns a finite image that stays near the data."""
+"""Properties of the default method, whatever the shape, type, content and faults."""
 
 import numpy as np
 import pytest
-from photographs import rms
+from photographs import expose, rms
 from scipy import ndimage
 
 from vbdeblur import psf, restore
@@ -17,7 +17,7 @@ CONTENTS = {
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_any_exposure_is_restored(seed):
+def test_any_exposure_gives_a_finite_result_near_the_data(seed):
     rng = np.random.default_rng(seed)
     kernel, colour = psf(SPECS[seed % len(SPECS)]), rng.random() < 0.25
     if seed % 8 == 7:
@@ -36,3 +36,12 @@ def test_any_exposure_is_restored(seed):
     assert result.mean.shape == result.variance.shape == image.shape
     assert np.isfinite(result.mean).all() and np.isfinite(result.variance).all() and result.variance.min() >= 0
     assert rms(result.mean, image) <= 3 * (image.astype(float).std() + 0.01 * top) / (kernel**2).sum() ** 0.5
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_clear_blur_is_undone(seed):
+    rng, spec = np.random.default_rng(seed), SPECS[2 + seed % 5]
+    scene = CONTENTS[("blocks", "points")[seed % 2]](rng, rng.integers(70, 100, 2))
+    frame, truth = expose(scene, spec, rng.choice([0.002, 0.01]), seed)
+    unit = 10.0 ** rng.integers(-6, 9)
+    assert rms(restore(unit * frame, spec).mean / unit, truth) < 0.8 * rms(frame, truth)

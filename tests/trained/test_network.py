@@ -131,7 +131,7 @@ def test_a_chromas_target_is_the_scene_that_its_data_show():
 
     rng, ones = np.random.default_rng(0), np.ones((40, 40), np.float32)
     chroma, luma = rng.random((2, 40, 40), np.float32) / 5
-    spectra, levels = Spectra(1e-3, 1.2, 0, 0, 1e-5), Levels(-0.2, -0.3, 0.7)
+    spectra, levels = Spectra(1e-3, 1.2, 0, 1e-5), Levels(-0.2, -0.3, 0.7)
     unblurred = Likelihood(
         chroma, ones, Convolution(np.ones((1, 1)), (40, 40)), spectra, True, (0, 0), guide=luma, levels=levels
     )

@@ -70,6 +70,7 @@ def _restore(
             series, canvas = all_series.pop(0), canvases.pop(0)  # so that only one's pixels are held at a time
             extras = derived.pop(0)
             series.decode()
+            series = series.with_saturation()
             found = restore_image(
                 series.image,
                 series.psfs,

@@ -14,7 +14,7 @@ from vbdeblur.errors import UsageError, explain
 from vbdeblur.files.aids import open_aid
 from vbdeblur.files.formats import is_same_format, is_zarr, split_hdu
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.psf import Setting, load_psfs
+from vbdeblur.files.psf import Setting, is_matrix, load_psfs
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import needs_voxel
 from vbdeblur.pipeline.draws import check_draws
@@ -72,7 +72,7 @@ class Request:
         load_solver(self.settings.method)
         if self.draws or self.measure:
             check_draws(self.settings)
-        if not self.is_blind and not any(map(needs_voxel, self.psfs)):
+        if not self.is_blind and not any(needs_voxel(spec) or is_matrix(spec) for spec in self.psfs):
             self._load_psfs(Setting())
         if self.subject and self.combine:
             raise UsageError("shots are combined whole, so give --subject or --combine, not both")

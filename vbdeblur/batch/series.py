@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from vbdeblur.batch.request import Request
 from vbdeblur.core.arrays import Region
 from vbdeblur.core.notices import Notice
@@ -19,6 +21,7 @@ from vbdeblur.pipeline.parts import Image, split, whole
 from vbdeblur.pipeline.run import Progress
 
 LINEAR_LIGHT = {"linear": False, "srgb": True, "camera": True, None: None}  # by `Picture.tone`
+STALE = 2  # times a stated saturation: a cautious level and a flat field together stay under this
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,16 @@ class Series:
     def decode(self) -> None:
         """Once, before any threads ask."""
         self.picture.pixels[tuple(slice(0, 1) for _ in self.picture.axes)]
+
+    def with_saturation(self) -> Series:
+        """The header's level, unless the values run far past it: scaling or summing frames leaves a stale one."""
+        level = self.picture.saturation
+        if level is None or self.settings.saturation is not None:
+            return self
+        values = self.picture.pixels[whole(self.picture.pixels.shape)]
+        if values.max(initial=0, where=np.isfinite(values)) > STALE * level:
+            return self
+        return replace(self, settings=replace(self.settings, saturation=level))
 
     def with_estimate(self, spec: str, cores: int, progress: Progress) -> Series:
         self.decode()

@@ -63,6 +63,7 @@ class Recording(ListingMethods):
     type=options.NumberOrFile(),
     help="The noise's standard deviation, if known: a number, or an image of them.",
 )
+@click.option("--saturation", type=float, metavar="LEVEL", help="Values from here up are only lower bounds.")
 @click.option("--strength", type=float, default=1.0, help="Below 1 is gentler, above 1 crisper.")
 @click.option("--subject", type=options.MaskOrRectangle(), help="Only this part is blurred: keep the rest as it is.")
 @click.option("--region", type=options.Rectangle(), help="Restore only this part, and estimate an auto PSF from it.")
@@ -101,6 +102,7 @@ class Recording(ListingMethods):
 @click.option("--memory", type=options.Bytes(), help="A budget, such as 1G. Default: 70% of what is free.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--seed", type=int, default=0, help="For the methods that draw random numbers.")
+@click.option("--sweeps", type=int, metavar="N", help="For the Gibbs samplers: the chain's length.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object per input.")
 @options.quiet
 @click.option("-v", "--verbose", is_flag=True, help="Show the solver's figures, and tracebacks.")
@@ -125,6 +127,7 @@ def command(
       box:5, moffat:4,3, airy:3  width; FWHM, beta; radius of the first dark ring
       widefield, confocal        the file's optics; or widefield:na=1.4,wavelength=520,index=1.515
       FILE                       an image, a stack, .npy, FITS or a table of numbers
+      FILE.npz                   a sparse matrix that blurs the flattened frame
       none                       leave this channel as it is
 
     For a photograph the default method chooses vb:patch, a trained network. No other method is trained.

@@ -15,6 +15,7 @@ STRENGTHS = 1e-6, 1e6  # float32 solves overflow beyond these
 WEIGHTS = 1e-12, 1e12
 LEAST_MEMORY = 2**20
 MAX_SCALE = 4
+FEWEST_SWEEPS = 4  # two batches of two show how correlated they are
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,13 @@ class Settings:
     weight: float | str = "auto"  # δ of `tikhonov` and `smooth`, or the rule that chooses it
     engine: str = "auto"
     noise: float | None = None  # standard deviation in the input's units, if known
+    saturation: float | None = None  # values from here up are only lower bounds
     strength: float = 1.0
     linear_light: bool | None = None  # None leaves it to the file and the data
     keep_hot_pixels: bool = False
     variance: bool = True
     seed: int = 0
+    sweeps: int | None = None  # that a Gibbs chain keeps after its burn-in; None for the sampler's own number
     scale: int = 1  # pixels of the result to each of the input's, along a side
 
     def __post_init__(self) -> None:
@@ -41,8 +44,10 @@ class Settings:
         checked = {
             "weight": self.weight if isinstance(self.weight, str) else positive("weight", self.weight, WEIGHTS),
             "noise": None if self.noise is None else positive("noise", self.noise),
+            "saturation": None if self.saturation is None else positive("saturation", self.saturation),
             "strength": positive("strength", self.strength, STRENGTHS),
             "seed": whole_number("seed", self.seed, 0),
+            "sweeps": None if self.sweeps is None else whole_number("sweeps", self.sweeps, FEWEST_SWEEPS),
             "scale": whole_number("scale", self.scale, 1),
         }
         if self.scale > MAX_SCALE:

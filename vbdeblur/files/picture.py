@@ -53,6 +53,7 @@ class Picture:
     alpha: bool = False  # whether the last sample is opacity
     premultiplied: bool = False
     ceiling: int | None = None  # the largest value, where the file's is below its type's: 4095 for 12 bits
+    saturation: float | None = None  # the level at which the header says that the sensor was full
     nodata: float | None = None  # the value that marks a missing pixel
     lossy: bool = False  # or a palette: the restored pixels would not survive in the same format
     orientation: int = 1  # as in EXIF, while it is still to be applied

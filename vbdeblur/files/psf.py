@@ -95,7 +95,7 @@ def split_psfs(specs: Sequence[Spec], count: int, setting: Setting = NO_IMAGE) -
     if len(specs) not in (1, count):
         raise UsageError(f"{len(specs)} PSFs were given for {count} shots: give one, one per shot, or auto")
     source = parse_spec(specs[0]) if isinstance(specs[0], str) and not _is_none(specs[0]) else specs[0]
-    if len(specs) > 1 or not isinstance(source, Path | np.ndarray):
+    if len(specs) > 1 or not isinstance(source, Path | np.ndarray) or is_matrix(source):
         return specs
     if isinstance(source, np.ndarray):
         return list(source) if source.ndim == 3 and len(source) == count else specs
@@ -118,12 +118,27 @@ def _load(spec: Spec, setting: Setting, channels: Sequence[Channel]) -> list[PSF
             return [source]
         if isinstance(source, Formula):
             return _from_formula(source, setting, channels)
+        if is_matrix(spec):
+            return [_from_matrix(Path(str(spec)), setting)]
         if isinstance(source, Path):
             return _from_file(source, setting)
         return [_from_values(each) for each in _per_band(_checked(np.asarray(source)), setting)]
     except (DeblurError, OSError) as error:
         name = f"'{spec}'" if isinstance(spec, str | Path) else "array"
         raise UsageError(f"PSF {name}: {explain(error, source if isinstance(source, Path) else None)}") from error
+
+
+def is_matrix(spec: Spec) -> bool:
+    return isinstance(spec, str | Path) and Path(spec).suffix.lower() == ".npz"
+
+
+def _from_matrix(path: Path, setting: Setting) -> PSF:
+    from vbdeblur.files.matrix import read_matrix
+    from vbdeblur.optics.blur import psf_of_operator
+
+    if setting.shape == NO_IMAGE.shape:
+        raise UsageError("a matrix is the blur of one whole frame, so it needs that one image")
+    return psf_of_operator(read_matrix(path), setting.stack or (1, setting.size("Y"), setting.size("X")))
 
 
 def _is_none(spec: Spec) -> bool:

@@ -22,6 +22,15 @@ def neighbour_sum(image: Array, axis: int) -> Array:
     return total
 
 
+def excess_over_neighbours(values: Array) -> Array:
+    """Over the mean of the four in its plane."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = neighbour_sum(values, values.ndim - 2)
+        total += neighbour_sum(values, values.ndim - 1)
+        total *= -0.25
+        return np.add(total, values, out=total)
+
+
 def free_laplacian(image: Array) -> Array:
     """DᵀD x, for first differences D."""
     result = 2 * image.ndim * image

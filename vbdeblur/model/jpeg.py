@@ -17,6 +17,12 @@ CLOSENESS = 0.6  # of the coefficients to the multiples of a step: the mean cosi
 BEYOND_CHANCE = 6.0  # standard deviations
 # The rounding's variance in `model.colour`'s channels, over that in JPEG's luma. Chroma is coarser, and subsampled.
 IN_LUMA_CHROMA = (2.0, 6.0, 6.0)
+GROWTH, COARSEST = 0.84, 5.0  # the standard table's variance grows as exp(GROWTH × L), up to L = COARSEST
+
+
+def rounding_spectrum(variance: float, laplacian: Array) -> Array:
+    """At those values of the Laplacian's spectrum, given the `variance` at the lowest frequencies."""
+    return variance * np.exp(GROWTH * np.minimum(laplacian, COARSEST))
 
 
 def rounding_variance(blocks: Array) -> float:

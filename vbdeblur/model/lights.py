@@ -35,11 +35,11 @@ class Lights:
 
 
 def find_lights(
-    values: Array, weights: Array, clipped: Array, operator: Operator, noise: float, psf_doubt: float
+    values: Array, weights: Array, clipped: Array, operator: Operator, noise: float, psf_doubt: float, black: float
 ) -> Lights | None:
     """Solve each group of clipped pixels that stands on a cliff, in a box of its own. `noise` is a variance."""
     kernel = operator.kernel
-    seeds = _cliff_tops(values, clipped, kernel, CLIFF + 6 * noise**0.5)
+    seeds = _cliff_tops(values - black, clipped, kernel, CLIFF + 6 * noise**0.5)
     if not seeds.any():
         return None
     blown = ndimage.label(clipped, np.ones((3,) * clipped.ndim))[0]
@@ -82,11 +82,11 @@ def _cliff_tops(values: Array, clipped: Array, kernel: Array, height: float) -> 
     places = np.flatnonzero(flat)
     for axis, length in enumerate(values.shape):
         profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
-        drop = height + max(side[side.cumsum() > 0.02][0] for side in (profile, profile[::-1]))
+        share = max(side[side.cumsum() > 0.02][0] for side in (profile, profile[::-1]))
         stride = math.prod(values.shape[axis + 1 :])
         at = places[(places // stride + 1) % length > 1]  # not on the frame's edge
         for step in (stride, -stride):
-            tops[at[flat[at + step] & (level[at] - level[at - step] > drop)]] = True
+            tops[at[flat[at + step] & (level[at] - level[at - step] > height + share * level[at])]] = True
     return tops.reshape(clipped.shape)
 
 

@@ -3,9 +3,24 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.stencils import neighbour_mean
+
+DENSE = 0.7  # of the pixels: with fewer, a smooth guess can't stand in for the rest
+AROUND = 9  # pixels a side
+
+
+def local_coverage(weights: Array) -> Array:
+    """The share of the pixels around each that are present."""
+    return ndimage.uniform_filter((weights > 0).astype(np.float32), AROUND, axes=(-2, -1))
+
+
+def coverage_of(weights: Array) -> float:
+    """The same, about a typical pixel that is present. Holes hardly lower it."""
+    present = weights > 0
+    return 1.0 if present.all() or not present.any() else float(np.median(local_coverage(weights)[present]))
 
 
 def holes_in(weights: Array) -> Array:

@@ -16,6 +16,7 @@ from vbdeblur.model.camera import Camera, View
 from vbdeblur.model.colour import LUMA_CHROMA, mix, to_luma_chroma
 from vbdeblur.model.fringes import Defringer
 from vbdeblur.model.likelihood import Levels, Likelihood
+from vbdeblur.model.noise import Noise
 from vbdeblur.model.source import Block
 from vbdeblur.model.spectrum import LEAST_PSF_ERROR, Spectra, fit_spectra, taper
 from vbdeblur.model.units import thinned
@@ -24,10 +25,8 @@ from vbdeblur.operators.field import Field
 
 COARSE = 2.5  # pixels
 MUCH_CLIPPED = 0.15  # of an image
-IN_SPECTRUM = (
-    0.08,
-    0.25,
-)  # the error in a PSF's transfer function, over its `PSF.doubt`; and beside lights, which ripple
+# The error in a PSF's transfer function, over its `PSF.doubt`; and beside lights, which ripple.
+IN_SPECTRUM = 0.08, 0.25
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Observer:
         offsets = mix(LUMA_CHROMA, offsets) if mixed else offsets
         if operator.field:  # the offset was taken from the data, and a field doesn't keep an even scene quite even
             values = values - offsets * np.float32(operator.flat_field - 1)
-        bounds = [None if view.blown is None else view.blown.astype(np.float32) for view in views]
+        bounds = [None if view.saturated is None else view.saturated.astype(np.float32) for view in views]
         if mixed:  # were only some colours clipped, a brighter luma would lighten the others too
             blown = [bound for bound in bounds if bound is not None]
             bounds = [np.prod(blown, 0) if len(blown) == 3 else None, None, None]
@@ -109,18 +108,13 @@ class Observer:
         )
 
         def fit(channel: int, luma: Spectra | None = None) -> Spectra:
-            counted = bool(camera.noises[channel].gain) and not self.as_luma_chroma
-            return fit_spectra(
-                list(values[channel]),
-                self.kernel,
-                float(typical[channel]) if self.known else None,
-                list(weights[channel]),
-                float(typical[channel]) if counted else None,
-                rounding,
-                coarseness[channel] * quantisation,
-                luma,
-                exact_psf,
-            )
+            noise: Noise | None = replace(camera.noises[channel], typical=float(typical[channel]))
+            if self.known or not weights[channel].any():  # a drawing in pure colours is clipped everywhere
+                noise = Noise(float(typical[channel]), doubt=0)
+            elif self.as_luma_chroma:
+                noise = None
+            own = list(values[channel]), self.kernel, noise, list(weights[channel])
+            return fit_spectra(*own, rounding, coarseness[channel] * quantisation, luma, exact_psf)
 
         first = fit(0)
         others = thread_map(
@@ -130,7 +124,10 @@ class Observer:
             LEAST_PSF_ERROR
             + (IN_SPECTRUM[any(v.lights is not None for crop in views for v in crop)] * camera.psf_doubt) ** 2
         )
-        return [replace(own, least_error=least_error, noisiness=self.noisiness) for own in (first, *others)]
+        return [
+            replace(own, psf_error=replace(own.psf_error, expected=least_error), noisiness=self.noisiness)
+            for own in (first, *others)
+        ]
 
     def _channels(self, views: Sequence[View]) -> tuple[Array, Array]:
         values = np.stack([view.values for view in views])

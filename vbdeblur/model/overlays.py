@@ -1,123 +1,109 @@
-"""Pixels that never went through the blur: padding, bars, burnt-in labels and no-data values.
+"""Outliers that lie together: padding, bars, burnt-in captions and no-data values. They are handed back as they were.
 
-They are areas of one exact value, with edges that are sharper than the PSF could have made them.
+Pixels of one exact value that touch are all overlay or all scene, so they pool their evidence: an edge that went
+through the blur goes on falling, and an overlay's stops short.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
-from vbdeblur.linalg.stencils import neighbour_sum
+from vbdeblur.linalg.stencils import excess_over_neighbours
+from vbdeblur.model import patches
+from vbdeblur.operators.kernels import focal_plane, profiles
 
-SIGNIFICANT = 6.0  # deviations of the noise
-HARMLESS = 0.04  # of the range: a lower step does no harm
-NOISY = 0.003  # of the range
-STEEPER = 3.0  # than the next step outwards: a blurred edge goes on
-FEWEST_STEPS, MOST_VALUES = 8, 8
-SHARP_SHARE, BAR_SHARE = 0.3, 0.05  # of an area's outline, and of a bar's
-FILLED, BAR = 0.97, 60  # a bar fills this much of its box, and has an outline of more pixels than this
-STROKE = 3  # pixels: half the widest stroke of lettering
+STRONG, HARMLESS = 3.0, 0.01  # an edge counts if it stands out by so many deviations, and by this share of the range
+ABRUPT = 4.0  # a step stops short if it is so many times the next
+FEWEST, COMMON = 6, 0.1  # of an overlay's value: its abrupt pixels, and their share among those of any value
+MOSTLY, PARTLY = 0.3, 0.05  # of an area's strong edges, and of its whole outline, must be abrupt
+FILLED = 0.97  # of its box, by a bar
+# A blurred edge is never abrupt if the PSF has less than the first share of its light in one line of pixels, and not
+# even over the three pixels of a smoothed edge if it has less than the second in three.
+SPREAD = 0.41, 0.75
+LETTER = 21  # pixels a side: a caption's smoothed strokes lie this near to some of its solid ones
 RINGING = 8  # pixels: how far JPEG's ripples reach into a bar
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Overlays:
-    steps: tuple[float, float]  # down and across: the highest first step of a blurred edge, with the noise
-    ridges: tuple[float, float]  # the least that a blurred line keeps of its height, STROKE pixels away
-    has_rim: bool  # as a disk or a trail does, so that the picture of a point is itself flat and sharp-edged
-    noisy: bool  # then nothing that came through the blur is flat, unless it is clipped
+    least: float  # the weakest edge that counts
     ripple: float  # how far JPEG strays from a flat value
+    noiseless: bool  # then what went through the blur can be flat too
+    pointed: float  # by what share of its height a point's picture exceeds its neighbours: no scene's does by more
+    spread: Array  # for a step and for a smoothed one, in each direction: whether the PSF rules it out
+    has_rim: bool  # as a disk or a trail does, so that a point's picture is itself flat and abrupt
+    core: int  # the side of the largest square in that picture
 
     @classmethod
-    def under(cls, kernel: Array, span: float, deviation: float, ripple: float) -> Overlays:
+    def under(cls, kernel: Array, span: float, deviation: float, ripple: float, noiseless: bool) -> Overlays:
         """For an image whose values cover `span`."""
-        plane = kernel.reshape(-1, *kernel.shape[-2:]).sum(0)
-        leading = [max(side[side.cumsum() > 0.02][0] for side in (p, p[::-1])) for p in (plane.sum(1), plane.sum(0))]
-        down, across = (float((share + HARMLESS) * span + SIGNIFICANT * deviation) for share in leading)
-        padded = np.pad(plane, STROKE)
-        bright = padded > 0.5 * plane.max()
-        kept = [
-            np.maximum(np.roll(padded, STROKE, a), np.roll(padded, -STROKE, a))[bright] / padded[bright] for a in (0, 1)
-        ]
-        has_rim = np.mean(plane[plane > 0.01 * plane.max()]) > 0.33 * plane.max()
-        return cls(
-            (down, across),
-            (float(kept[0].min()), float(kept[1].min())),
-            bool(has_rim),
-            deviation > NOISY * span,
-            ripple,
-        )
+        point = np.pad(focal_plane(kernel) / kernel.max(), 2)
+        shares = [[np.convolve(line, np.ones(n)).max() / line.sum() for n in (1, 3)] for line in profiles(point)]
+        spread = np.repeat(np.less(shares, SPREAD), 2, 0).T
+        has_rim = bool(np.mean(point[point > 0.01]) > 1 / 3)
+        core = 2 * int(ndimage.distance_transform_cdt(point > 0.5).max()) - 1
+        least = STRONG * deviation + HARMLESS * span
+        return cls(least, ripple, noiseless, float(abs(excess_over_neighbours(point)).max()), spread, has_rim, core)
 
     def find(self, values: Array, ceilings: tuple[float, ...]) -> Array:
         """In each plane, in its stored units."""
-        if min(values.shape[-2:]) <= 2 * STROKE:
-            return np.zeros(values.shape, bool)
-        planes = values.astype(np.float32 if values.itemsize <= 2 else float, "C").reshape(-1, *values.shape[-2:])
-        found = np.zeros(planes.shape, bool)
-        for plane, sharp, mask in zip(planes, self._sharp_edges(planes), found, strict=True):
-            if np.count_nonzero(sharp) < FEWEST_STEPS:
-                continue
-            levels, counts = np.unique(plane[sharp], return_counts=True)
-            for index in np.argsort(-counts)[:MOST_VALUES]:
-                if counts[index] >= FEWEST_STEPS:
-                    mask |= self._areas(plane, levels[index], sharp, float(levels[index]) in ceilings)
-        return found.reshape(values.shape)
+        found, dtype = np.zeros(values.shape, bool), np.float32 if values.itemsize <= 2 else float
+        for index in np.ndindex(values.shape[:-2]) if min(values.shape[-2:]) > 4 else ():
+            found[index] = self._in_plane(values[index].astype(dtype, "C"), ceilings)
+        return found
 
-    def _sharp_edges(self, planes: Array) -> Array:
-        """The last pixel of a flat run, where a step follows that stops short. It may be shared with one more pixel."""
-        flat, sharp = planes.reshape(-1), np.zeros(planes.size, bool)
-        for least, length, stride in zip(self.steps, planes.shape[1:], (planes.shape[2], 1), strict=True):
-            steps = flat[stride:] - flat[:-stride]
-            places = np.flatnonzero(np.abs(steps, out=steps) > least)
-            places = places[places // stride % length < length - 1]
-            if not len(places):
-                continue
-            for way, at in ((1, places), (-1, places + stride)):
-                line = at // stride % length
-                run = (line + way * np.arange(-1, 5)[:, None]).clip(0, length - 1) - line
-                before, inside, first, second, third, fourth = flat[at + run * stride]
-                whole = abs(first - inside) > least + STEEPER * abs(second - first)
-                shared = abs(second - inside) > 3 * least + STEEPER * abs(fourth - second)
-                kept = (abs(inside - before) <= self.ripple) & (whole | shared) & (run[0] != 0)
-                kept &= (second != third) | (third != fourth) | (not self.has_rim)
-                sharp[at[kept]] = True
-        return sharp.reshape(planes.shape)
+    def _in_plane(self, plane: Array, ceilings: tuple[float, ...]) -> Array:
+        excess, found = abs(excess_over_neighbours(plane)), np.zeros(plane.shape, bool)
+        edges = np.unravel_index(np.flatnonzero(excess > self.least / 2), plane.shape)
+        lines = patches.lines_from(plane, edges, 5)
+        twinned = (abs(lines[:, 1] - lines[:, 0]) <= self.ripple).any(0)
+        edges, lines = tuple(at[twinned] for at in edges), lines[..., twinned]
+        abrupt, unblurred = (tuple(at[found] for at in edges) for found in self._stops_short(lines))
+        levels, counts = np.unique(plane[abrupt], return_counts=True)
+        for level in levels[counts >= max(FEWEST, COMMON * counts.sum())]:
+            found |= self._areas(plane, level, (edges, abrupt, unblurred), float(level) in ceilings)
+        if not found.any():
+            return found
+        near = np.nonzero((excess > self.least) & ndimage.maximum_filter(found, LETTER))
+        found[near] |= excess[near] > self.least + self.pointed * np.ptp(patches.around(plane, near, 5), 1)
+        return ndimage.binary_dilation(found)  # beside a smoothed edge lies a pixel that is partly of it
 
-    def _areas(self, plane: Array, level: float, sharp: Array, clipped: bool) -> Array:
-        same = plane == level
-        if self.ripple:
-            cores = ndimage.maximum_filter(ndimage.minimum_filter(same, 5), 5 + 2 * RINGING)
-            same = cores & (abs(plane - level) <= self.ripple)
+    def _stops_short(self, lines: Array) -> tuple[Array, Array]:
+        """In any direction; and in one in which the PSF could not have done that. One more pixel may share the step."""
+        inside, first, second, _, fourth = lines.swapaxes(0, 1)
+        whole = abs(first - inside) > 2 * self.least + ABRUPT * abs(second - first)
+        shared = abs(second - inside) > 6 * self.least + ABRUPT * abs(fourth - second)
+        unblurred = np.any(np.array([whole, shared]) & self.spread[..., None], (0, 1))
+        return whole.any(0) | unblurred, unblurred
+
+    def _areas(self, plane: Array, level: float, places: Sequence[tuple[Array, ...]], clipped: bool) -> Array:
+        same = abs(plane - level) <= self.ripple
+        if self.ripple and not clipped:
+            same &= ndimage.maximum_filter(ndimage.minimum_filter(plane == level, 5), 5 + 2 * RINGING)
         labels, count = ndimage.label(same, np.ones((3, 3)))
 
-        def tally(marked: Array) -> Array:
-            return np.bincount(labels[marked], minlength=count + 1)
+        def tally(where: Array | tuple[Array, ...]) -> Array:
+            return np.bincount(labels[where], minlength=count + 1)
 
-        outline, edges = tally(same & (_neighbours(same) < 4)), tally(sharp)
-        bars, sizes = outline > BAR, tally(same)  # so straight an edge is no chance, even beside shadows
-        boxes = ndimage.find_objects((np.cumsum(bars) * bars).astype(labels.dtype).take(labels), bars.sum())
-        bars[bars] = sizes[bars] > [FILLED * same[box].size for box in boxes]
-        foreign = (edges >= FEWEST_STEPS / 2) & (edges > np.where(bars, BAR_SHARE, SHARP_SHARE) * outline)
+        outline = tally(same & ~ndimage.binary_erosion(same, border_value=1))
+        edges, *found = map(tally, places)
+        foreign, surely = (each > np.maximum(MOSTLY * edges, PARTLY * outline) for each in found)
         foreign[0] = False
-        rim = np.pad(np.zeros(np.subtract(plane.shape, 2), bool), 1, constant_values=True)
-        # A blurred point can be flat and sharp-edged too, but it is never thinner than the PSF.
-        if clipped or (self.has_rim and not self.noisy):
-            lettering = clipped and tally(self._thin(plane)) @ foreign > SHARP_SHARE * outline @ foreign
-            foreign &= (tally(rim) > 4 * STROKE) | lettering
-        # Beside a smoothed edge lies a pixel that is partly of it.
-        found = foreign.take(labels)
-        return found | (_neighbours(found) > 0)
-
-    def _thin(self, plane: Array) -> Array:
-        height = plane - ndimage.minimum_filter(plane, 4 * STROKE + 1)
-        sides = (np.maximum(np.roll(height, STROKE, axis), np.roll(height, -STROKE, axis)) for axis in (0, 1))
-        return np.any([side < 0.7 * kept * height for side, kept in zip(sides, self.ridges, strict=True)], 0)
-
-
-def _neighbours(marked: Array) -> Array:
-    """How many of each pixel's four are marked."""
-    return neighbour_sum(marked.view(np.uint8), 0) + neighbour_sum(marked.view(np.uint8), 1)
+        bars = foreign & (outline > 10 * FEWEST)
+        boxes = ndimage.find_objects((np.cumsum(bars) * bars).astype(labels.dtype).take(labels), bars.sum())
+        bars[bars] = tally(same)[bars] > [FILLED * same[box].size for box in boxes]
+        rim = (*labels[[0, -1]], *labels.T[[0, -1]])
+        borders = np.any([np.bincount(side, minlength=count + 1) > len(side) / 3 for side in rim], 0)
+        if self.noiseless and (self.has_rim or not self.spread[0].all()):
+            # Any point's picture is such an area, and so is the ground between them.
+            return (foreign & borders & (tally(same) < plane.size / 4)).take(labels)
+        foreign &= surely | bars | borders  # the strokes of print are abrupt wherever the PSF is narrow
+        if clipped:  # so is a lamp's picture, but that is neither thinner than the PSF nor as straight as a bar
+            thick = tally(ndimage.minimum_filter(same, self.core if self.has_rim else 2 * self.core + 1)) > 0
+            foreign &= bars | borders | (~thick & (self.core > 3 or not self.has_rim))
+        return foreign.take(labels)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -18,7 +18,13 @@ class Block:
     values: Array  # any real type; values that are not finite are missing
     origin: Shape  # where the region starts in the image
     noise: Array | None = None  # the user's standard deviations, shaped like `values`
-    found: dict[Hashable, Array] = field(default_factory=dict, init=False)  # what searches gave, by their settings
+    _found: dict[Hashable, Array] = field(default_factory=dict, init=False)
+
+    def searched(self, key: Hashable, search: Callable[[], Array]) -> Array:
+        """What `search` finds, once: a block of the sample is asked while planning, and again when it is observed."""
+        if key not in self._found:
+            self._found[key] = search()
+        return self._found[key]
 
     @property
     def region(self) -> Region:

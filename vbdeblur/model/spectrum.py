@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -11,10 +12,14 @@ from scipy import ndimage
 
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.core.threads import thread_map
+from vbdeblur.linalg.binning import binned, enlarged
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.least_squares import least_squares
-from vbdeblur.model.blocks import FEWEST, Bands, as_blocks, noise_in
+from vbdeblur.model import jpeg
+from vbdeblur.model.blocks import SIDE
 from vbdeblur.model.missing import holes_in
+from vbdeblur.model.noise import Noise
+from vbdeblur.model.noise_fit import SMOOTHING, smoothing_spectrum
 from vbdeblur.optics.measured import centre_and_spread
 
 QUIETEST = 1e-7  # noise variance, for an image that spans 1: float32 solves can't use cleaner data
@@ -22,24 +27,38 @@ LEAST_PSF_ERROR = 1e-4  # no PSF is exact, and trusting one fully ruins a low-no
 GRAIN = 3e-5  # every scene has this much white texture
 # Values of L, the Laplacian's spectrum.
 LOWEST = 0.003  # coarser structure follows no law
-PIVOT, BANDS = 0.3, np.array([1.3, 6.0])  # where the scene's power is a parameter; the bands of `model.blocks`
-COARSENING, COARSEST = 0.84, 5.0  # the variance of JPEG's rounding grows as exp(COARSENING × L), up to L = COARSEST
+PIVOT, BANDS = 0.3, (1.3, 6.0)  # where the scene's power is a parameter; where the blocks measure the noise
 
-# How far logarithms of power stray from the model, however many frequencies are averaged.
-SCENE_SCATTER, NOISE_SCATTER, BAND_SCATTER = 0.3, 0.03, 0.04
+SCENE_SCATTER, NOISE_SCATTER = 0.3, 0.03  # how far logarithms of power stray from the model, however many are averaged
 SECTORS, LOPSIDED = 12, 4.0  # of direction; a dearth of less than this factor is put down to chance or the PSF
 FADE = 13  # pixels over which the window falls beside a hole
-SLIGHT = 0.09  # of Σh²: from about gauss:0.9 down, a PSF erases too little for smeared noise to show
-MILD = 0.03  # likewise, from about gauss:1.6
-OVER_PLAINEST = 3.0  # the mean power of noise in a band, over its first decile, with a margin
-ROUNDED_AWAY = 8.0  # times the variance of JPEG's rounding: the most noise that it can erase from the middle band
-MOST_SMEARED = 12  # times the noise in the middle band; only chroma is smeared further
 FEW_PIXELS = 0.05  # of an image
-COLOURED = 1.3  # noise with less than this in the middle band, over the fine one, is white
-SMEARED_COST, MISFIT_COST = 16.0, 9.0  # in χ²: what each of those two terms must explain, to be believed
+DEEPEST = 0.02  # of smoothed noise: resamplers differ in what they leave below this
+WORTHWHILE = 9.0  # in χ²: what a further term must explain, to be believed
 # The mean and the deviation, over scenes, of the slope, the rolloff and the logarithm of the plateau.
 USUAL, UNUSUAL = np.array([1.25, 0.1, -6.0]), np.array([0.3, 0.25, 2.5])
 SOFTEST = 2.4  # of the slope and the rolloff together
+OFF = -60.0  # the logarithm of a term that is absent
+
+
+@dataclass(frozen=True)
+class PsfError:
+    """The power of the error in H. It acts as noise that grows with the scene's power."""
+
+    expected: float = LEAST_PSF_ERROR  # from where the PSF came from, whatever the data show
+    found: float = 0.0  # in the periodogram. It decays as exp(−decay · L).
+    decay: float = 0.0
+    knee: float = 0.5  # both fade below this L, since every PSF sums to 1
+
+    def power(self, laplacian: Array) -> Array:
+        return (self.expected + self.found * np.exp(-self.decay * laplacian)) * (
+            laplacian / (laplacian + self.knee)
+        ) ** 2
+
+    @property
+    def peak(self) -> float:
+        """The error that the data show, at the frequency where it is largest."""
+        return float(np.sqrt(self.power(np.geomspace(LOWEST, 8, 50)).max())) if self.found else 0.0
 
 
 @dataclass(frozen=True)
@@ -52,15 +71,12 @@ class Spectra:
     amplitude: float
     slope: float
     rolloff: float
-    psf_error: float  # the power of the error in H, which fades below L = `psf_knee` and decays as exp(−psf_decay · L)
     white: float
     smeared: float = 0.0  # further noise in the band that the data inform, from demosaicing, resampling or compression
     quantisation: float = 0.0  # the variance of JPEG's rounding, at the lowest frequencies
+    psf_error: PsfError = PsfError()
     plateau: float = 1e-6
-    psf_knee: float = 0.5
-    psf_decay: float = 0.0
-    noisiness: float = 1.0  # the mean pixel's noise over `variance`, which under shot noise is the median pixel's
-    least_error: float = LEAST_PSF_ERROR  # the power of the error in H that is expected, whatever the data show
+    noisiness: float = 1.0  # the mean pixel's noise over `variance`, which under Poisson noise is the median pixel's
 
     def scene(self, laplacian: Array) -> Array:
         log = np.log(laplacian + self.plateau)
@@ -73,17 +89,7 @@ class Spectra:
 
     def random(self, laplacian: Array) -> Array:
         """The noise proper. What smeared it smeared the finest detail too, so that is trusted no more than the rest."""
-        return self.variance + self.quantisation * np.exp(COARSENING * np.minimum(laplacian, COARSEST))
-
-    def misfit(self, laplacian: Array) -> Array:
-        """The power of the error in H."""
-        size = self.least_error + self.psf_error * np.exp(-self.psf_decay * laplacian)
-        return size * (laplacian / (laplacian + self.psf_knee)) ** 2
-
-    @property
-    def peak_error(self) -> float:
-        """The error in H that the data show, at the frequency where it is largest."""
-        return float(np.sqrt(self.misfit(np.geomspace(LOWEST, 8, 50)).max())) if self.psf_error else 0.0
+        return self.variance + jpeg.rounding_spectrum(self.quantisation, laplacian)
 
     @property
     def soft(self) -> bool:
@@ -91,12 +97,12 @@ class Spectra:
         return self.slope + self.rolloff > SOFTEST
 
     def noise(self, laplacian: Array) -> Array:
-        """All that is not signal. The PSF's error acts as noise that grows with the scene."""
-        return self.misfit(laplacian) * self.scene(laplacian) + self.random(laplacian)
+        """All that is not signal."""
+        return self.psf_error.power(laplacian) * self.scene(laplacian) + self.random(laplacian)
 
     def penalty(self, laplacian: Array) -> Array:
         """The Wiener filter's: the noise over the scene."""
-        return self.misfit(laplacian) + self.random(laplacian) / self.scene(laplacian)
+        return self.psf_error.power(laplacian) + self.random(laplacian) / self.scene(laplacian)
 
 
 def taper(shape: Shape) -> Array:
@@ -111,13 +117,16 @@ class Periodogram:
 
     power: Array
     laplacian: Array
-    passed: Array  # |H|², smeared as the window smears the data
-    favour: Array  # the scene's power in those directions, over that in the others, if far less
+    mtf2: Array  # |H|², smeared as the window smears the data
+    anisotropy: Array  # the scene's power in those directions, over that in the others, if far less
+    smoothed: Array  # the spectrum of the smoothing that the noise went through
     count: Array
     noisiness: float  # the mean pixel's noise, over that of weight 1
 
     @classmethod
-    def of(cls, crops: Sequence[Array], weights: Sequence[Array] | None, kernel: Array, white: float) -> Periodogram:
+    def of(
+        cls, crops: Sequence[Array], weights: Sequence[Array] | None, kernel: Array, white: float, smoothing: float
+    ) -> Periodogram:
         """It is taken of the gradients, whose spectrum is flat enough not to leak into the blur's zeros."""
         grid, frame = Grid(crops[0].shape, (1,) * kernel.ndim), taper(crops[0].shape)
         windows = thread_map(partial(_clear_of_holes, frame), weights) if weights else [frame] * len(crops)
@@ -142,16 +151,18 @@ class Periodogram:
         use = grid.laplacian > LOWEST
         laplacian, passed = grid.laplacian[use], passed[use].clip(1e-8, 1)
         data = total[use] / laplacian / (len(crops) * overlap.flat[0])
-        favour = _favour(grid, use, data - 0.9 * noisiness * white, passed)
+        favour = _anisotropy(grid, use, data - 0.9 * noisiness * white, passed)
         ring, seen = 4 * np.log(laplacian / LOWEST), -1.5 * np.log((passed * favour).clip(1e-10))
         cell = (40 * ring.astype(np.int32) + seen.astype(np.int32)).astype(np.intp)
         count = np.bincount(cell)
         full = count > 2
-        means = (np.bincount(cell, a)[full] / count[full] for a in (data, laplacian, passed * favour, favour))
-        data, laplacian, passed, favour = means
-        return cls(
-            data, laplacian, passed / favour, favour, len(crops) * count[full] / 2, noisiness
-        )  # the window ties neighbours
+        smoothed = np.ones(use.shape)
+        for frequencies in grid.frequencies[-2:]:
+            smoothed = smoothed * smoothing_spectrum(smoothing, frequencies)
+        planes = data, laplacian, passed * favour, favour, smoothed[use]
+        data, laplacian, passed, favour, smoothed = (np.bincount(cell, plane)[full] / count[full] for plane in planes)
+        # The window ties neighbouring frequencies together, so each counts half.
+        return cls(data, laplacian, passed / favour, favour, smoothed, len(crops) * count[full] / 2, noisiness)
 
 
 def _clear_of_holes(window: Array, weights: Array) -> Array:
@@ -164,7 +175,7 @@ def _clear_of_holes(window: Array, weights: Array) -> Array:
     return window * clear if np.average(clear, weights=window) > 3 * FEW_PIXELS else window
 
 
-def _favour(grid: Grid, use: Array, data: Array, passed: Array) -> Array:
+def _anisotropy(grid: Grid, use: Array, data: Array, passed: Array) -> Array:
     """A barcode or a fence has its detail in few directions, through no fault of the PSF. Coarse detail shows which."""
     angles = np.broadcast_to(np.arctan2(*grid.frequencies[-2:]), use.shape)[use]
     sector, laplacian = (angles * (SECTORS / np.pi) + SECTORS + 0.5).astype(np.int32) % SECTORS, grid.laplacian[use]
@@ -179,157 +190,136 @@ def _favour(grid: Grid, use: Array, data: Array, passed: Array) -> Array:
 def fit_spectra(
     crops: Sequence[Array],
     kernel: Array,
-    known: float | None,
+    noise: Noise | None = None,
     weights: Sequence[Array] | None = None,
-    counted: float | None = None,
     least: float = 0.0,
     quantisation: float = 0.0,
     luma: Spectra | None = None,
     exact_psf: bool = False,
 ) -> Spectra:
-    """`known` is the noise's variance, if the user gave it. Otherwise the plain areas say what it is, unless a law of
-    shot noise has `counted` it, and the periodogram adds only its colour. It is at `least` the file's rounding.
+    """`noise` is that of a pixel of weight 1. The periodogram may change it within its doubt, but not to under `least`.
+
     A chroma is given its `luma`, whose PSF it shares, and which it is about as smooth as, or smoother.
     """
     least, spread = max(least, QUIETEST), float(np.mean(np.square(centre_and_spread(kernel)[1][-2:])))
-    if weights and np.mean(np.greater(weights, 0)) < FEW_PIXELS:  # as in a drawing of black and white
-        known = known or least
-    bands = None if known else _plain_noise(crops, weights, quantisation)
-    if counted:
-        bands = (counted * bands[0] / max(bands[1], least) if bands else counted), counted
-    white = known or max(bands[1] if bands else 1e-4, least)
-    plain = Spectra(1e-3, 1.2, 0, 0, white, 0, quantisation, psf_knee=2 / max(spread, 1))
-    cells = Periodogram.of(crops, weights, kernel, white)
+    noise = noise or Noise.of(
+        _evenly_noisy(crops, weights), kernel, least, quantisation, poisson=False, smoothed=bool(luma)
+    )
+    typical, share = max(noise.typical, least), noise.correlation.white
+    white = max(share * typical, least)
+    plain = Spectra(1e-3, 1.2, 0, white, typical - white, quantisation, PsfError(knee=2 / max(spread, 1)))
+    cells = Periodogram.of(crops, weights, kernel, white, noise.correlation.smoothing or SMOOTHING)
     if len(cells.count) < 6 or not cells.power.any():
         return plain
-    model = _Model(cells, plain, bands, least)
-    # A volume's haze leaks into the frequencies that its PSF misses, and would pass for either fault.
-    faultless, slight = bool(known) or kernel.ndim > 2, (kernel**2).sum() > SLIGHT
-    smeared = not faultless and bool(luma or quantisation or (bands and bands[0] > COLOURED * bands[1] and not slight))
-    misfit = not (faultless or exact_psf or luma)
-    found = replace(plain, **model.best(spread, bool(known or counted), smeared, misfit, luma))
-    if (
-        quantisation and bands and (kernel**2).sum() > MILD
-    ):  # coarser noise is hidden under the scene, and JPEG's is flat
-        return replace(found, smeared=min(found.smeared, bands[0]))
+    # A volume's haze leaks into the frequencies that its PSF misses, and would pass for the PSF's error.
+    may_misfit = bool(noise.doubt) and kernel.ndim == 2 and not (exact_psf or luma)
+    return _Fit(cells, plain, noise.doubt * (kernel.ndim == 2), least).best(spread, may_misfit, luma)
+
+
+def _evenly_noisy(crops: Sequence[Array], weights: Sequence[Array] | None) -> list[Array]:
+    """Their detail, as it would be with weights of 1. The weights change too slowly to add any."""
+    if not weights:
+        return list(crops)
+    found = []
+    for crop, own in zip(crops, weights, strict=True):
+        if own.min() < 1 or own.max() > 1:
+            level, noisiness = (enlarged(binned(a, SIDE), SIDE, crop.shape) for a in (crop, (own > 0) / own.clip(1e-9)))
+            mostly = enlarged(binned(own > 0, SIDE), SIDE, crop.shape) > 0.75
+            crop = np.where(mostly | (own > 0), level + (crop - level) / np.sqrt(noisiness.clip(1e-9)), np.nan)
+        found.append(crop)
     return found
 
 
-def _plain_noise(
-    crops: Sequence[Array], weights: Sequence[Array] | None, quantisation: float
-) -> tuple[float, float] | None:
-    """The noise of a pixel of weight 1, in the middle band and in the fine one."""
-    blocks = as_blocks(crops)
-    if weights:
-        local = as_blocks(weights)
-        trusted = (local > 0).mean(1) > 0.75
-        noisiness = ((local > 0) / local.clip(1e-9)).mean(1, keepdims=True)
-        blocks = blocks[trusted] / np.sqrt(noisiness[trusted])
-    bands = Bands.of(blocks)
-    if len(bands.level) < FEWEST:
-        return None
-    pairs = (bands.middle, bands.coarse), (bands.fine, bands.middle)
-    middle, fine = (float(noise_in(*pair, np.ones((1, len(bands.level))))[0][0]) for pair in pairs)
-    # Noise is in every block, the plainest too, unless JPEG rounded it to zero there.
-    middle = min(middle, OVER_PLAINEST * float(np.quantile(bands.middle, 0.1)) + ROUNDED_AWAY * quantisation)
-    return max(middle, fine), fine
-
-
-def _with(parameters: Array, part: slice, values: Sequence[float]) -> Array:
-    changed = parameters.copy()
-    changed[part] = values
-    return changed
-
-
 @dataclass(frozen=True)
-class _Model:
-    """Parameters, in columns: ln S at PIVOT, slope, rolloff, ln plateau; ln white; ln smeared and its decay; ln
-    psf_error and its decay."""
+class _Fit:
+    """Parameters, in columns: ln S at PIVOT, slope, rolloff, ln plateau; ln white, ln smeared and its steepness, which
+    multiplies the blocks' own; the logarithm of the PSF's error, and its decay.
+    """
 
     cells: Periodogram
-    plain: Spectra  # with what is known beforehand
-    bands: tuple[float, float] | None
+    plain: Spectra  # with the noise that the blocks showed
+    doubt: float  # of its logarithm
     least: float
 
-    def best(
-        self, spread: float, white_known: bool, may_smear: bool, may_misfit: bool, luma: Spectra | None
-    ) -> dict[str, float]:
+    def best(self, spread: float, may_misfit: bool, luma: Spectra | None) -> Spectra:
         """`spread` is the PSF's variance."""
-        cells, log, quantisation = self.cells, np.log(self.plain.white), self.plain.quantisation
-        off, noise = -60.0, (log, log) if white_known else (np.log(self.least), 0)
-        low = np.array([-25, 0, 0, -9, noise[0], off, 0.5, off, 0])
+        cells, plain = self.cells, self.plain
+        noise = np.log([plain.white, max(plain.smeared, np.exp(OFF))])
+        leeway = np.array([1, plain.smeared > 0]) * 20.0 * (self.doubt > 0)
+        low = np.array([-25, 0, 0, -9, max(noise[0] - leeway[0], np.log(self.least)), noise[1] - leeway[1], 1, OFF, 0])
         # A scene that stayed flat far past the blur's main lobe would pass for noise.
-        high = np.array([5, 2.5, 1, np.log(min(5 * self.plain.psf_knee, 4)), noise[1], off, 0.5, off, 0])
+        high = np.array([5, 2.5, 1, np.log(min(5 * plain.psf_error.knee, 4)), *(noise + leeway), 1, OFF, 0])
         if luma:
-            low[1], high[3] = max(luma.slope - UNUSUAL[0], low[1]), np.log(luma.plateau)
-            low[7:], high[7:] = [(np.log(luma.psf_error) if luma.psf_error else off, luma.psf_decay)] * 2
+            low[1], high[3] = max(luma.slope - UNUSUAL[0], 0), np.log(luma.plateau)
+            low[7:] = high[7:] = np.log(max(luma.psf_error.found, np.exp(OFF))), luma.psf_error.decay
+        if plain.smeared:
+            low[6], high[6] = (0.3, 8) if luma or plain.quantisation else (0.7, 2)
         coarse = np.argsort(cells.laplacian)[:12]
-        level = np.median(
-            np.log(cells.power / cells.passed / cells.favour * (cells.laplacian / PIVOT) ** USUAL[0] + 1e-30)[coarse]
+        ratios = cells.power / cells.mtf2 / cells.anisotropy * (cells.laplacian / PIVOT) ** USUAL[0]
+        found, cost = self._fit(
+            np.array([np.median(np.log(ratios[coarse] + 1e-30)), *USUAL, *noise, 1, OFF, 0]), low, high
         )
-        found, cost = self._fit(np.array([level, *USUAL, log, off, 0.5, off, 0]), low, high)
-        middle, fine = self.bands or (self.least, self.least)
-        # Each fault's parameters: their places, first values and bounds; then its cost.
-        level, widest = (
-            np.log(2 * middle + self.least),
-            max(spread / 4 * bool(luma or quantisation or middle > 2 * fine), 6 if luma else 1.5),
-        )
-        loudest = 0 if luma else np.log(MOST_SMEARED * (middle + quantisation + self.least))
-        starts = [(level, 0.7), (level + 3, min(widest, 5))][: 1 + (widest > 3)]
-        # Texture can double the middle band. The further past that it is, the less proof the periodogram need give.
-        doubt = 1 if luma or quantisation else min(2 * fine / (middle + 1e-30), 1) ** 2
-        smeared = np.s_[5:7], starts, (-25, 0.15), (loudest, widest), doubt * SMEARED_COST
-        misfit = np.s_[7:9], [(-5, spread / 10)], (-14, 0), (6, spread), MISFIT_COST
-        for part, firsts, lowest, highest, price in [smeared] * may_smear + [misfit] * may_misfit:
-            bounds = _with(low, part, lowest), _with(high, part, highest)
-            other, other_cost = min(
-                (self._fit(_with(found, part, first), *bounds) for first in firsts), key=lambda f: f[1]
+        if luma and self.doubt:  # a camera may smooth a chroma over more than a block
+            bounds = low.copy(), high.copy()
+            bounds[0][5:7], bounds[1][5:7] = (OFF, 1), (0, 16)
+            other, other_cost = self._fit(
+                np.array([*found[:5], math.log(100 * plain.variance), 6, *found[7:]]), *bounds
             )
-            if other_cost < cost - price:
-                found, cost, (low, high) = other, other_cost, bounds
-        signal, _, random = (p[0] for p in self._powers(found[None], cells.laplacian, cells.passed * cells.favour))
-        informed = cells.count * signal / (signal + random) + 1e-30
-        white, measured = float(np.exp(found[4])), float(informed @ random / informed.sum())
-        return {
-            "amplitude": float(np.exp(found[0] + found[2] * PIVOT) * (PIVOT + np.exp(found[3])) ** found[1]),
-            "slope": float(found[1]),
-            "rolloff": float(found[2]),
-            "plateau": float(np.exp(found[3])),
-            "white": white,
-            "smeared": max(max(measured - quantisation, measured / 4) - white, 0),
-            "psf_error": float(np.exp(found[7]) * (found[7] > off)),
-            "psf_decay": float(found[8]),
-        }
+            found = other if other_cost < cost - WORTHWHILE else found
+        if may_misfit:
+            start, low[7:], high[7:] = np.append(found[:7], (-5, spread / 10)), (-14, 0), (6, spread)
+            other, other_cost = self._fit(start, low, high)
+            found = other if other_cost < cost - WORTHWHILE else found
+        signal, _, random = (part[0] for part in self._powers(found[None]))
+        informed = cells.count * signal / (signal + random / cells.anisotropy) + 1e-30
+        level, slope, rolloff, plateau, white, _, _, error, decay = found.tolist()
+        white, measured = math.exp(white), float(informed @ random / informed.sum())
+        if not (luma or plain.quantisation):  # a sum feels the lowest frequencies
+            measured = float(random.max())
+        return Spectra(
+            math.exp(level + rolloff * PIVOT) * (PIVOT + math.exp(plateau)) ** slope,
+            slope,
+            rolloff,
+            white,
+            max(max(measured - plain.quantisation, measured / 4) - white, 0),
+            plain.quantisation,
+            replace(plain.psf_error, found=math.exp(error) * (error > OFF), decay=decay),
+            math.exp(plateau),
+        )
 
-    def _powers(self, t: Array, laplacian: Array, passed: Array | float) -> tuple[Array, Array, Array]:
+    def _powers(self, t: Array) -> tuple[Array, Array, Array]:
         """The signal, what the PSF's error adds, and the noise."""
-        level, slope, rolloff, plateau, white, smeared, smear, error, decay = t.T[..., None]
-        plateau = np.exp(plateau)
+        level, slope, rolloff, plateau, white, smeared, steepness, error, decay = t.T[..., None]
+        plateau, laplacian = np.exp(plateau), self.cells.laplacian
         log = level - slope * np.log((laplacian + plateau) / (PIVOT + plateau)) - rolloff * (laplacian - PIVOT)
-        misfit = np.exp(log + error - decay * laplacian) * (laplacian / (laplacian + self.plain.psf_knee)) ** 2
-        return np.exp(log) * passed, misfit, np.exp(white) + np.exp(smeared - smear * laplacian)
+        misfit = np.exp(log + error - decay * laplacian) * (laplacian / (laplacian + self.plain.psf_error.knee)) ** 2
+        return np.exp(log) * self.cells.mtf2, misfit, np.exp(white) + np.exp(smeared) * self.cells.smoothed**steepness
 
     def _fit(self, start: Array, low: Array, high: Array) -> tuple[Array, float]:
-        cells = self.cells
-        # What lies under JPEG's rounding is beyond any model, and is drowned on both sides.
-        hidden, hidden_in_bands = (self.plain.random(at) - self.plain.variance for at in (cells.laplacian, BANDS))
+        cells, plain = self.cells, self.plain
+        # What lies under JPEG's rounding, or far under smoothed noise, is beyond any model: drown it on both sides.
+        hidden = plain.random(cells.laplacian) - plain.variance + DEEPEST * plain.smeared
         observed = np.log(cells.power + hidden + 1e-30) + 1 / (2 * cells.count)  # a logarithm of a mean is biased
         floor = np.min(cells.power[cells.count >= np.median(cells.count)])
         scatter = NOISE_SCATTER + SCENE_SCATTER * (1 - floor / (cells.power + 1e-30)).clip(0)
         trust = 1 / np.sqrt(1 / cells.count + scatter**2)
+        bands = cells.smoothed[[abs(cells.laplacian - at).argmin() for at in BANDS]]
+
+        def in_bands(t: Array) -> Array:
+            return np.log(np.exp(t[:, 4:5]) + np.exp(t[:, 5:6]) * bands ** t[:, 6:7] + hidden.min())
+
+        measured = in_bands(np.array([[0, 0, 0, 0, math.log(plain.white), math.log(plain.smeared + 1e-30), 1]]))
+
+        # A chroma's coarse noise passes for its scene in the blocks, so only their finest band counts.
+        doubts = (self.doubt / 2 + 1e-3) * np.array([1e3 if high[6] > 8 else 4 if plain.smeared else 1, 1])
 
         def residuals(t: Array) -> Array:
-            signal, misfit, random = self._powers(t, cells.laplacian, cells.passed)
-            errors = trust * (np.log((signal + misfit) * cells.favour + cells.noisiness * random + hidden) - observed)
+            signal, misfit, random = self._powers(t)
+            errors = trust * (
+                np.log((signal + misfit) * cells.anisotropy + cells.noisiness * random + hidden) - observed
+            )
             # Both have long tails: a grating is one wild cell, and print is as flat as no photograph.
-            parts = [2 * np.arcsinh(errors / 2), np.arcsinh((t[:, 1:4] - USUAL) / UNUSUAL)]
-            if self.bands:
-                model = self._powers(t, BANDS, 0)[2] + hidden_in_bands
-                excess = np.log(model / (np.maximum(self.bands, self.least) + hidden_in_bands)) / BAND_SCATTER
-                # Texture can raise a band's estimate, but nothing lowers it.
-                parts.append(
-                    np.where(excess > 0, excess * [0.3, 1], excess * [0.3 * bool(self.plain.quantisation), 0.3])
-                )
-            return np.hstack(parts)
+            priors = np.arcsinh((t[:, 1:4] - USUAL) / UNUSUAL), (in_bands(t) - measured) / doubts
+            return np.hstack([2 * np.arcsinh(errors / 2), *priors])
 
         return least_squares(residuals, start, low, high, 0.1)

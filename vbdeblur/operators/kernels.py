@@ -20,6 +20,11 @@ def profiles(kernel: Array) -> list[Array]:
     return [np.moveaxis(kernel, axis, 0).reshape(n, -1).sum(1) for axis, n in enumerate(kernel.shape)]
 
 
+def focal_plane(kernel: Array) -> Array:
+    """The plane that holds its peak."""
+    return kernel[np.unravel_index(kernel.argmax(), kernel.shape)[:-2]]
+
+
 def trimmed(kernel: Array) -> Array:
     """Without its dark margins, about the same origin."""
     kept = []

@@ -9,7 +9,7 @@ from scipy import fft, ndimage
 
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.model.likelihood import Likelihood
-from vbdeblur.model.spectrum import Spectra
+from vbdeblur.model.spectrum import PsfError, Spectra
 from vbdeblur.model.wiener import Wiener
 from vbdeblur.operators.base import Operator
 from vbdeblur.optics.finer import sampled_operator
@@ -57,19 +57,16 @@ class FineGrid:
 
 def finer_spectra(spectra: Spectra, scale: int) -> Spectra:
     """The same scene and noise, per pixel of the fine grid, on which each frequency's L is scale² times less."""
-    area = scale**2
+    area, error = scale**2, spectra.psf_error
     return replace(
         spectra,
         amplitude=spectra.amplitude * area ** (1 - spectra.slope),
         rolloff=spectra.rolloff * area,
         plateau=spectra.plateau / area,
-        psf_knee=spectra.psf_knee / area,
-        psf_decay=spectra.psf_decay * area,
         white=float(spectra.random(np.array(2.0))),  # in the middle of the data's band
         smeared=0.0,
         quantisation=0.0,
-        least_error=spectra.least_error / area,
-        psf_error=spectra.psf_error / area,
+        psf_error=PsfError(error.expected / area, error.found / area, error.decay * area, error.knee / area),
     )
 
 

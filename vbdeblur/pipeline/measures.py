@@ -1,11 +1,11 @@
-"""Sums over labelled objects. Their errors come from draws, since neighbouring pixels' errors are not independent."""
+"""Sums over labelled objects. Neighbours' errors are not independent, so the variance map can't give a sum's."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
@@ -15,6 +15,7 @@ from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import UsageError
 from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.parts import Layer, Raster, find_layer, shape_of, whole
+from vbdeblur.pipeline.sums import quadratic_forms, zones_of
 
 DRAWS = 200  # so a standard deviation is itself uncertain by 5%
 STRIP = 2**22  # pixels of the labels that are read at once
@@ -24,10 +25,18 @@ Key = tuple[int, ...]  # a place on each axis that is not summed over, then the 
 
 @dataclass
 class _Total:
-    pixels: int = 0
-    sum: float = 0.0
-    variance: float = 0.0
-    errors: Array | float = 0.0  # in each draw, of the parts of an object that lies in several tiles
+    """Of an object, and of the ring of background round it."""
+
+    pixels: Array = field(default_factory=lambda: np.zeros(2, int))
+    sums: Array = field(default_factory=lambda: np.zeros(2))
+    covariance: Array = field(default_factory=lambda: np.zeros((2, 2)))
+    errors: Array | None = None  # in each draw, of the parts of an object that lies in several tiles
+
+    def deviation(self, weights: Array) -> float:
+        """Of that combination of the two sums."""
+        drawn = 0.0 if self.errors is None else float(np.mean((weights @ self.errors) ** 2))
+        used = weights != 0  # what is unknown of the ring must not spoil the object's own
+        return math.sqrt(max(weights[used] @ self.covariance[np.ix_(used, used)] @ weights[used], 0) + drawn)
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class _EnlargedLayer(Layer):
 
 
 class Measures:
-    """Takes a result piece by piece. Only objects that cross a tile's edge keep a number for each draw."""
+    """Takes a result piece by piece. Errors come from the posterior's covariance, or else from draws."""
 
     def __init__(self, labels: Raster, shape: Shape, axes: str, blurred: str, seed: int, scale: int = 1) -> None:
         """`shape` and `axes` are the result's, and `blurred` names the axes that the PSF spans.
@@ -76,59 +85,64 @@ class Measures:
         self.totals: dict[Key, _Total] = defaultdict(_Total)
 
     def add(self, piece: Piece) -> None:
-        labels = np.broadcast_to(self.labels.read(piece.region), piece.mean.shape)
-        chosen = labels != 0
-        if not chosen.any():
+        block = piece.block
+        labels = np.broadcast_to(self.labels.read(block), shape_of(block))
+        if not labels.any():
             return
-        keys, members = self._objects(labels, piece.region)
-        pixels, sums = np.bincount(members), np.bincount(members, piece.mean[chosen])
-        partial = pixels < [self.sizes[self._in_labels(key)] for key in keys]
-        squares, errors = np.zeros(len(keys)), np.empty((np.count_nonzero(partial), DRAWS))
-        for draw, error in enumerate(piece.errors(DRAWS, self.seed)):
-            summed = np.bincount(members, error[chosen])
-            squares += summed**2
-            errors[:, draw] = summed[partial]
-        rows = iter(errors)
-        for index, key in enumerate(keys):
-            total = self.totals[key]
-            total.pixels += int(pixels[index])
-            total.sum += sums[index]
-            if partial[index]:
-                total.errors = total.errors + next(rows)
-            else:
-                total.variance = squares[index] / DRAWS
+        planes, means, core = piece.channels_first(labels), piece.channels_first(piece.mean), piece.inside
+        shared = piece.order[-1 - len(core)] not in self.labels.axes if len(planes) > 1 else True
+        found = [zones_of(planes[0])] * len(planes) if shared else list(map(zones_of, planes))
+        products = piece.covariances()
+        drawn = (
+            None if products else _summed_draws(piece, [(len(names), zones[core]) for names, zones in found], self.seed)
+        )
+        for channel, (names, zones) in enumerate(found):
+            count, inside = len(names), zones[core].ravel()
+            pixels, sums, all_pixels = (
+                np.bincount(where, values, 2 * count + 2).reshape(-1, 2)[1:]
+                for where, values in ((inside, None), (inside, means[channel].ravel()), (zones.ravel(), None))
+            )
+            forms = quadratic_forms(zones, core, count, products[channel]) if products else None
+            place = [piece.region[axis].start + channel * (labels.shape[axis] > 1) for axis in self.apart]
+            for index in np.flatnonzero(pixels.any(1)).tolist():
+                total = self.totals[key := (*place, int(names[index]))]
+                total.pixels += pixels[index]
+                total.sums += sums[index]
+                if forms is not None:
+                    total.covariance += forms[index]
+                elif drawn is not None:
+                    errors = drawn[channel][index]
+                    if (all_pixels[index] == pixels[index]).all() and pixels[index, 0] == self.sizes[
+                        self._in_labels(key)
+                    ]:
+                        total.covariance += errors @ errors.T / DRAWS
+                    else:
+                        total.errors = errors.copy() if total.errors is None else total.errors + errors
 
     def table(self) -> Array:
         """A structured array, with a row for each label at each time and in each channel."""
-        whole_numbers, reals = ["label", *self.columns.values()], ["sum", "sum_sd", "mean", "mean_sd"]
-        rows = []
+        whole_numbers = ["label", *self.columns.values()]
+        reals, rows = ["sum", "sum_sd", "mean", "mean_sd", "background", "net", "net_sd"], []
         for key in self._rows():
             total = self.totals[key]
-            deviation, n = math.sqrt(total.variance + np.mean(np.square(total.errors))), total.pixels
-            sums = (value / self.area for value in (n, total.sum, deviation))
-            rows.append((key[-1], *(key[i] for i in self.columns), *sums, total.sum / n, deviation / n))
+            (n, around), deviation = total.pixels.tolist(), total.deviation(np.array([1.0, 0]))
+            sums = (value / self.area for value in (n, total.sums[0], deviation))
+            net = [math.nan] * 3
+            if around:
+                weights = np.array([1, -n / around])
+                net = [total.sums[1] / around, weights @ total.sums / self.area, total.deviation(weights) / self.area]
+            rows.append((key[-1], *(key[i] for i in self.columns), *sums, total.sums[0] / n, deviation / n, *net))
         fields = [*((name, np.int64) for name in whole_numbers), ("pixels", np.int64 if self.whole_pixels else float)]
         return np.array(rows, fields + [(name, float) for name in reals])
 
     def pixels_left_out(self) -> list[int]:
         """For each row of the table, how many of its object's pixels were in none of the pieces."""
-        return [self.sizes[self._in_labels(key)] - self.totals[key].pixels for key in self._rows()]
+        return [self.sizes[self._in_labels(key)] - int(self.totals[key].pixels[0]) for key in self._rows()]
 
     def _rows(self) -> list[Key]:
-        return sorted(self.totals, key=lambda key: (key[-1], *key[:-1]))
-
-    def _objects(self, labels: Array, region: Region) -> tuple[list[Key], Array]:
-        """The objects in a region, and which of them each labelled pixel is in."""
-        chosen, counts = labels != 0, [labels.shape[axis] for axis in self.apart]
-        names, members = np.unique(labels[chosen], return_inverse=True)
-        places = np.indices(labels.shape, sparse=True)
-        indices = [np.broadcast_to(places[axis], labels.shape)[chosen] for axis in self.apart]
-        cells, members = np.unique(
-            np.ravel_multi_index([*indices, members], [*counts, len(names)]), return_inverse=True
+        return sorted(
+            (key for key, total in self.totals.items() if total.pixels[0]), key=lambda key: (key[-1], *key[:-1])
         )
-        *found, which = np.unravel_index(cells, [*counts, len(names)])
-        columns = [index + region[axis].start for axis, index in zip(self.apart, found, strict=True)]
-        return list(zip(*(c.tolist() for c in (*columns, names[which].astype(np.int64))), strict=True)), members
 
     def _in_labels(self, key: Key) -> Key:
         """The labels repeat along the axes that they lack."""
@@ -140,12 +154,24 @@ class Measures:
         for region in _strips(self.labels, shape, rows):
             labels = self.labels.read(region)
             _check(labels)
-            if labels.any():
-                keys, members = self._objects(labels, region)
-                sizes.update(dict(zip(keys, np.bincount(members).tolist(), strict=True)))
+            for offsets in np.ndindex(*(labels.shape[axis] for axis in self.apart)):
+                places = dict(zip(self.apart, offsets, strict=True))
+                plane = labels[*(places.get(axis, slice(None)) for axis in range(labels.ndim))]
+                names, counts = np.unique(plane[plane != 0].astype(np.int64), return_counts=True)
+                place = [region[axis].start + offset for axis, offset in places.items()]
+                sizes.update({(*place, name): n for name, n in zip(names.tolist(), counts.tolist(), strict=True)})
         if not sizes:
             raise UsageError("the label image has no objects: every value is 0")
         return sizes
+
+
+def _summed_draws(piece: Piece, channels: list[tuple[int, Array]], seed: int) -> list[Array]:
+    """For each channel, given its number of objects and their zones: each one's two errors, in each draw."""
+    sums = [np.empty((count, 2, DRAWS)) for count, _ in channels]
+    for draw, errors in enumerate(piece.errors(DRAWS, seed)):
+        for own, (count, zones), error in zip(sums, channels, piece.channels_first(errors), strict=True):
+            own[..., draw] = np.bincount(zones.ravel(), error.ravel(), 2 * count + 2).reshape(-1, 2)[1:]
+    return sums
 
 
 def _strips(layer: Layer, shape: Shape, rows: int) -> Iterator[Region]:

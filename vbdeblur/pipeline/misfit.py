@@ -12,6 +12,7 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.notices import Notice
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.noise import Noise
 from vbdeblur.model.source import Source
 from vbdeblur.model.spectrum import fit_spectra
 from vbdeblur.optics.measured import mean_reach
@@ -37,7 +38,7 @@ class Misfit:
     def of(cls, source: Source, psf: PSF, sample: Sequence[Likelihood]) -> Misfit | None:
         """None if the image bears the PSF out after all, so that what the spectrum showed was a quirk of the scene."""
         spectra = sample[0].spectra
-        error = min(spectra.peak_error, MOST_DOUBT)
+        error = min(spectra.psf_error.peak, MOST_DOUBT)
         gross = error > DOUBTFUL and _excess(sample[0]) > GROSS
         suspect = gross or ((error > DOUBTFUL or spectra.soft) and psf.kernel.max() <= SLIGHT)
         if not suspect or psf.matrix or psf.origin == "estimate" or psf.kernel.ndim > 2:
@@ -75,7 +76,7 @@ def _excess(data: Likelihood) -> float:
     grid, spectra = Grid((64, 64), data.kernel.shape), data.spectra
     scene = spectra.scene(grid.laplacian)
     explained = scene * power(grid.transfer(data.kernel)) + spectra.noisiness * spectra.random(grid.laplacian)
-    return float(np.quantile(spectra.misfit(grid.laplacian) * scene / explained, 0.97))
+    return float(np.quantile(spectra.psf_error.power(grid.laplacian) * scene / explained, 0.97))
 
 
 def _notice(remedy: str) -> tuple[Notice, ...]:
@@ -87,7 +88,9 @@ def _notice(remedy: str) -> tuple[Notice, ...]:
 def _restraint(sample: Sequence[Likelihood], rival: Array) -> float:
     """The share of a linear restoration's change that would leave the least error, were `rival` the true PSF."""
     told, grid = sample[0].spectra, Grid((128, 128), sample[0].kernel.shape)
-    true = fit_spectra([data.values for data in sample], rival, told.variance, [data.weights for data in sample])
+    true = fit_spectra(
+        [data.values for data in sample], rival, Noise(told.variance, doubt=0), [data.weights for data in sample]
+    )
     given, actual, noise = grid.transfer(sample[0].kernel), grid.transfer(rival), told.noise(grid.laplacian)
     wiener = given.conj() / (power(given) + noise / told.scene(grid.laplacian))
     change = wiener + (1 - told.random(grid.laplacian) / noise) * (1 - given * wiener) - 1

@@ -23,7 +23,7 @@ from vbdeblur.model.spectrum import Spectra
 from vbdeblur.optics.measured import mean_reach
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.check import check
-from vbdeblur.pipeline.draws import StandardErrors
+from vbdeblur.pipeline.draws import StandardErrors, with_stripes
 from vbdeblur.pipeline.finer import FineGrid, interpolated
 from vbdeblur.pipeline.misfit import Misfit
 from vbdeblur.pipeline.unresolved import unresolved_variance
@@ -96,6 +96,8 @@ class Plan:
         mean, variance = np.stack([part.mean for part in posteriors]), self._variance(data, posteriors)
         if back is not None:
             mean, variance = mix(back, mean), None if variance is None else mix(back**2, variance)
+        stripes = [view.stripes and view.stripes.finer(self.settings.scale) for view in views]
+        variance = None if variance is None else with_stripes(variance, stripes)
         flags = {name: np.stack([view.flags[name] for view in views]) for name in views[0].flags}
         flags["unexplained"] = np.stack(failures) if back is None else np.stack([np.any(failures, 0)] * 3)
         return Restored(
@@ -103,7 +105,7 @@ class Plan:
             all(part.converged for part in posteriors),
             flags,
             posteriors[0].diagnostics,
-            StandardErrors.of(data, posteriors, back),
+            StandardErrors.of(data, posteriors, back, stripes),
         )
 
     def _solve(self, fit: Fit, data: Likelihood) -> tuple[Posterior, Array]:

@@ -39,10 +39,16 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     observer = replace(observer, as_luma_chroma=colour and not abilities(method or settings.method).on_light)
     spectra = observer.spectra(views)
     samples = _samples(observer, blocks, views, spectra)
-    method = method or choose_method(samples[0], settings, colour and source.dtype == np.uint8 and psf.is_from_scene)
+    method = method or choose_method(samples[0], settings, source.dtype == np.uint8)
     on_light = abilities(method).on_light
+    if camera.subtracts_lights == abilities(method).finds_lights:
+        observer = replace(observer, camera=replace(camera, subtracts_lights=not camera.subtracts_lights))
+        if any(view.saturated is not None or view.lights for crop in views for view in crop):
+            observer, views = replace(observer, seen=None).calibrated(blocks)
+            spectra = observer.spectra(views)
+            samples = _samples(observer, blocks, views, spectra)
     misfit = Misfit.of_light(psf, samples[0]) if on_light else Misfit.of(source, psf, samples[0])
-    if ((on_light or misfit is None) and spectra[0].psf_error) or (on_light and observer.as_luma_chroma):
+    if ((on_light or misfit is None) and spectra[0].psf_error.found) or (on_light and observer.as_luma_chroma):
         observer = replace(observer, as_luma_chroma=colour and not on_light)
         spectra = observer.spectra(views, exact_psf=True)
         samples = _samples(observer, blocks, views, spectra)
@@ -70,6 +76,6 @@ def _report(observer: Observer, spectra: Spectra, fits: Sequence[Fit]) -> Report
     findings, camera = tuple(fit.findings for fit in fits), observer.camera
     typical = findings[0].noise if len(fits) == 1 else np.mean(observer.typical)
     noise = float(camera.units.encode_variance(np.zeros(()), np.array(typical)).mean()) ** 0.5
-    report = Report(findings[0].method, noise, findings, psf_error=spectra.peak_error)
+    report = Report(findings[0].method, noise, findings, psf_error=spectra.psf_error.peak)
     shot = camera.sensor.noises[len(fits) // 2]
     return report if observer.known else replace(report, gain=shot.gain, floor=shot.floor)

@@ -15,9 +15,21 @@ import numpy as np
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.stencils import free_laplacian, neighbour_mean
 
-LEVEL, SLOPE, CURVATURE = 0.6, {2: 1.3, 3: 6.0}, {2: 3.7, 3: 1.8}  # by number of axes
-CLEAR = 0.7  # the signal-to-noise ratio from which the prior is nearly the same at any brightness
-SMOOTH = 0.016  # the squared relative slope under which light counts as smooth
+
+class Constants(NamedTuple):
+    level: float
+    slope: float
+    curvature: float
+    width: float  # of the background's smoothing, over the PSF's mean reach
+    clear: float  # the signal-to-noise ratio from which the prior is nearly the same at any brightness
+    smooth: float  # the squared relative slope under which light counts as smooth
+
+
+# By number of axes, for bodies and for points. `training.emission` fits those of a plane.
+FITTED = {
+    2: (Constants(1.08, 2.3, 2.06, 8, 0.7, 0.007), Constants(1.2, 0.55, 2.8, 3.5, 0.7, 0.007)),
+    3: (Constants(0.6, 6, 1.8, 8, 0.7, 0.016), Constants(1.2, 1.3, 0.35, 3.5, 0.7, 0.016)),
+}
 
 
 class Precision(NamedTuple):
@@ -42,13 +54,16 @@ class Precision(NamedTuple):
 class Prior(NamedTuple):
     strength: float
     pointedness: float  # 1 for a field of points, whose light is sparser and sharper; 0 for fibres or bodies
+    constants: Constants
+
+    @classmethod
+    def of(cls, strength: float, pointedness: float, axes: int) -> Prior:
+        between = np.average(FITTED[axes], 0, [1 - pointedness, pointedness])
+        return cls(strength, pointedness, Constants(*between.tolist()))
 
     def background_width(self, reach: float) -> float:
-        """The standard deviation of b's smoothing, along an axis on which the PSF has that mean reach.
-
-        Among points, b must follow a galaxy, or a star could dig a ring in it. Elsewhere it must keep out of bodies.
-        """
-        return (8 - 4.5 * self.pointedness) * max(reach, 0.75)
+        """The standard deviation of b's smoothing, along an axis on which the PSF has that mean reach."""
+        return self.constants.width * max(reach, 0.75)
 
     def precision(self, roots: Array, limit: Array, sharpness: float, doubt: float) -> Precision:
         """`sharpness` is the PSF's Σ h². `limit` is the light that a lone pixel needs to be seen at 1 deviation.
@@ -58,11 +73,12 @@ class Prior(NamedTuple):
         squares = roots * roots
         size = neighbour_mean(squares)
         steps = abs(2 * roots * free_laplacian(roots) - free_laplacian(squares))  # Σ (neighbour − s)²
-        roughness = SMOOTH + 4.5 * neighbour_mean(steps) / size  # of the light, whose relative slope is 3 times s's
+        # Of the light, whose relative slope is 3 times s's.
+        roughness = self.constants.smooth + 4.5 * neighbour_mean(steps) / size
         signal, bend = size * np.sqrt(size) / limit, np.sqrt(np.sqrt(roughness))
-        common = doubt * self.strength * sharpness**0.25 * np.sqrt(signal / (CLEAR + signal)) / size
+        common = doubt * self.strength * sharpness**0.25 * np.sqrt(signal / (self.constants.clear + signal)) / size
         return Precision(
-            LEVEL * (1 + self.pointedness) * common * bend,
-            SLOPE[roots.ndim] * common * np.sqrt(np.sqrt(signal)) / roughness,
-            CURVATURE[roots.ndim] * (1 - self.pointedness / 4) * common / bend,
+            self.constants.level * common * bend,
+            self.constants.slope * common * np.sqrt(np.sqrt(signal)) / roughness,
+            self.constants.curvature * common / bend,
         )

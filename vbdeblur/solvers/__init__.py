@@ -24,6 +24,7 @@ class Abilities(NamedTuple):
     fields: Literal["operator", "windows", "replan"] = "replan"
     chooses: bool = False  # it picks another built-in method, and names that in its findings
     on_light: bool = False  # its prior is about light above a background, which chroma is not
+    finds_lights: bool = False  # it solves for what lies behind saturated pixels, so their glare is left in its data
     takes_weight: bool = True
     volumes: bool = True
     sparse: bool = True  # it can use the sparse engine
@@ -39,7 +40,7 @@ _MATRIX_FREE = Abilities("operator", takes_weight=False, sparse=False, draws=Tru
 BUILT_IN = {
     "vb": ("automatic:estimate", Abilities("operator", chooses=True, takes_weight=False, draws=True, random=False)),
     "vb:patch": ("unrolled.fit:estimate", _MATRIX_FREE._replace(volumes=False, network=True)),
-    "vb:emission": ("emission.fit:estimate", _MATRIX_FREE._replace(on_light=True)),
+    "vb:emission": ("emission.fit:estimate", _MATRIX_FREE._replace(on_light=True, finds_lights=True)),
     "vb:gaussian": ("variational:gaussian", _INFERRED),
     "vb:tv": ("variational:tv", _INFERRED),
     "vb:lasso": ("variational:lasso", _LASSO),

@@ -1,9 +1,14 @@
-"""`vb`: choose the prior that predicts the image best."""
+"""`vb`: choose between the prior for photographs and that for light on a dark ground.
+
+The log odds on `vb:emission` are a weighted sum of what the sample looks like, and of how much better that prior
+predicts data that it was not given. The last term is bounded, so it is measured only where it could decide.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -11,66 +16,73 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import thread_map
+from vbdeblur.linalg.binning import binned
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.sample import spread_crops
+from vbdeblur.optics.measured import mean_reach
 from vbdeblur.solvers import load_solver
 from vbdeblur.solvers.base import Fit, residual_of
 from vbdeblur.solvers.emission.pointedness import pointedness
 
+
+class Looks(NamedTuple):
+    """What a sample looks like; or the weight of each in the log odds."""
+
+    constant: float
+    skew: float  # of its values
+    detail_skew: float  # of its detail at the PSF's scale: points of light stand up from their ground
+    pointed_skew: float  # that, times the pointedness
+    photograph: float  # 1 if it has 8 bits
+
+
+# `training.choice` fits these.
+WEIGHTS, LEAD_WEIGHT = Looks(constant=-3.21, skew=1.81, detail_skew=0.22, pointed_skew=0.26, photograph=-1.79), 1.76
 RIVALS = "vb:patch", "vb:emission"
-SKEWS = 1.0, 4.0  # light on a dark ground is more skewed than the first, and photographs seldom reach the second
-UNCOUNTED = 2.5  # the least, where no shot noise says that the values count light: white print is skewed too
-CONTEST_SIDE = 112
-# The lead that the patch prior needs, in the noise's variance: at those two skews, and what points add, and counts
-# on a dark ground.
-# Erasing faint stars predicts a little better, and loses their flux.
-HANDICAPS, FOR_POINTS, FOR_COUNTS = (-0.03, 0.01), 0.1, 0.15
-SPLIT = 0.5  # the noise that the contest adds, over the image's own
+CROPS, SIDE = 3, 96  # that the test restores
+SPLIT = 0.5  # the noise that the test adds, over the image's own
+CLEAR_LEAD = 0.05  # of the noise's variance
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> Fit:
     return load_solver(choose(sample, settings))(sample, settings)
 
 
-def choose(sample: Sequence[Likelihood], settings: Settings, is_photograph: bool = False) -> str:
+def choose(sample: Sequence[Likelihood], settings: Settings, eight_bits: bool = False) -> str:
     if settings.engine == "sparse":
         return "vb:tv"
-    flat = sample[0].values.ndim == 2
-    values = np.array([_binned(data.values) for data in sample])
-    noise = sample[0].spectra.variance / 4
-    skew = min(_skewness(values, noise), _skewness(_detail(values), noise))
-    spectra = sample[0].spectra
-    counted = spectra.noisiness > 1 or sample[0].weights.max() > 1  # shot noise says that the values count light
-    faint = values.var() < 4 * noise  # such light shows no shot noise, or little else
-    if skew < SKEWS[0] * flat / spectra.noisiness:
-        return "vb:patch" if flat else "vb:tv"
-    points = pointedness(sample) if flat else 0.0
-    if not flat or (points == 1 and skew > SKEWS[1]):  # in a contest, one star that the PSF misfits would decide
-        return "vb:emission"
-    if skew < UNCOUNTED and not (counted or (faint and points == 1)):
+    if sample[0].kernel.ndim > 2:  # the network takes only planes
+        return "vb:emission" if min(_skews(sample)) > 0 else "vb:tv"
+    if settings.linear_light:  # only a photograph's curve is undone
         return "vb:patch"
-    if settings.linear_light or is_photograph:  # a photograph at night is as skewed in its light as a specimen is
-        return "vb:patch"
-    if spectra.quantisation or spectra.smeared > spectra.white:  # a contest would reward fitting such noise
-        return "vb:emission" if skew > SKEWS[1] else "vb:patch"
-    crop = _busy_crop(sample[0])
-    patch, emission = thread_map(lambda method: _prediction_error(method, crop), RIVALS)
-    dark = counted and max(skew, spectra.noisiness) > UNCOUNTED and not faint
-    lead = (emission - patch) / (crop.spectra.variance * crop.values.size)
-    return (
-        "vb:patch"
-        if lead > np.interp(skew, SKEWS, HANDICAPS) + FOR_POINTS * points + FOR_COUNTS * dark
-        else "vb:emission"
-    )
+    log_odds = float(np.dot(WEIGHTS, looks_of(sample, eight_bits)))
+    if abs(log_odds) < LEAD_WEIGHT:
+        log_odds += LEAD_WEIGHT * lead_of_emission(sample)
+    return RIVALS[log_odds > 0]
 
 
-def _binned(values: Array) -> Array:
-    padded = np.pad(values, [(0, 0)] * (values.ndim - 2) + [(1, 0)] * 2, "edge")
-    rows = padded[..., :-1:2, :] + padded[..., 1::2, :]
-    return (rows[..., :-1:2] + rows[..., 1::2]) / 4
+def looks_of(sample: Sequence[Likelihood], eight_bits: bool) -> Looks:
+    skew, detail_skew = np.arcsinh(_skews(sample)).clip(0).tolist()
+    pointed = pointedness(sample) * detail_skew if detail_skew > 0.5 else 0.0
+    return Looks(1, skew, detail_skew, pointed, float(eight_bits))
 
 
-def _detail(values: Array) -> Array:
-    return values - ndimage.uniform_filter(values, 8, axes=(-2, -1))
+def lead_of_emission(sample: Sequence[Likelihood]) -> float:
+    """From −1 to 1."""
+    crops = [
+        sample[index].crop(region) for index, region in spread_crops([data.values for data in sample], SIDE, CROPS)
+    ]
+    errors = thread_map(lambda pair: _prediction_error(*pair), [(rival, crop) for rival in RIVALS for crop in crops])
+    patch, emission = np.reshape(errors, (2, -1))
+    return float(np.clip(2 * np.mean(np.tanh((patch - emission) / CLEAR_LEAD)), -1, 1))
+
+
+def _skews(sample: Sequence[Likelihood]) -> tuple[float, float]:
+    """In bins about as wide as the PSF, which faint stars stand out in."""
+    side = int(np.clip(2 * np.mean(mean_reach(sample[0].kernel ** 2)[-2:]) + 1, 2, 6))
+    values = np.array([binned(data.values, side) for data in sample])
+    noise = sample[0].spectra.variance * sample[0].spectra.noisiness / side**2
+    detail = values - ndimage.uniform_filter(values, 5, axes=(-2, -1))
+    return _skewness(values, noise), _skewness(detail, noise)
 
 
 def _skewness(values: Array, noise: float) -> float:
@@ -81,15 +93,6 @@ def _skewness(values: Array, noise: float) -> float:
     return float(third / (max(variance - noise, 0.05 * noise) ** 1.5 + 1e-30))
 
 
-def _busy_crop(data: Likelihood) -> Likelihood:
-    """Where most pixels stand out from the noise: one bright thing must not speak for the whole image."""
-    detail = abs(_detail(_binned(data.values))) * np.sqrt(4 * data.weights[::2, ::2] / data.spectra.variance)
-    activity = ndimage.uniform_filter(np.log1p(detail**2), CONTEST_SIDE // 2, mode="constant")
-    centre = 2 * np.array(np.unravel_index(activity.argmax(), activity.shape))
-    starts = np.minimum(centre - CONTEST_SIDE // 2, np.subtract(data.values.shape, CONTEST_SIDE)).clip(0).tolist()
-    return data.crop(tuple(slice(start, start + CONTEST_SIDE) for start in starts))
-
-
 def _prediction_error(method: str, data: Likelihood) -> float:
     """y + a·z and y − z / a have independent noise, if z is like y's own. Restore the one, and predict the other."""
     spectra = data.spectra
@@ -97,7 +100,11 @@ def _prediction_error(method: str, data: Likelihood) -> float:
     noise = deviation * np.random.default_rng(0).standard_normal(deviation.shape, np.float32)
     noisier = replace(spectra, white=spectra.white + SPLIT**2 * spectra.variance)
     given = replace(data, values=data.values + SPLIT * noise, spectra=noisier)
-    predicted = given.values - residual_of(given, load_solver(method)([given], Settings()).solve(given))
+    solver = load_solver(method)([given], Settings(variance=False))
+    predicted = given.values - residual_of(given, solver.solve(given))
     margins = (min(k // 3, n // 4) for k, n in zip(data.kernel.shape, predicted.shape, strict=True))
     inside = tuple(slice(margin, -margin or None) for margin in margins)
-    return float((data.weights * (predicted - data.values + noise / SPLIT) ** 2)[inside].sum(dtype=float))
+    return (
+        float((data.weights * (predicted - data.values + noise / SPLIT) ** 2)[inside].mean(dtype=float))
+        / spectra.variance
+    )

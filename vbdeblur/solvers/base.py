@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -23,6 +23,13 @@ class Errors(Protocol):
 
         Take random numbers from `noise.read(corner, shape)`, at their place in the image, so that tiles agree.
         """
+
+
+@runtime_checkable
+class Covariant(Protocol):
+    """`Errors` that can also multiply by their covariance, which gives a sum's variance without draws."""
+
+    def covariance(self) -> Callable[[Array], Array]: ...
 
 
 def draw_each(draw: Callable[[WhiteNoise], Array], noises: Sequence[WhiteNoise]) -> Iterator[Array]:

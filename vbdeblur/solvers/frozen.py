@@ -108,7 +108,7 @@ def flat_noise(data: Likelihood) -> float:
     random = data.spectra.random(grid.laplacian)
     sensitivity = signal * noise / (signal + noise) ** 2
     sensitivity /= grid.mean(sensitivity)
-    harm = math.exp(grid.mean(sensitivity * np.log(noise / random))) * (1 + data.spectra.peak_error)
+    harm = math.exp(grid.mean(sensitivity * np.log(noise / random))) * (1 + data.spectra.psf_error.peak)
     return grid.mean(sensitivity * random) * harm
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,7 +29,7 @@ from vbdeblur.solvers.variational import MeanField, learn
 
 BURN_IN = 20
 PARAMETER_DRAWS = 60
-DRAWS = 196
+SWEEPS = 196  # unless the user says
 SPACING = 3  # sweeps between the draws that a user gets. Under a Gaussian prior each sweep is independent.
 FEWEST_EFFECTIVE_DRAWS = 20  # at the median pixel, for the chain to count as converged
 
@@ -145,7 +146,8 @@ def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
     """Sample the scene, with ν and θ fixed."""
     start = MeanField(model, Hyperpriors(), [data], settings).run()
     chain = Chain.after(start, settings.seed)
-    moments, engine = RunningMoments(batch=round(DRAWS**0.5)), chain.engines[0]
+    sweeps = settings.sweeps or SWEEPS
+    moments, engine = RunningMoments(batch=math.isqrt(sweeps)), chain.engines[0]
 
     def step(link: Link, sweep: int) -> Link:
         link = chain.sweep(link)
@@ -153,12 +155,12 @@ def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
             moments.add(link.scenes[0])
         return link
 
-    last = iterate(step, Link.at(start), BURN_IN + DRAWS).state
-    low, median = np.quantile(moments.effective_size[engine.frame], [0.05, 0.5]).clip(max=DRAWS).tolist()
+    last = iterate(step, Link.at(start), BURN_IN + sweeps).state
+    low, median = np.quantile(moments.effective_size[engine.frame], [0.05, 0.5]).clip(max=sweeps).tolist()
     converged = last.solved and median >= FEWEST_EFFECTIVE_DRAWS
     errors = ChainErrors(data, settings, last, moments.mean, SPACING if model.prior.power != 2 else 1)
     posterior = model.posterior(engine, moments.mean, moments.variance, converged, errors)
-    return replace(posterior, diagnostics={"draws": DRAWS, "ess": median, "ess_5th_percentile": low})
+    return replace(posterior, diagnostics={"draws": sweeps, "ess": median, "ess_5th_percentile": low})
 
 
 gaussian = partial(estimate, "gibbs:gaussian", SMOOTHNESS)

@@ -6,7 +6,7 @@ the prior, so it follows the noise. The rest is detail that the prior had to gue
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,6 +44,21 @@ class SplitSpectrum:
     origin: Shape
 
     def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
+        grid, parts = self._parts()
+        corner = tuple(at - part.start for at, part in zip(self.origin, grid.frame, strict=True))
+        return draw_each(lambda noise: _coloured(grid, parts, grid.forward(noise.read(corner, grid.shape))), noises)
+
+    def covariance(self) -> Callable[[Array], Array]:
+        grid, parts = self._parts()
+
+        def times(image: Array) -> Array:
+            coarse, fine = (response * grid.forward(scale * image, grid.frame) for scale, response in parts)
+            return _coloured(grid, parts, coarse + fine)
+
+        return times
+
+    def _parts(self) -> tuple[Grid, list[tuple[Array, Array]]]:
+        """For the coarse part and the fine one, each pixel's scale and the filter."""
         grid = Grid(self.variance.shape, self.operator.kernel_shape, 8)
         whole = np.sqrt(Wiener.of(self.operator, self.spectra, grid).error, dtype=np.float32)
         share = np.exp(-COARSE * grid.laplacian)
@@ -53,15 +68,7 @@ class SplitSpectrum:
         by_coarse = np.sqrt(np.minimum(self._noisiness(), MOST_COARSE / own * self.variance), dtype=np.float32)
         left = (self.variance - own * by_coarse**2) / rest
         by_fine = np.sqrt(left + (shared / rest * by_coarse) ** 2, dtype=np.float32) - shared / rest * by_coarse
-        corner = tuple(at - part.start for at, part in zip(self.origin, grid.frame, strict=True))
-
-        def draw(noise: WhiteNoise) -> Array:
-            spectrum = grid.forward(noise.read(corner, grid.shape))
-            error = by_coarse * grid.inverse(spectrum, coarse, grid.frame)
-            error += by_fine * grid.inverse(spectrum, fine, grid.frame)
-            return error
-
-        return draw_each(draw, noises)
+        return grid, [(by_coarse, coarse), (by_fine, fine)]
 
     def _noisiness(self) -> Array | float:
         """The variance of a local mean of the data, over that of typical pixels."""
@@ -70,3 +77,8 @@ class SplitSpectrum:
         seen = self.weights > 1e-3
         total, share = (ndimage.uniform_filter(a, NEARBY) for a in (seen / self.weights.clip(1e-3), 1.0 * seen))
         return (abs(total) + 1e-6) / (share**2 + 1e-12)
+
+
+def _coloured(grid: Grid, parts: list[tuple[Array, Array]], spectrum: Array) -> Array:
+    coarse, fine = (scale * grid.inverse(spectrum, response, grid.frame) for scale, response in parts)
+    return coarse + fine

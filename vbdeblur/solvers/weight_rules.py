@@ -18,6 +18,7 @@ from vbdeblur.linalg.differences import cosine_eigenvalues
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.modes import FAINTEST_GAIN, penalty_spectrum, pool_modes
 from vbdeblur.model.likelihood import Likelihood
+from vbdeblur.model.missing import DENSE, coverage_of
 from vbdeblur.model.spectrum import taper
 from vbdeblur.model.wiener import Wiener
 from vbdeblur.solvers.engines import is_exact
@@ -40,8 +41,9 @@ def choose_weight(
     sample: Sequence[Likelihood], order: int, centre: float, noise: float, rule: str, engine: str
 ) -> float:
     """δ by that `rule`, given the variance of the `noise`."""
-    # No scene has white pixels, so their evidence misleads. And only data on the scene's own grid have its modes.
-    if rule == "risk" or (rule == "auto" and order == 0) or sample[0].values.shape != sample[0].operator.output_shape:
+    # No scene has white pixels, so their evidence misleads. And modes need a value at most of the scene's pixels.
+    dense = sample[0].values.shape == sample[0].operator.output_shape and coverage_of(sample[0].weights) > DENSE
+    if rule == "risk" or (rule == "auto" and order == 0) or not dense:
         return _least_risk(sample[0], order)
     parts = [_modes(data, order, centre, engine) for data in sample]
     modes = Modes(*(np.concatenate(field) for field in zip(*parts, strict=True)))
@@ -55,7 +57,7 @@ def _least_risk(data: Likelihood, order: int) -> float:
     """The δ with the least squared error to expect, for a scene and noise with the spectra that were fitted."""
     sides = tuple(min(n, RISK_FRAME) for n in data.operator.output_shape)
     model = Wiener.of(data.operator, data.spectra, grid := Grid(sides, data.kernel.shape, 8))
-    mtf2 = model.mtf2.clip(FAINTEST_GAIN)
+    mtf2 = (coverage_of(data.weights) * model.mtf2).clip(FAINTEST_GAIN)
     ratios = mtf2 / penalty_spectrum(grid, order)
     gains, _, scene = pool_modes(grid, ratios, model.scene * (grid.laplacian > 0))
     noise = pool_modes(grid, ratios, model.noise / mtf2.astype(float))[2]

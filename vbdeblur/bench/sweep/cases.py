@@ -30,7 +30,7 @@ class Case:
 def make_case(seed: int, index: int, side: int) -> Case:
     """The frame has about `side` pixels a side, and the widest blurs are in proportion."""
     rng, scene_of = np.random.default_rng([seed, index]), SCENES[index % len(SCENES)]
-    spec, kernel = _blur(rng, side / (60 if scene_of in LIGHTS else 30), scene_of in LIGHTS)
+    spec, kernel = random_blur(rng, side / (60 if scene_of in LIGHTS else 30), scene_of in LIGHTS)
     scene = scene_of(rng, tuple(int(side * rng.uniform(0.8, 1.2)) + k - 1 for k in kernel.shape))
     truth = under_frame(scene, kernel)
     planes = [observe(plane, kernel, 0, rng) for plane in np.moveaxis(np.atleast_3d(scene), -1, 0)]
@@ -43,7 +43,7 @@ def make_case(seed: int, index: int, side: int) -> Case:
     return _with_defect(rng, case) if rng.random() < 0.4 else case
 
 
-def _blur(rng: Generator, widest: float, optical: bool) -> tuple[str, Array]:
+def random_blur(rng: Generator, widest: float, optical: bool) -> tuple[str, Array]:
     spread, angle = 0.6 * (max(widest, 1.5) / 0.6) ** rng.random(), rng.integers(180)
     specs = [f"gauss:{spread:.1f}", f"moffat:{2 * spread:.1f},3", f"gauss:{spread:.1f},{0.4 + spread / 3:.1f},{angle}"]
     specs += (

@@ -54,13 +54,13 @@ def code(rng: Generator, shape: Shape) -> Array:
     return 0.15 + 0.7 * transform.downscale_local_mean(1.0 * bits[down * rng.integers(2), right], 3)
 
 
-def _spots(rng: Generator, shape: Shape, fluxes: Array, width: float) -> Array:
+def spots(rng: Generator, shape: Shape, fluxes: Array, width: float) -> Array:
     """Gaussian spots, between the pixels."""
     profiles = [np.exp(-0.5 * ((np.arange(n) - rng.uniform(0, n, (len(fluxes), 1))) / width) ** 2) for n in shape]
     return (profiles[0].T * fluxes) @ profiles[1] / (2 * np.pi * width**2)
 
 
-def _cloud(rng: Generator, shape: Shape, width: float) -> Array:
+def cloud(rng: Generator, shape: Shape, width: float) -> Array:
     smooth = ndimage.gaussian_filter(rng.normal(size=shape), width)
     return (smooth - smooth.mean()) / smooth.std()
 
@@ -68,16 +68,16 @@ def _cloud(rng: Generator, shape: Shape, width: float) -> Array:
 def sky(rng: Generator, shape: Shape) -> Array:
     """Stars whose counts follow a power law, so that a few outshine the rest; and perhaps a nebula."""
     count = 8 + int(shape[0] * shape[1] * 10 ** rng.uniform(-3.3, -1.7))
-    stars = _spots(rng, shape, rng.pareto(rng.uniform(0.7, 2), count).clip(0, 3000) + 1, 0.55)
-    return 0.02 + stars + rng.choice([0, 0.05]) * np.exp(_cloud(rng, shape, 14) + 0.3 * _cloud(rng, shape, 2))
+    stars = spots(rng, shape, rng.pareto(rng.uniform(0.7, 2), count).clip(0, 3000) + 1, 0.55)
+    return 0.02 + stars + rng.choice([0, 0.05]) * np.exp(cloud(rng, shape, 14) + 0.3 * cloud(rng, shape, 2))
 
 
 def cells(rng: Generator, shape: Shape) -> Array:
     """Grainy nuclei, with foci, among filaments."""
-    nuclei = ndimage.gaussian_filter(1.0 * (_cloud(rng, shape, rng.uniform(6, 11)) > 0.8), 0.8)
-    filaments = np.exp(-((_cloud(rng, shape, 8) / 0.08) ** 2)) * (1 - nuclei)
-    foci = _spots(rng, shape, rng.uniform(2, 12, shape[0] * shape[1] // 300), 0.9)
-    return 0.01 + nuclei * (np.exp(0.25 * _cloud(rng, shape, 1.5)) + foci) + rng.uniform(0, 1) * filaments
+    nuclei = ndimage.gaussian_filter(1.0 * (cloud(rng, shape, rng.uniform(6, 11)) > 0.8), 0.8)
+    filaments = np.exp(-((cloud(rng, shape, 8) / 0.08) ** 2)) * (1 - nuclei)
+    foci = spots(rng, shape, rng.uniform(2, 12, shape[0] * shape[1] // 300), 0.9)
+    return 0.01 + nuclei * (np.exp(0.25 * cloud(rng, shape, 1.5)) + foci) + rng.uniform(0, 1) * filaments
 
 
 PICTURES, LIGHTS = (grey, colour, page, code), (sky, cells)

@@ -33,6 +33,7 @@ def read(path: Path, choice: int | str | None) -> Picture:
         Deferred(shape, dtype, load),
         bottom_up=header.get("ROWORDER") != "TOP-DOWN",
         tone="linear",
+        saturation=level if isinstance(level := header.get("SATURATE"), int | float) and level > 0 else None,
         native={"fits": header, "fits_hdus": others},
         record=history.last_record(header),
     )

@@ -10,7 +10,7 @@ from scipy import fft, ndimage
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid
 
-STEP = 0.3  # of the way to the data's own level, since the light moves too
+STEP = 0.22  # of the way to the data's own level, since the light moves too
 LOWER = 0.3  # of the typical light: wings and haze can cover even the darkest place
 NEAR = 13  # cells: it may fall to the lowest level in a square this wide
 

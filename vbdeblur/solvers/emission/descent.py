@@ -10,6 +10,7 @@ import math
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean, transport
@@ -19,6 +20,7 @@ from vbdeblur.priors.emission import Precision, Prior
 from vbdeblur.solvers.emission.background import Background
 
 MARGIN = 5  # times the mean reach of the PSF's core: the scene goes on so far, and stands in for any light beyond
+DEEPEST, GLARE = 1e-3, 1.2  # of its peak, where a star may fill its wells; and of its glare, which leaves the start
 REFRESHES = (0, 3, 7, 12, 19, 27, 36, 45, 54)  # the steps that update the prior's precisions and the step sizes
 FIRST, DIMMEST = 0.22, 3e-5  # the least light at the start, and later
 # Each step is taken at the first of these multiples of Richardson-Lucy's, and the momentum learns of it at the second.
@@ -40,12 +42,16 @@ CORRELATED = 5  # the PSF's error counts as this many times its variance in whit
 class Descent:
     """The light and the background, on the operator's scene."""
 
-    def __init__(self, values: Array, weights: Array, operator: Operator, prior: Prior) -> None:
+    def __init__(
+        self, values: Array, weights: Array, saturated: Array | None, operator: Operator, prior: Prior
+    ) -> None:
         kernel = operator.rms_kernel
         self.operator = operator.confined([1 + int(MARGIN * reach) for reach in mean_reach(kernel**2)]).padded(0)
         self.grid, self.values, self.weights, self.prior = self.operator.grid, values, weights, prior
+        self.saturated = saturated
         self.sharpness = float(np.vdot(kernel, kernel))  # one over the PSF's area
-        self._travel = [TRAVEL * width for width in _squared_widths(kernel)]
+        squared_widths = _squared_widths(kernel)
+        self.squared_width, self._travel = min(squared_widths), [TRAVEL * width for width in squared_widths]
         # Beside an edge or a hole, a star's position is tied to its flux, and the two kinds of step would add up.
         covered = self.operator.apply_adjoint((weights > 0).astype(np.float32))
         self._inside = (covered.clip(0) / max(float(covered.max()), 1e-9)) ** RIM[kernel.ndim]
@@ -58,8 +64,31 @@ class Descent:
         widths = [prior.background_width(reach) for reach in mean_reach(kernel)]
         self.background = Background(self.grid, widths, smoother, self.local_weights, self.trust)
         self.light = np.maximum(first - self.background.values(), FIRST)
+        if saturated is not None and values.shape == operator.output_shape:
+            self._light_full_wells(saturated > 0)
         self.roots = self._last = np.cbrt(self.light)
         self._frozen: list[Array] = []
+
+    def _light_full_wells(self, full: Array) -> None:
+        """Start each saturated star as a point, as bright as its rim says. From a flat top it breaks into a ring."""
+        labels, count = ndimage.label(ndimage.binary_dilation(full))
+        depths, stars = ndimage.distance_transform_edt(full), np.arange(1, count + 1)
+        widest = np.count_nonzero(self.operator.kernel > DEEPEST * self.operator.kernel.max())
+        small = ndimage.sum_labels(full, labels, stars) < widest
+        points = np.zeros_like(self.light)
+        for centre in np.reshape(ndimage.center_of_mass(depths**2, labels, stars[small]), (-1, full.ndim)):
+            for corner in np.ndindex((2,) * full.ndim):
+                place = centre.astype(int) + corner
+                points[self.operator.frame][*np.minimum(place, np.subtract(full.shape, 1))] += np.prod(
+                    1 - abs(place - centre)
+                )
+        rim = np.where(full, 0, labels)
+        light = self.values - self.background.values()[self.operator.frame]
+        seen, expected = (ndimage.sum_labels(a, rim, stars) for a in (light, self.operator.apply(points)))
+        fluxes = np.append(0, small * seen / expected.clip(1e-9)).astype(np.float32)
+        points[self.operator.frame] *= fluxes[ndimage.maximum_filter(labels, 3)]
+        glare = self.on_scene(self.operator.apply(points))
+        self.light = np.maximum(self.light - GLARE * glare, FIRST) + points
 
     def on_scene(self, values: Array) -> Array:
         """A map over the data, mirrored into the scene's margins."""
@@ -149,7 +178,8 @@ class Descent:
         return Precision(*self._frozen[:3])
 
     def _residual(self, light_spectrum: Array) -> Array:
-        return self.values - self.operator.predict(self.background.added_to(light_spectrum))
+        residual = self.values - self.operator.predict(self.background.added_to(light_spectrum))
+        return residual if self.saturated is None else residual - self.saturated * residual.clip(max=0)
 
     @cached_property
     def residual(self) -> Array:

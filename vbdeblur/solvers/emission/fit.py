@@ -26,11 +26,9 @@ class EmissionFit:
     variance: bool
 
     def solve(self, data: Likelihood) -> Posterior:
-        noise, steps = data.spectra.variance, STEPS[data.kernel.ndim]
-        start = Descent(data.values / np.float32(noise**0.5), data.weights, data.operator, self.prior)
-        descent = iterate(Descent.step, start, steps).state
+        noise, descent = data.spectra.variance, descended(data, self.prior)
         mean, residual = (np.float32(noise**0.5) * part for part in posterior_mean(descent))
-        posterior = Posterior(mean, None, diagnostics={"steps": steps}, residual=residual)
+        posterior = Posterior(mean, None, diagnostics={"steps": STEPS[data.kernel.ndim]}, residual=residual)
         if not self.variance:
             return posterior
         flux, shape = (np.float32(noise) * part for part in variances(descent))
@@ -38,7 +36,13 @@ class EmissionFit:
         return replace(posterior, variance=flux + shape, errors=errors)
 
 
+def descended(data: Likelihood, prior: Prior) -> Descent:
+    values = data.values / np.float32(data.spectra.variance**0.5)
+    start = Descent(values, data.weights, data.saturated, data.operator, prior)
+    return iterate(Descent.step, start, STEPS[data.kernel.ndim]).state
+
+
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> EmissionFit:
-    prior = Prior(1 / settings.strength, pointedness(sample))
+    prior = Prior.of(1 / settings.strength, pointedness(sample), sample[0].kernel.ndim)
     findings = Findings("vb:emission", sample[0].spectra.variance, {"pointedness": prior.pointedness})
     return EmissionFit(findings, prior, settings.variance)

@@ -6,8 +6,10 @@ among its pixels is left to the prior, and errors in that cancel in a sum.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -23,33 +25,47 @@ from vbdeblur.priors.emission import Precision
 from vbdeblur.solvers.base import draw_each
 from vbdeblur.solvers.emission.descent import Descent
 
+
+class ShapeWeights(NamedTuple):
+    """The calibration: a pixel's variance of shape is a weighted sum of these terms."""
+
+    laplace: float  # the Laplace approximation, at the prior's fitted precisions
+    unresolved: float  # compact light that the data can't place
+    peak: float  # a peak that may be sharper or softer
+    overshoot: float  # the same at any brightness, from where it lies between the pixels
+    unfinished: float  # what a finite descent leaves of a bright point in the wrong pixel
+    hidden: float  # points too faint to be told from their neighbours
+    crowd: float  # stars that are lost in the clutter
+
+
+# By number of axes. `training.emission` fits them.
+SHAPE_WEIGHTS = {
+    2: ShapeWeights(
+        laplace=1.5, unresolved=0.1, peak=0.057, overshoot=0.0012, unfinished=0.00033, hidden=0.00087, crowd=0.029
+    ),
+    3: ShapeWeights(
+        laplace=0.033, unresolved=0.3, peak=0.1, overshoot=0.01, unfinished=0.001, hidden=4.5e-05, crowd=0.0056
+    ),
+}
 BANDS = 10  # of frequencies, over which the Laplace approximation is summed
-SCALE_DOUBT = 2.0  # the prior's variance over that at its fitted precisions, which are themselves uncertain
-# The share of the light seen at a pixel that is in points too faint to be told from their neighbours, by number of
-# axes. In a volume, nearly all that is seen is haze.
-HIDDEN = {2: 0.015, 3: 4.5e-5}
-# Likewise of the light seen at the median pixel, in a crowd of stars; and the ratios of that to the light at the ninth
-# decile, between which a field becomes a crowd.
-CROWDED, CROWDING = 0.07, (0.14, 0.32)
+RESOLVED = 10  # times the noise: stronger clutter is sources that the prior has found
 WINGS = 3.0  # times the noise of the light seen: less is no star's wing
 PINNED = 6.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
-UNFINISHED = 0.06  # of a point's light: the descent leaves about this much in the wrong pixel
+WITHHELD = 0.1  # the relative error of a PSF, which decides how much of a residual is faint light
 FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, that noise seldom reaches
 # How much noisier a point's flux and an empty sky are than under a matched filter, which knows the point's shape and
 # the background. A microscope can hardly tell a faint point from the haze.
-FLUX_NOISE = {2: (0.8, 1.35), 3: (2.4, 2.5)}
+FLUX_NOISE = {2: (1.0, 1.35), 3: (2.4, 2.5)}
 AROUND = 15  # pixels
-GRAIN = 0.7  # the width of an error in the shape, over the mean reach of the PSF's core
+GRAIN = 0.9  # the width of an error in the shape, over the mean reach of the PSF's core
 
 
 def posterior_mean(descent: Descent) -> tuple[Array, Array]:
     """With its own residual. Light too faint for the prior to claim is put back, as sharp as it was seen."""
     operator, frame = descent.operator, descent.operator.frame
-    share = np.minimum(descent.weights / ndimage.uniform_filter(descent.weights, 3, axes=(-2, -1)).clip(1e-9), 1)
-    if operator.density == 1:
-        share = np.minimum(descent.weights / descent.local_weights[frame], 1) * descent.trust[frame]
-    # What stands out from the noise is not faint light, but the PSF's error.
-    share /= 1 + (neighbour_mean(descent.weights * descent.residual**2) / (2 * FAIR_MISFIT)) ** 2
+    # Beside bright light, what is left is not faint light but the PSF's error.
+    seen = operator.predict(descent.spectrum(descent.light))
+    share = (descent.weights > 0) / (1 + descent.weights * (WITHHELD * seen) ** 2)
     share += descent.sharpness**2 * ((descent.weights > 0) - share)  # unless there is no blur to be wrong about
     faint = operator.gather(share * descent.residual / np.float32(operator.density))
     residual = descent.residual - operator.predict(faint)
@@ -58,43 +74,54 @@ def posterior_mean(descent: Descent) -> tuple[Array, Array]:
 
 def variances(descent: Descent) -> list[Array]:
     """Of the flux and of the shape."""
+    flux, unexplained, *terms = variance_terms(descent)
+    return [flux, unexplained + np.tensordot(np.array(SHAPE_WEIGHTS[flux.ndim], np.float32), terms, 1)]
+
+
+def variance_terms(descent: Descent) -> list[Array]:
+    """The flux's variance; what the residual has beyond the noise; and the terms of `ShapeWeights`."""
     mtf2 = descent.operator.mtf2(descent.grid) / np.float32(descent.operator.density)
     bands, (of_points, of_sky) = _bands(descent.grid, mtf2), FLUX_NOISE[descent.light.ndim]
-    seen, misfit = (
-        descent.scene(descent.spectrum(descent.light), mtf2),
-        descent.on_scene(descent.weights * descent.residual**2),
-    )
-    crowd = _crowd(seen, descent.prior.pointedness) / descent.sharpness**0.5
+    seen = descent.scene(descent.spectrum(descent.light), mtf2)
+    misfit = descent.on_scene(descent.weights * descent.residual**2)
+    # Sources too faint to be told apart still make the matched filter's picture rougher than noise would.
+    matched = thinned(seen + descent.scene(descent.operator.gather(descent.residual)) / descent.operator.density)
+    noise = descent.sharpness / float(np.median(thinned(descent.local_weights)))
+    low, middle = np.quantile(matched, [0.1, 0.6])
+    clutter = min(max(((middle - low) / 1.535) ** 2 - 0.7 * noise, 0), RESOLVED * noise)
 
-    def parts(roots: Array, seen: Array, misfit: Array, weights: Array, limit: Array, *precision: Array) -> list[Array]:
+    def terms(roots: Array, seen: Array, misfit: Array, weights: Array, limit: Array, *precision: Array) -> list[Array]:
         squares, seen, faint = roots * roots, np.maximum(seen, 0), descent.sharpness * limit
         light = roots * squares
         excess = np.maximum(neighbour_mean(neighbour_mean(misfit)) - FAIR_MISFIT, 0)  # over the noise's variance
         # Noise moves light in proportion to its share of what the data see there.
         own = light / (seen + faint)
-        # The shot noise of a star's wings goes to the star, but that of a bright background stays where it fell.
+        # The Poisson noise of a star's wings goes to the star, but that of a bright background stays where it fell.
         stays = np.maximum(np.maximum(own, weights), WINGS * faint / (seen + WINGS * faint)).clip(0, 1)
         flux = (1 + np.sqrt(excess)) * faint**2 * ((of_points * own) ** 2 + of_sky**2 * stays)
-        prior = Precision(*(part / (3 * SCALE_DOUBT * neighbour_mean(squares * squares)) for part in precision))
+        prior = Precision(*(part / (3 * neighbour_mean(squares * squares)) for part in precision))
         laplace = sum(share / (passed * weights + prior.response(laplacian)) for share, laplacian, passed in bands)
         # That takes every pixel to be as free as this one. A point's neighbours are dark, which pins its shape.
-        compact = np.maximum(neighbour_mean(light) - seen, 0)
-        unresolved = laplace + descent.prior.pointedness * limit * compact
-        unresolved /= 1 + (compact / (PINNED * limit)) ** 1.5
-        unresolved /= 1 + unresolved / (2 * (light + limit) ** 2)  # positive light can't stray far beyond its own size
-        unexplained = excess / weights * (1 + compact / (seen + faint))
-        unfinished = (UNFINISHED * compact * compact / (compact + seen + faint)) ** 2
-        return [flux, unresolved + limit * (HIDDEN[roots.ndim] * seen + crowd) + unfinished + unexplained]
+        smoothed = neighbour_mean(light)
+        compact = np.maximum(smoothed - seen, 0)
+        pinned = 1 / (1 + (compact / (PINNED * limit)) ** 1.5)
+        laplace *= pinned
+        point, peak = (compact * compact / (compact + seen + faint)) ** 2, (light - smoothed).clip(0) ** 2
+        return [
+            flux,
+            excess / weights * (1 + compact / (seen + faint)),
+            laplace / (1 + laplace / (2 * (light + limit) ** 2)),  # positive light can't stray far beyond its own size
+            limit * compact * pinned,
+            peak * pinned * descent.squared_width,
+            peak,
+            point,
+            limit * seen,
+            np.full_like(light, clutter / descent.sharpness * descent.prior.pointedness),
+        ]
 
     arrays = descent.roots, seen, misfit, descent.local_weights, descent.limit, *descent.precision
-    flux, shape = (part[descent.operator.frame] for part in in_slabs(parts, arrays, 2, 2))
-    return [flux + _in_holes(descent), shape]
-
-
-def _crowd(seen: Array, pointedness: float) -> float:
-    """Where stars leave no dark between them, some are lost in the background, and it is too high in the gaps."""
-    typical, bright = np.quantile(thinned(seen), [0.5, 0.9]).clip(1e-9)
-    return CROWDED * float(typical * np.interp(typical / bright, CROWDING, (0, 1))) * pointedness**4 * (seen.ndim == 2)
+    flux, *others = (part[descent.operator.frame] for part in in_slabs(terms, arrays, 2 + len(ShapeWeights._fields), 2))
+    return [flux + _in_holes(descent), *others]
 
 
 def _in_holes(descent: Descent) -> Array | float:
@@ -125,27 +152,42 @@ class EmissionErrors:
     origin: Shape
 
     def draws(self, noises: Sequence[WhiteNoise]) -> Iterator[Array]:
-        widths = [GRAIN * reach for reach in mean_reach(self.kernel**2)]
-        halves = [int(3 * width) + 2 for width in widths]
+        grid, passed, by_flux, by_shape = self._parts()
+        corner = tuple(at - part.start for at, part in zip(self.origin, grid.frame, strict=True))
+
+        def draw(noise: WhiteNoise) -> Array:
+            error = by_flux * grid.filter(noise.read(corner, grid.shape), passed)[grid.frame]
+            return error + self._exchanged(by_shape * noise.stream(1).read(corner, grid.shape))[grid.frame]
+
+        return draw_each(draw, noises)
+
+    def covariance(self) -> Callable[[Array], Array]:
+        grid, passed, by_flux, by_shape = self._parts()
+
+        def times(image: Array) -> Array:
+            of_shape = self._exchanged(by_shape**2 * self._exchanged(grid.embed(image)))[grid.frame]
+            return by_flux * grid.filter_frame(by_flux * image, passed**2) + of_shape
+
+        return times
+
+    @cached_property
+    def _widths(self) -> list[float]:
+        return [GRAIN * reach for reach in mean_reach(self.kernel**2)]
+
+    def _exchanged(self, values: Array) -> Array:
+        """Moves light between neighbours, and adds none."""
+        return free_laplacian(ndimage.gaussian_filter(values, self._widths, truncate=3))
+
+    def _parts(self) -> tuple[Grid, Array, Array, Array]:
+        """The filter of the flux's noise, and each pixel's scale for that and for the shape's."""
+        halves = [int(3 * width) + 2 for width in self._widths]
         grid = Grid(self.flux.shape, tuple(2 * half + 1 for half in halves))
         passed = abs(grid.transfer(self.kernel))
         passed *= 2 - passed
         passed /= grid.mean(passed**2) ** 0.5
-        corner = tuple(at - part.start for at, part in zip(self.origin, grid.frame, strict=True))
-
-        def exchange(values: Array) -> Array:
-            """Moves light between neighbours, and adds none."""
-            return free_laplacian(ndimage.gaussian_filter(values, widths, truncate=3))
-
-        reached = exchange(np.pad(np.ones((1,) * len(halves)), [(half, half) for half in halves])) ** 2
-        by_flux = np.sqrt(self.flux)
+        reached = self._exchanged(np.pad(np.ones((1,) * len(halves)), [(half, half) for half in halves])) ** 2
         by_shape = np.sqrt(_unspread(np.pad(self.shape, grid.margins, "edge"), reached))
-
-        def draw(noise: WhiteNoise) -> Array:
-            error = by_flux * grid.filter(noise.read(corner, grid.shape), passed)[grid.frame]
-            return error + exchange(by_shape * noise.stream(1).read(corner, grid.shape))[grid.frame]
-
-        return draw_each(draw, noises)
+        return grid, passed, np.sqrt(self.flux), by_shape
 
 
 def _unspread(variance: Array, reached: Array) -> Array:

@@ -37,6 +37,10 @@ def is_exact(data: Likelihood, order: int, choice: str) -> bool:
     return choice == "sparse" or (choice == "auto" and cheap)
 
 
+def fits_sparse(data: Likelihood) -> bool:
+    return math.prod(_band(data.operator.scene_shape, data.kernel.shape, 1)) <= SPARSE_LIMIT
+
+
 def _band(scene: Shape, kernel: Shape, order: int) -> tuple[int, int]:
     """The size of Q and a bound on its bandwidth, with the scene's longest axis numbered first."""
     axes = sorted(zip(scene, kernel, strict=True), key=lambda axis: -axis[0])

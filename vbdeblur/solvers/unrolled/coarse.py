@@ -91,8 +91,9 @@ class Coarsening:
             amplitude=spectra.amplitude * area ** (spectra.slope - 1),
             rolloff=spectra.rolloff / area,
             plateau=spectra.plateau * area,
-            psf_knee=spectra.psf_knee * area,
-            psf_decay=spectra.psf_decay / area,
+            psf_error=replace(
+                spectra.psf_error, knee=spectra.psf_error.knee * area, decay=spectra.psf_error.decay / area
+            ),
             smeared=0.0,
             white=float(spectra.random(np.array(0.5 / area))) / area,  # at about where the data give out
             quantisation=0.0,

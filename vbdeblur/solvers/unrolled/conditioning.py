@@ -46,11 +46,11 @@ def context_of(model: Wiener, spectra: Spectra, ratio: float) -> Array:
     grid, error = model.grid, model.variance
     responses = [model.mtf2 / (model.mtf2 + model.noise / (prior * error)) for prior in STEP_VARIANCES]
     noise = _noise_through(model, model.noise, 1)
-    misfit = spectra.misfit(grid.laplacian) * model.scene
+    misfit = spectra.psf_error.power(grid.laplacian) * model.scene
     ratios = [
         ratio**2,
         1e3 * error,
-        spectra.least_error * 1e3,
+        spectra.psf_error.expected * 1e3,
         *(4 * grid.mean(response) for response in responses),
         *(10 * _noise_through(model, model.noise, prior) / error / prior for prior in STEP_VARIANCES[::2]),
         *spectra.scene(np.array([0.3, 1.5, 6])) / error / (30, 3, 1),

@@ -41,8 +41,8 @@ def held_to_data(data: Likelihood, operator: Operator, problem: Problem, encoded
 def with_misfit(data: Likelihood, mean: Array, residual: Array) -> tuple[Array, Array]:
     """With the detail that the PSF could not have let through, which must not be taken for noise."""
     operator = data.operator.padded(SPARE)
-    grid = operator.grid
-    share = 1 - replace(data.spectra, psf_error=0).noise(grid.laplacian) / data.spectra.noise(grid.laplacian)
+    grid, exact = operator.grid, replace(data.spectra, psf_error=replace(data.spectra.psf_error, found=0))
+    share = 1 - exact.noise(grid.laplacian) / data.spectra.noise(grid.laplacian)
     detail = grid.forward(operator.lift(residual * data.weights.clip(0, 1)), grid.frame) * share
     return mean + grid.inverse(detail, 1, grid.frame), residual - operator.predict(detail)
 
