@@ -5,9 +5,9 @@ from scipy import ndimage, signal
 from skimage import data
 
 import vbdeblur
-from vbdeblur.combine.arrays import shots_of
+from vbdeblur.combine.inputs import shots_of
 from vbdeblur.combine.run import combine
-from vbdeblur.core.settings import Settings
+from vbdeblur.core.settings import Keep, Settings
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image
 
@@ -43,10 +43,10 @@ def burst(scene, kernels, noise=3.0, **options):
     return [shoot(scene, kernel, shift, noise=noise, seed=seed, **options) for seed, (kernel, shift) in pairs]
 
 
-def merged(shots, kernels, **settings):
+def merged(shots, kernels, keep=None, window=None, **settings):
     images = [Image(shot, "YX") for shot in shots]
     psfs = kernels if isinstance(kernels, str) else [PSF(kernel) for kernel in kernels]
-    return combine(shots_of(images), psfs, Settings(**settings), 1)
+    return combine(shots_of(images), psfs, Settings(**settings), 1, False, keep and Keep.parse(keep), window)
 
 
 def errors(combined, scene):

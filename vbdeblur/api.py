@@ -15,14 +15,14 @@ from numpy.typing import ArrayLike
 
 from vbdeblur.core.arrays import Array, Region, shape_of, whole
 from vbdeblur.core.axes import check_axes, describe_shape, looks_like_colour, parse_axes, stack_axes
-from vbdeblur.core.settings import Settings, parse_bytes, positive, whole_number
+from vbdeblur.core.settings import Keep, Settings, parse_bytes, parse_frames, positive, whole_number
 from vbdeblur.errors import UsageError
 from vbdeblur.files.psf import Setting, Spec, load_psfs, split_psfs
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import is_blind
 from vbdeblur.pipeline.estimating import estimate_blur, with_subject
 from vbdeblur.pipeline.finer import on_fine_grid
-from vbdeblur.pipeline.parts import Image, split
+from vbdeblur.pipeline.parts import Image, split, with_frames
 from vbdeblur.pipeline.posterior import TiledPosterior
 from vbdeblur.pipeline.progress import Progress
 from vbdeblur.pipeline.run import Summary, restore_image
@@ -89,6 +89,8 @@ def restore(
     scale: int = 1,
     refine_psf: bool = False,
     combine: bool = False,
+    keep: int | str | None = None,
+    frames: slice | str | None = None,
     linear_light: bool | None = None,
     keep_hot_pixels: bool = False,
     variance: bool = True,
@@ -119,6 +121,8 @@ def restore(
         refine_psf: Start from the given PSF, and let the image improve it.
         combine: `image` is several shots of one scene: a list, or an array whose first axis (or T) runs over them.
             The result is in the first one's view. `psf`, `mask` and `noise` may each be a list with one per shot.
+        keep: With `combine`, only the sharpest shots: a number, or a share such as "10%". By default, those that add.
+        frames: Only these of the shots, or of a time series: a slice, or its text such as "100:200".
         linear_light: Whether to undo the sRGB curve before deblurring, and put it back after; by default the data say.
         keep_hot_pixels: Do not treat spikes as missing.
         variance: Whether to compute the variance map.
@@ -156,11 +160,15 @@ def restore(
     described = (image, mask, None if level else noise, channel_axis, axes)
     if combine and subject is not None:
         raise UsageError("shots are combined whole, so give subject or combine, not both")
+    if keep is not None and not combine:
+        raise UsageError("keep chooses among shots, so it needs combine")
+    chosen, used = None if frames is None else parse_frames(frames), 0
     if combine:
-        found = _combine(described, psf, settings, local.cores, refine_psf)
+        found = _combine(described, chosen, psf, settings, local.cores, refine_psf, keep)
+        used = found.used
         observed, settings, psfs, reported = found.image, found.settings, (found.psf,), found.shot_psfs
     else:
-        observed = _image(*described)
+        observed = _image(*described) if chosen is None else with_frames(_image(*described), chosen)
         if subject is not None:
             observed = with_subject(observed, _array("subject", subject))
         specs = _specs(psf, observed)
@@ -181,6 +189,7 @@ def restore(
     blurred = split(observed, [psf.ndim for psf in psfs])[0].spatial
     posterior = TiledPosterior(mean, variances, observed.axes, blurred, settings, local.cores, int(scale))
     summary = restore_image(observed, psfs, settings, store, local, progress=progress, keep=posterior.keep)
+    summary.counts["shots"] = used
     summary.warn(*unused_settings(settings, refine_psf and is_blind(psf)))
     return Restoration(
         **vars(summary),
@@ -204,14 +213,24 @@ def _image(image: Any, mask: Any, noise: Any, channel_axis: int | None, axes: st
     )
 
 
-def _combine(described: tuple[Any, ...], psf: object, settings: Settings, cores: int, refine: bool) -> Combined:
-    from vbdeblur.combine.arrays import shots_of, unstack
+def _combine(
+    described: tuple[Any, ...],
+    frames: slice | None,
+    psf: object,
+    settings: Settings,
+    cores: int,
+    refine: bool,
+    keep: object,
+) -> Combined:
+    from vbdeblur.combine.inputs import shots_of, unstack
     from vbdeblur.combine.run import combine
 
-    images = [_image(*each) for each in unstack(*described)]
+    images = [_image(*each) for each in unstack(*described)[frames or slice(None)]]
+    if len(images) < 2:
+        raise UsageError(f"there must be at least two shots to combine, not {len(images)}")
     specs = _specs(psf, images[0])
     psfs = str(specs[0]) if is_estimated(specs) else load_psfs(split_psfs(specs, len(images)))
-    return combine(shots_of(images), psfs, settings, cores, refine)
+    return combine(shots_of(images), psfs, settings, cores, refine, None if keep is None else Keep.parse(keep))
 
 
 def is_estimated(specs: Sequence[Spec]) -> bool:

@@ -9,7 +9,6 @@ from photographs import eight_bit, rms
 from scipy import ndimage
 
 from vbdeblur.combine.run import combine
-from vbdeblur.combine.scratch import Scratch
 from vbdeblur.combine.shot import Shot
 from vbdeblur.core.settings import Settings
 from vbdeblur.optics.psf import PSF
@@ -115,9 +114,3 @@ def test_memory_does_not_grow_with_the_number_of_shots():
         return most
 
     assert peak(20) < 1.15 * peak(10)
-
-
-def test_scratch_files_are_sliced_like_arrays():
-    stored, values = Scratch((40, 30), np.dtype(">u2")), np.arange(200).reshape(20, 10)
-    stored[5:25, 3:13] = values
-    assert np.array_equal(stored[5:25, 3:13], values) and stored[...].sum() == values.sum()

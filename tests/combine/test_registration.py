@@ -6,6 +6,8 @@ from skimage import data
 import vbdeblur
 from vbdeblur.combine.register import Reference
 from vbdeblur.combine.shot import Exposure, Shot
+from vbdeblur.combine.warp import Warp
+from vbdeblur.core.arrays import whole
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import DeblurError
 from vbdeblur.pipeline.parts import Image
@@ -14,7 +16,7 @@ from vbdeblur.pipeline.parts import Image
 def place(first, other, kernels):
     shots = [Shot("", lambda pixels=pixels: Image(pixels, "YX")) for pixels in (first, other)]
     exposures = [Exposure(shot, kernel, Settings()) for shot, kernel in zip(shots, kernels, strict=False)]
-    return Reference(exposures[0]).place(exposures[1])
+    return Reference(exposures[0], whole(first.shape)).place(exposures[1], Warp())
 
 
 @pytest.mark.parametrize(

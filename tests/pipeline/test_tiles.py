@@ -5,9 +5,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vbdeblur.files.rasters import RawRaster
 from vbdeblur.pipeline.parts import Image, shape_of, split, whole
 from vbdeblur.pipeline.plan import ALIGNMENT
+from vbdeblur.pipeline.rasters import RawRaster
 from vbdeblur.pipeline.tiles import BLOCK_PIXELS, cut
 from vbdeblur.pipeline.workers import PROCESS_BYTES, Threads
 

@@ -23,7 +23,7 @@ class Canvas:
     """Each of `blanks` whose kind the job has a name for becomes a file, and its pixels appear in `rasters`."""
 
     def __init__(self, series: Series, as_float: bool, record: Record) -> None:
-        self.picture, self.extent = picture, extent = series.picture, series.extent
+        self.picture, self.extent = picture, extent = series.picture.enlarged(series.scale), series.extent
         opaque = tuple(
             slice(0, span.stop - picture.alpha) if name == "S" else span
             for name, span in zip(picture.axes, extent, strict=True)

@@ -18,8 +18,9 @@ from vbdeblur.core.notices import Notice
 from vbdeblur.files.aids import read_labels
 from vbdeblur.files.picture import Deferred
 from vbdeblur.pipeline.draws import Piece
+from vbdeblur.pipeline.finer import on_fine_grid
 from vbdeblur.pipeline.measures import Measures
-from vbdeblur.pipeline.parts import relative, shape_of, split
+from vbdeblur.pipeline.parts import relative, shape_of, split, whole
 
 LISTED = 8  # the most labels that a warning names
 
@@ -34,8 +35,9 @@ class Derived:
         if request.measure:
             image, blurred = series.image, split(series.image, [psf.ndim for psf in series.psfs])[0].spatial
             labels = read_labels(request.measure, series.picture)
+            shape = shape_of(on_fine_grid(whole(image.shape), image.axes, series.settings.scale))
             self.notices += labels.notices
-            self.measures = Measures(labels.pixels, image.shape, image.axes, blurred, self.seed)
+            self.measures = Measures(labels.pixels, shape, image.axes, blurred, self.seed, series.scale)
         if self.count:
             like = canvas.blanks["variance"]
             canvas.blanks["draws"] = replace(
@@ -65,7 +67,7 @@ class Derived:
         table = self.measures.table()
         if not self.is_cropped:
             return table
-        cut = np.array(self.measures.pixels_left_out(), np.int64)
+        cut = np.array(self.measures.pixels_left_out(), table.dtype["pixels"])
         absent = {key[-1] for key in self.measures.sizes} - set(table["label"].tolist())
         if cut.any():
             sentence = f"The region cuts through objects ({_some(table['label'][cut > 0])}), so their sums are partial"
@@ -73,7 +75,7 @@ class Derived:
         if absent:
             self.notices.append(Notice("objects-left-out", f"Objects outside the region have no row: {_some(absent)}."))
         rows = [(*row, pixels) for row, pixels in zip(table.tolist(), cut, strict=True)]
-        return np.array(rows, [*table.dtype.descr, ("pixels_cut", np.int64)])
+        return np.array(rows, [*table.dtype.descr, ("pixels_cut", cut.dtype)])
 
 
 def _some(labels: Iterable[int]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import extension_of, identify, is_output, is_zarr, natural_order
+from vbdeblur.files.formats import VIDEO, extension_of, identify, is_output, is_zarr, natural_order
 
 Identity = tuple[int, int, int]
 Order = Callable[[str], Any]  # a key for sorting names
@@ -72,12 +72,15 @@ def identity(path: Path) -> Identity | None:
 
 
 def _scan(root: Path, recursive: bool, order: Order) -> Iterator[Input]:
-    """Hidden names are skipped: among them are the `._a.png` files that macOS leaves beside images."""
+    """Hidden names are skipped: among them are the `._a.png` files that macOS leaves beside images.
+
+    So are clips, which a camera leaves among its photographs.
+    """
     errors: list[OSError] = []
     for folder, subfolders, names in os.walk(root, onerror=errors.append):
         stores = [name for name in subfolders if is_zarr(Path(folder, name))]
         subfolders[:] = [name for name in sorted({*subfolders} - {*stores}, key=order) if recursive and name[0] != "."]
         for name in sorted(names + stores, key=order):
-            if extension_of(Path(name)) and not name.startswith("."):
+            if extension_of(Path(name)) not in ("", *VIDEO.extensions) and not name.startswith("."):
                 yield Input(Path(folder, name), Path(folder).relative_to(root))
     yield from (Input(Path(error.filename), error=error) for error in errors)

@@ -82,6 +82,7 @@ def _restore(
                 progress=_stage(progress, head, 1, number, count),
                 keep=extras.add if extras.wanted else None,
             )
+            found.counts["shots"] = series.shots
             records[number] |= findings_of(found)
             canvas.add_to_records(records[number])
             tables += [extras.table()] if extras.measures else []

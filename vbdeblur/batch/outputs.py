@@ -139,7 +139,8 @@ def _plan(
 
         pictures = [first_shot(shots, request)]
     else:
-        pictures = open_series(path, axes=request.axes, hdu=request.hdu)
+        pictures = open_series(path, axes=request.axes, hdu=request.hdu, frames=request.frames)
+    pictures = [picture.enlarged(request.settings.scale) for picture in pictures]
     restored, float_output = _image_names(path, base, pictures, request)
     outputs = _names(base, restored, request)
     for name in filter(None, (*outputs.values(), float_output)):
@@ -195,5 +196,9 @@ def _bytes_needed(picture: Picture) -> int:
     """At most: a stack is reckoned as a volume."""
     values, samples = math.prod(picture.pixels.shape), picture.size("S")
     tile = min(values // samples, BLOCK_PIXELS[2 if picture.is_flat else 3])
-    held = 0 if getattr(picture.pixels, "by_region", False) else 3 * values * picture.pixels.dtype.itemsize
+    held = (
+        0
+        if getattr(getattr(picture.pixels, "stored", picture.pixels), "by_region", False)
+        else 3 * values * picture.pixels.dtype.itemsize
+    )
     return memory_needed((tile,), min(samples, 3)) + held

@@ -13,6 +13,7 @@ from vbdeblur.batch.display import DisplayRange, as_rgb, heat_map, kernel_views,
 from vbdeblur.batch.series import Series
 from vbdeblur.core.arrays import Array, Region
 from vbdeblur.files.picture import Picture
+from vbdeblur.pipeline.finer import on_fine_grid
 from vbdeblur.pipeline.parts import relative, shape_of, split
 
 PLANES = 31  # of a stack, the most that are compared
@@ -46,14 +47,14 @@ class Sheet:
 
 def preview_of(series: Series, canvas: Canvas) -> Picture:
     """Of the middle of a plane that is rich in contrast."""
-    image, psfs = series.image, series.psfs
+    image, psfs, scale = series.image, series.psfs, series.settings.scale
     planes = split(image, [2])
-    middles = [(span, (span.start + span.stop - MIDDLE) // 2) for span in series.window]
-    middle = tuple(slice(max(s.start, at), min(s.stop, at + MIDDLE)) for s, at in middles)
+    middles = [(span, (span.start + span.stop - MIDDLE // scale) // 2) for span in series.window]
+    middle = tuple(slice(max(s.start, at), min(s.stop, at + MIDDLE // scale)) for s, at in middles)
     some = planes[:: len(planes) // PLANES + 1]
     plane = max(some, key=lambda part: float(np.nan_to_num(part.read(middle).values, posinf=0, neginf=0).std()))
     region = plane.locate(middle)
-    place = relative(region, canvas.extent)
+    place = relative(on_fine_grid(region, image.axes, scale), canvas.extent)
     rows = slice(None, None, -1 if series.picture.bottom_up else 1)
 
     def shown(values: Array) -> Array:
@@ -64,11 +65,11 @@ def preview_of(series: Series, canvas: Canvas) -> Picture:
     channel = region[image.axes.find("C" if image.size("C") > 1 else "S")].start if len(psfs) > 1 else 0
     psf = psfs[channel]
     pixels = render_preview(
-        shown(image.pixels[region]),
+        shown(image.pixels[region]).repeat(scale, 0).repeat(scale, 1),
         shown(canvas.rasters["restored"][place]),
         None if variance is None else np.sqrt(shown(variance[canvas.in_variance(place)].reshape(shape_of(place)))),
         (psf.kernel[rows] if psf.is_field else psf.kernel)[..., rows, :],
-        [rival.spec for rival in psf.rivals if rival.spec],
+        [rival.spec for rival in psf.rivals if rival.spec and scale == 1],
         series.settings.linear_light,
     )
     return Picture(pixels, "YXS", "rgb")

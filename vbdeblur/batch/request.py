@@ -9,7 +9,7 @@ from pathlib import Path
 from vbdeblur.api import is_estimated
 from vbdeblur.batch.inputs import Identity, identity
 from vbdeblur.core.notices import Notice
-from vbdeblur.core.settings import Settings
+from vbdeblur.core.settings import Keep, Settings
 from vbdeblur.errors import UsageError, explain
 from vbdeblur.files.aids import open_aid
 from vbdeblur.files.formats import is_same_format, is_zarr, split_hdu
@@ -33,6 +33,8 @@ class Request:
     recursive: bool = False
     stack: bool = False  # whether a folder is the planes of one image
     combine: bool = False  # whether the inputs are shots of one scene
+    keep: Keep | None = None  # of those shots
+    frames: slice | None = None  # of a video or a time series
     overwrite: bool = False
     skip_existing: bool = False
     refine_psf: bool = False
@@ -76,6 +78,10 @@ class Request:
             self._load_psfs(Setting())
         if self.subject and self.combine:
             raise UsageError("shots are combined whole, so give --subject or --combine, not both")
+        if self.subject and self.settings.scale > 1:
+            raise UsageError("around a subject the input's own pixels are kept, so give --subject or --scale, not both")
+        if self.keep and not self.combine:
+            raise UsageError("--keep chooses among shots, so it needs --combine")
         layers = {"mask": self.mask, "noise image": self.noise, "label image": self.measure}
         for name, path in (layers | {"subject's mask": self.subject_mask}).items():
             try:

@@ -15,9 +15,10 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.notices import Notice
 from vbdeblur.files.formats import output_format
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.rasters import scratch, slabs
+from vbdeblur.files.rasters import slabs
 from vbdeblur.files.writing import filling, fit_values
 from vbdeblur.pipeline.parts import Raster
+from vbdeblur.pipeline.rasters import scratch
 
 FLUX_TOLERANCE = 0.01
 BACKGROUND = 0.01  # the quantile of a tile's values that is taken for it
@@ -78,7 +79,7 @@ class RestoredFile:
             self._judge(rounded)
             return
         shapes = [(blank.pixels.shape, np.result_type(blank.pixels.dtype, np.float32)) for blank in blanks]
-        rounded = list(map(Rounded, blanks, scratch(shapes, draft.parent)))
+        rounded = list(map(Rounded, blanks, (scratch(*each, draft.parent) for each in shapes)))
         yield rounded
         if (change := max(pixels.flux_change for pixels in rounded)) > FLUX_TOLERANCE:
             reason = f"{blanks[0].pixels.dtype.name} would have changed its flux by {change:.1%}"

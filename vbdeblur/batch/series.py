@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from vbdeblur.batch.request import Request
-from vbdeblur.core.arrays import Region
+from vbdeblur.core.arrays import Region, scaled
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import DeblurError
@@ -31,11 +31,17 @@ class Series:
     window: Region  # the rows and columns to restore
     settings: Settings
     psfs: tuple[PSF, ...]  # none while they are still to be estimated
+    shots: int = 0  # that were merged into the image
+
+    @property
+    def scale(self) -> int:
+        """Of the result over the picture. Where shots were merged on a finer grid, the image has that already."""
+        return self.settings.scale * self.image.size("X") // self.picture.size("X")
 
     @property
     def extent(self) -> Region:
-        """The window, along every axis of the picture."""
-        spans = dict(zip("YX", self.window, strict=True))
+        """The window in the result, along every axis."""
+        spans = dict(zip("YX", scaled(self.window, self.settings.scale), strict=True))
         return tuple(map(spans.get, self.image.axes, whole(self.picture.pixels.shape)))
 
     @property
@@ -75,7 +81,7 @@ class Series:
 def open_all(path: Path, request: Request) -> tuple[list[Series], list[Notice]]:
     """A series that the call doesn't fit, such as a snapshot among stacks, must not cost the others."""
     found, refused = [], []
-    for picture in open_series(path, axes=request.axes, hdu=request.hdu):
+    for picture in open_series(path, axes=request.axes, hdu=request.hdu, frames=request.frames):
         try:
             found.append(prepare(picture, request))
         except DeblurError as error:
@@ -93,6 +99,8 @@ def prepare(picture: Picture, request: Request) -> Series:
     aids = (notice for aid in (mask, noise, outline) if aid for notice in aid.notices)
     picture = replace(picture, notices=(*picture.notices, *aids))
     plane = picture if any(psf.ndim > 2 for psf in psfs) else _as_section(picture)
+    if settings.scale > 1 and plane is not picture:
+        raise DeblurError("it is a vertical section, and --scale makes only Y and X finer")
     image = plane.image(mask.pixels if mask else None, noise.pixels if noise else None)
     if outline:
         image = with_subject(image, outline.pixels)

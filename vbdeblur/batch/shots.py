@@ -10,20 +10,23 @@ from pathlib import Path
 from vbdeblur.batch.request import Request
 from vbdeblur.batch.series import Series, prepare
 from vbdeblur.batch.stale import record_in
-from vbdeblur.combine.frames import Slab, frame_of, time_axis
+from vbdeblur.combine.inputs import Slab, frame_of
 from vbdeblur.combine.run import combine
-from vbdeblur.combine.scratch import spool
 from vbdeblur.combine.shot import Shot, World
-from vbdeblur.combine.warp import same_size
+from vbdeblur.core.arrays import scaled
+from vbdeblur.core.axes import time_axis
 from vbdeblur.core.notices import Notice
-from vbdeblur.errors import DeblurError, explain
-from vbdeblur.files.formats import natural_order
+from vbdeblur.errors import DeblurError, UsageError, explain
+from vbdeblur.files.formats import SER, VIDEO, named_format, natural_order
 from vbdeblur.files.picture import Picture
 from vbdeblur.files.psf import Setting, Spec, load_psfs, split_psfs
+from vbdeblur.files.rasters import slabs
 from vbdeblur.files.reading import open_picture
-from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
+from vbdeblur.operators.kernels import same_size
+from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.parts import Image
 from vbdeblur.pipeline.progress import Progress
+from vbdeblur.pipeline.rasters import scratch
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class CombinedSeries(Series):
 
     @property
     def found(self) -> PSF:
-        return PSF(same_size([psf.kernel for psf in self.shot_psfs]), "estimate", doubt=ESTIMATE_DOUBT)
+        return replace(
+            self.psfs[0], kernel=same_size([psf.kernel.astype("float32") for psf in self.shot_psfs]), nodes=None
+        )
 
     def psf_names(self, typed: tuple[str, ...]) -> tuple[str, ...]:
         specs = tuple(psf.spec for psf in self.shot_psfs if psf.spec)
@@ -45,11 +50,16 @@ def first_shot(paths: Sequence[Path], request: Request) -> Picture:
     """What the outputs are modelled on. A mistyped name or a wrong number of PSFs is refused before any work."""
     if absent := next((path for path in paths[1:] if not path.exists()), None):
         raise DeblurError(f"the shot '{absent}' does not exist")
-    picture, count = _open(paths[0], request), len(paths)
-    if count == 1:
-        axis = time_axis(picture.axes, picture.pixels.shape)
-        count, axes = picture.pixels.shape[axis], picture.axes.replace(picture.axes[axis], "")
-        picture = replace(picture, pixels=Slab(picture.pixels, axis, 0), axes=axes)
+    if not _are_series(paths):
+        if request.frames:
+            raise UsageError("--frames chooses among the frames of one file: with several shots, name those you want")
+        picture, count = _open(paths[0], request), len(paths)
+    else:
+        pictures = [_open(path, request) for path in paths]
+        axes = [time_axis(each.axes, each.pixels.shape) for each in pictures]
+        picture, count = pictures[0], sum(each.pixels.shape[axis] for each, axis in zip(pictures, axes, strict=True))
+        flat = picture.axes.replace(picture.axes[axes[0]], "")
+        picture = replace(picture, pixels=Slab(picture.pixels, axes[0], 0), axes=flat, frames=None)
     if not request.is_blind:
         split_psfs(request.psfs, count)
     return picture
@@ -59,11 +69,10 @@ def combine_series(paths: Sequence[Path], request: Request, cores: int, progress
     bare = replace(request, psfs=("auto",))  # since the PSFs go with the shots here, and not with the channels
     first = prepare(_open(paths[0], request), bare)
     picture = replace(first_shot(paths, request), notices=first.picture.notices)
-    if len(paths) == 1:
-        first.decode()
-        axis = time_axis(first.image.axes, first.image.shape)
-        frames = range(first.image.shape[axis])
-        shots = [Shot(f"frame {index + 1}", partial(frame_of, first.image, axis, index)) for index in frames]
+    if _are_series(paths):
+        series = [first, *(prepare(_open(path, request), bare) for path in paths[1:])]
+        names = [f" of '{path}'" * (len(paths) > 1) for path in paths]
+        shots = [shot for each, name in zip(series, names, strict=True) for shot in _frames(each, name)]
     else:
         shots = [Shot(f"'{path}'", partial(_image, path, bare), partial(_world, path, bare)) for path in paths]
     shots = [replace(shot, bottom_up=picture.bottom_up) for shot in shots]
@@ -72,8 +81,29 @@ def combine_series(paths: Sequence[Path], request: Request, cores: int, progress
     psfs = load_psfs(specs, setting)
     if len(psfs) > 1 and psfs[0].origin != "estimate":
         picture = replace(picture, notices=(*picture.notices, *_doubts_of_order(paths)))
-    found = combine(shots, psfs or request.psfs[0], first.settings, cores, request.refine_psf, progress)
-    return CombinedSeries(picture, found.image, first.window, found.settings, (found.psf,), found.shot_psfs)
+    choices = request.refine_psf, request.keep, first.window
+    found = combine(shots, psfs or request.psfs[0], first.settings, cores, *choices, progress)
+    window = scaled(first.window, found.scale)
+    return CombinedSeries(picture, found.image, window, found.settings, (found.psf,), found.used, found.shot_psfs)
+
+
+def _are_series(paths: Sequence[Path]) -> bool:
+    """Whether the shots are the inputs' frames."""
+    return len(paths) == 1 or all(named_format(path)[1] in (SER, VIDEO) for path in paths)
+
+
+def _frames(series: Series, name: str) -> Iterator[Shot]:
+    """They are numbered as --frames counts them."""
+    series.decode()
+    picture, axis = series.picture, time_axis(series.image.axes, series.image.shape)
+    first_field = picture.native.get("first_field")
+
+    def frame(index: int) -> Image:
+        return _spooled(frame_of(series.image, axis, index))
+
+    for index, number in enumerate(picture.frames[1] if picture.frames else range(series.image.shape[axis])):
+        field = None if first_field is None else (first_field + number) % 2
+        yield Shot(f"frame {number}{name}", partial(frame, index), field=field)
 
 
 def _psfs_by_name(paths: Sequence[Path], request: Request, specs: Sequence[Spec]) -> Sequence[Spec]:
@@ -93,7 +123,7 @@ def _doubts_of_order(paths: Sequence[Path]) -> Iterator[Notice]:
 
 
 def _open(path: Path, request: Request) -> Picture:
-    return open_picture(path, axes=request.axes, hdu=request.hdu)
+    return open_picture(path, axes=request.axes, hdu=request.hdu, frames=request.frames)
 
 
 def _image(path: Path, request: Request) -> Image:
@@ -103,7 +133,14 @@ def _image(path: Path, request: Request) -> Image:
         image.pixels[tuple(slice(0, 1) for _ in image.axes)]  # before any threads ask
     except OSError as error:
         raise DeblurError(explain(error, path)) from error
-    return image if getattr(image.pixels, "by_region", False) else replace(image, pixels=spool(image.pixels))
+    return image if getattr(image.pixels, "by_region", False) else _spooled(image)
+
+
+def _spooled(image: Image) -> Image:
+    copy = scratch(image.pixels.shape, image.pixels.dtype)
+    for region in slabs(copy.shape):
+        copy[region] = image.pixels[region]
+    return replace(image, pixels=copy)
 
 
 def _world(path: Path, request: Request) -> World | None:

@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 
 STEPS = 1000
 CLEAR_LINE = "\r\x1b[K"
-COUNTS = {"missing": "missing", "hot": "hot", "unblurred": "left as they were", "clipped": "clipped in the input"}
+COUNTS = {
+    "shots": "shots combined",
+    "missing": "missing",
+    "hot": "hot",
+    "unblurred": "left as they were",
+    "clipped": "clipped in the input",
+}
 
 
 def printable(text: object) -> str:

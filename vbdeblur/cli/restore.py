@@ -14,7 +14,7 @@ import click
 from vbdeblur.cli import COMMANDS, FAILED, WRONG_CALL, ListingMethods, messages, options
 from vbdeblur.cli.signals import stopping_promptly
 from vbdeblur.core.axes import parse_axes
-from vbdeblur.core.settings import ENGINES, Settings
+from vbdeblur.core.settings import ENGINES, MAX_SCALE, Keep, Settings, parse_frames
 from vbdeblur.errors import UsageError
 from vbdeblur.files.formats import ZARR, named_format, output_format
 
@@ -65,10 +65,14 @@ class Recording(ListingMethods):
 )
 @click.option("--saturation", type=float, metavar="LEVEL", help="Values from here up are only lower bounds.")
 @click.option("--strength", type=float, default=1.0, help="Below 1 is gentler, above 1 crisper.")
+@click.option(
+    "--scale", type=click.IntRange(1, MAX_SCALE), default=1, help="Restore on a grid this many times as fine."
+)
 @click.option("--subject", type=options.MaskOrRectangle(), help="Only this part is blurred: keep the rest as it is.")
 @click.option("--region", type=options.Rectangle(), help="Restore only this part, and estimate an auto PSF from it.")
 @options.axes
 @options.hdu
+@click.option("--frames", metavar="A:B", help="Only these frames of a video or a time series, as a Python slice.")
 @click.option("--mask", type=options.PATH, help="An image that is zero where pixels are missing.")
 @click.option("--keep-hot-pixels", is_flag=True, help="Do not treat spikes as missing.")
 @click.option("--refine-psf", is_flag=True, help="Let the image improve the PSF, and save it as STEM.psf.tif.")
@@ -95,7 +99,8 @@ class Recording(ListingMethods):
 @click.option("--no-variance", is_flag=True, help="Skip the variance map.")
 @click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
 @click.option("--stack", is_flag=True, help="Take each folder for one stack, with a file per plane.")
-@click.option("--combine", is_flag=True, help="Make one image from the inputs, or from the frames of a time series.")
+@click.option("--combine", is_flag=True, help="Make one image from the inputs, or from the frames of a video.")
+@click.option("--keep", metavar="N", help="Combine only the sharpest shots: a number, or a share such as 10%.")
 @options.overwrite
 @click.option("--skip-existing", is_flag=True, help="Pass over inputs whose output exists.")
 @click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use. Default: all.")
@@ -178,6 +183,8 @@ def _request(output: str | None, noise: float | Path | None, no_variance: bool, 
     if choices["extension"] and choices["as_float"] and not output_format(Path("_" + choices["extension"])).floats:
         raise UsageError(f"--format {choices['extension'][1:]} cannot hold the values of --float: try --format tif")
     choices["axes"] = choices["axes"] and parse_axes(choices["axes"])
+    for name, parse in (("frames", parse_frames), ("keep", Keep.parse)):
+        choices[name] = None if choices[name] is None else parse(choices[name])
     solving = {field.name: choices.pop(field.name) for field in fields(Settings) if field.name in choices}
     settings = Settings(**solving, noise=None if isinstance(noise, Path) else noise, variance=not no_variance)
 

@@ -1,162 +1,247 @@
-"""Find each shot's PSF: what sets it apart from the others, and then the blur that they all share."""
+"""Find each shot's PSF: first what sets it apart from the others, and then the blur that they all share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from vbdeblur.blind import estimate_psf
-from vbdeblur.blind.kernels import centre, covariance
-from vbdeblur.combine.joint import Crops, polish_kernels, trace_kernels
-from vbdeblur.combine.layers import Placed
+from vbdeblur.combine.burst import Burst
+from vbdeblur.combine.equivalent import stacked
+from vbdeblur.combine.given import GivenBlurs
+from vbdeblur.combine.halo import find_halo
+from vbdeblur.combine.joint import Crops, polish_kernels, prediction_errors, trace_kernels
+from vbdeblur.combine.merge import Merged
+from vbdeblur.combine.outliers import find_outliers
+from vbdeblur.combine.output import as_image
+from vbdeblur.combine.placed import Placed
 from vbdeblur.combine.register import Reference
-from vbdeblur.combine.shot import UNKNOWN, Exposure, Shot
-from vbdeblur.combine.warp import centroid, map_kernel, trim
-from vbdeblur.core.arrays import Array, Region
-from vbdeblur.core.notices import Notice
-from vbdeblur.core.settings import Settings
-from vbdeblur.core.threads import thread_map
+from vbdeblur.combine.regression import KernelRegression
+from vbdeblur.combine.shot import POINT, Pixels
+from vbdeblur.combine.warp import around, middle_of, translation
+from vbdeblur.core.arrays import Array, Region, shape_of
+from vbdeblur.core.threads import cores
 from vbdeblur.errors import DeblurError
+from vbdeblur.linalg.grid import Grid, power
+from vbdeblur.model.missing import fill_missing
 from vbdeblur.model.source import ArraySource, Source
+from vbdeblur.operators.kernels import centroid, convolved, same_size, shifted, transformed, trimmed
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import mirror_spec
-from vbdeblur.pipeline.parts import split
+from vbdeblur.pipeline.estimating import estimate_blur
+from vbdeblur.pipeline.parts import Image
 
-ANCHORS = 6  # shots that are solved for together; each of the others is then compared with them
-CROP_SIDE = 480
-WIDEST = 101
+WIDEST = 101  # pixels
+ROOM = 4  # pixels by which another shot's kernel may outreach those of the sharpest
 COVERED = 0.5  # of the crop, for a shot to be compared there
-COMPACT = 1.6  # pixels of standard deviation: a kernel within this may be no more than the prior's idea of a point
-ALIKE = 0.4  # squared pixels
+UNKNOWN_BLUR = 8.0  # pixels by which shots are smoothed before intruders are sought, while there are no kernels
+TRIFLE = 0.15  # counts as noise in that search, for an image that spans 1: fainter intruders do no harm
+# With no kernels, the shots predict each other so many times worse: for the kernels to weigh the shots, and for them
+# to be taken as the blur itself.
+DIFFERENT, REVEALING = 1.15, 2.0
+WEAKEST = 0.1  # of a transfer function: where it passes less, it is not undone
+SHARED_SIDE = 1024  # pixels on a side, at most, in which a shared blur is sought beneath a known one
+UNUSED = PSF(0 * POINT, "estimate")
 
 
-def estimate_psfs(
-    shots: Sequence[Shot], start: str | Sequence[PSF], settings: Settings, progress: Callable[[float], None]
-) -> list[PSF]:
-    """`start` is a spec such as "auto", or a PSF for each shot, to be refined. A formula needs no other shot's help."""
+def estimate_alone(burst: Burst, start: str | Sequence[PSF]) -> list[PSF]:
+    """Each from its own shot. `start` is a formula to fit, or a PSF for each shot, to be refined."""
 
     def alone(number: int) -> PSF:
-        try:
-            planes = split(shots[number].open(), [2])
-            own = start if isinstance(start, str) else start[number]
-            found = _from_one(planes[len(planes) // 2], own, settings.linear_light)
-            return replace(found, spec=mirror_spec(found.spec)) if found.spec and shots[number].bottom_up else found
-        except DeblurError:
-            if number == 0:
-                raise
-            return UNKNOWN
+        parts, own = burst.open(number).parts, start if isinstance(start, str) else start[number]
+        found = _one_kernel(parts[len(parts) // 2], own, burst.settings.linear_light)
+        return replace(found, spec=mirror_spec(found.spec)) if found.spec and burst.shots[number].bottom_up else found
 
-    if start != "auto":
-        return thread_map(alone, range(len(shots)))
-    burst = _Burst(shots, settings)
-    if len(burst.anchors) < 2:
-        return [alone(0), *(alone(n) if burst.place(n) else UNKNOWN for n in range(1, len(shots)))]
-    burst.solve()
-    progress(0.4)
-    notices = burst.pin_down()
-    progress(0.8)
-
-    def together(number: int) -> PSF:
-        placed = burst.anchors.get(number) or burst.place(number)
-        if placed is None:
-            return UNKNOWN
-        if not burst.covers(placed):
-            return alone(number)
-        known = burst.kernels | burst.shared
-        kernel = known[number] if number in known else burst.compare(placed)
-        return PSF(_own(kernel, placed), "estimate", doubt=ESTIMATE_DOUBT * (not notices), notices=notices)
-
-    return thread_map(together, range(len(shots)))
+    found = burst.each(range(len(burst.shots)), alone)
+    if not found:
+        raise DeblurError(burst.left_out[0])
+    psfs = [found.get(number, UNUSED) for number in range(len(burst.shots))]
+    return [replace(psfs[0], notices=(*psfs[0].notices, *burst.notices())), *psfs[1:]]
 
 
-class _Burst:
-    """Some shots from all through the burst, seen in one crop. Kernels are in the first shot's axes."""
+class EstimatedBlurs(GivenBlurs):
+    """The shots are merged under the least blur that explains their differences. The rest is found as in one image."""
 
-    def __init__(self, shots: Sequence[Shot], settings: Settings) -> None:
-        self.shots, self.settings = shots, settings
-        self.reference = Reference(Exposure(shots[0], None, settings))
-        self.crop: Region = self.reference.busiest(CROP_SIDE)
-        self.widest = min(WIDEST, min(span.stop - span.start for span in self.crop) // 4)
-        numbers = np.linspace(0, len(shots) - 1, min(ANCHORS, len(shots))).round().astype(int).tolist()
-        found = zip(numbers, thread_map(self.place, numbers), strict=True)
-        self.anchors = {n: placed for n, placed in found if placed and self.covers(placed) and self.widest >= 8}
-        self.kernels: dict[int, Array] = {}  # each with what is left of its shot's shift
-        self.shared: dict[int, Array] = {}  # of the shots that are no more blurred than any other
+    def __init__(self, burst: Burst, spec: str) -> None:
+        self.burst, self.spec = burst, spec
+        self.gain = 1.0  # how many times better the shots predict each other with their kernels
+        self.regression: KernelRegression | None = None
+        self.shared: PSF | None = None  # where it is needed before the merge, as it is on a finer grid
+        self.kernels: dict[int, Array] = {}
 
-    def place(self, number: int, kernel: Array | None = None) -> Placed | None:
-        if number == 0:
-            return self.reference.itself()
-        try:
-            return self.reference.place(Exposure(self.shots[number], kernel, self.settings))
-        except DeblurError:
-            return None
+    @property
+    def needs_reference(self) -> bool:
+        return True
 
-    def covers(self, placed: Placed) -> bool:
-        return bool(self._crops([placed]).usable.mean() > COVERED)
-
-    def solve(self) -> None:
+    def for_anchors(self, anchors: dict[int, Placed]) -> dict[int, Placed]:
         """Unknown blurs mislead the registration, so it is repeated with the first estimates, and so are they."""
-        traced = trace_kernels(self._crops(list(self.anchors.values())).without_intruders(), self.widest)
-        own = {n: _own(kernel, placed) for (n, placed), kernel in zip(self.anchors.items(), traced, strict=True)}
-        self.reference = Reference(Exposure(self.shots[0], own.get(0), self.settings))
-        again = dict(zip(own, thread_map(lambda n: self.place(n, own[n]), own), strict=True))
-        self.anchors = {n: placed for n, placed in again.items() if placed} or self.anchors
-        start = [placed.kernel for placed in self.anchors.values()]
-        crops = self._crops(list(self.anchors.values())).without_intruders(start)
-        self.kernels = dict(zip(self.anchors, polish_kernels(crops, start), strict=True))
+        burst, widest = self.burst, min(WIDEST, min(shape_of(self.burst.crop)) // 4)
+        numbers = sorted(anchors, key=lambda number: number != burst.view)
+        solved = {n: anchors[n] for n in numbers if _read(anchors[n], burst.crop).present.mean() > COVERED}
+        if len(solved) < 2 or burst.view not in solved or widest < 8:
+            return {number: _with_kernel(each, POINT) for number, each in anchors.items()}
+        solved = self._placed_again(solved, trace_kernels(_without_intruders(self._crops(solved)), widest))
+        crops = _without_intruders(self._crops(solved), [each.kernel for each in solved.values()])
+        kernels = polish_kernels(crops, [transformed(each.own_kernel, each.jacobian) for each in solved.values()])
+        errors = prediction_errors(crops, [kernels, [shifted(POINT, -centroid(kernel)) for kernel in kernels]])
+        self.gain = float(errors[1] / max(errors[0], 1e-9))
+        if self.gain > DIFFERENT:
+            solved = self._placed_again(solved, kernels)
+        else:
+            moves = (translation(centroid(kernel) - centroid(kernels[0])) for kernel in kernels)
+            solved = {
+                n: _with_kernel(replace(each, warp=each.warp.after(next(moves))), POINT) for n, each in solved.items()
+            }
+        usual = trimmed(same_size([each.own_kernel for each in solved.values()]).mean(0))
+        return {number: solved.get(number) or _with_kernel(each, usual) for number, each in anchors.items()}
 
-    def compare(self, placed: Placed) -> Array:
-        crops = self._crops([*(self.anchors[number] for number in self.kernels), placed]).without_intruders()
-        return trace_kernels(crops, self.widest, list(self.kernels.values()))[0]
+    def learn(self, merged: Merged, anchors: Sequence[Placed], reference: Reference) -> None:
+        self.reference, crop = reference, self.burst.crop
+        if self.gain > DIFFERENT:
+            kernels = same_size([transformed(each.own_kernel, each.jacobian) for each in anchors], ROOM)
+            pixels, noise = merged.read(len(merged.variances) // 2, crop), np.mean([each.variances for each in anchors])
+            self.known = _as_crops([pixels], [np.zeros(2)])
+            self.regression = KernelRegression(self.known, merged.kernel, kernels.mean(0), noise / len(pixels.values))
+        else:
+            self.burst.kernels = [merged.kernel] * len(self.burst.shots)  # so they are matched as they are
 
-    def pin_down(self) -> tuple[Notice, ...]:
-        """Where a kernel came out as a point, the others have told nothing of that shot's blur: it is in them too.
-
-        So it is estimated from the mean of such shots, as from one image, and the rest are compared with those.
-        """
-        spreads = {number: _spread(kernel) for number, kernel in self.kernels.items()}
-        sharpest = [number for number, spread in spreads.items() if spread < min(spreads.values()) + ALIKE]
-        if min(spreads.values()) > COMPACT**2:
-            return ()
-        crops = self._crops([self.anchors[number] for number in sharpest])
-        offsets = [centroid(self.kernels[number]) for number in sharpest]
-        planes = [ndimage.shift(plane, -by, mode="mirror") for plane, by in zip(crops.values, offsets, strict=True)]
-        mean = np.where(crops.usable > 0, np.average(planes, 0, 1 / crops.noises), np.nan)
-        found = _from_one(ArraySource(mean[None]), "auto", False)
-        kernel = found.kernel
-        if _spread(kernel) < 2 * min(spreads.values()) and len(sharpest) < len(spreads):
-            return ()
-        self.kernels = {n: map_kernel(kernel, np.eye(2), -by) for n, by in zip(sharpest, offsets, strict=True)}
-        self.shared = dict.fromkeys(sharpest, kernel)
-        return found.notices * (kernel.size == 1)
-
-    def _crops(self, layers: Sequence[Placed]) -> Crops:
-        """Grey, from the middle plane."""
-        plane = len(self.reference.shot.planes) // 2
-        frames = [layer.read(plane, self.crop) for layer in layers]
-        present = np.all([frame.present.all(0) for frame in frames], 0)
-        unclipped = present & ~np.any([frame.clipped.any(0) for frame in frames], 0)
-        return Crops(
-            np.array([frame.values.mean(0) for frame in frames]),
-            np.array([np.median(f.variance[f.present]) / len(f.values) if f.present.any() else 1 for f in frames]),
-            (unclipped if unclipped.sum() > present.sum() / 2 else present).astype(np.float32),
+    def for_shot(self, placed: Placed) -> Placed:
+        if not self.regression:
+            return replace(placed, own_kernel=POINT)
+        placed = self._regressed(placed)
+        return (
+            placed if self.reference.is_faint else self._regressed(self.reference.place(placed.shot, placed.warp, True))
         )
 
+    def settle(self, merged: Merged) -> None:
+        self.shared = self._of_frame(merged, as_image(merged, self.burst.first), False)[1]
 
-def _from_one(source: Source, start: str | PSF, linear_light: bool | None) -> PSF:
-    """One kernel, even where stars would give a field."""
+    def psf_of(self, number: int, placed: Placed) -> PSF:
+        assert self.shared
+        return PSF(convolved(placed.own_kernel, self.shared.kernel), "estimate")
+
+    def used(self, number: int, placed: Placed) -> None:
+        self.kernels[number] = placed.own_kernel
+
+    def results(self, merged: Merged, image: Image, scale: int, is_turbulent: bool) -> tuple[PSF, tuple[PSF, ...]]:
+        if scale > 1 and self.shared:
+            shared = self.shared
+            psf = PSF(merged.kernel, "estimate", doubt=max(shared.doubt, ESTIMATE_DOUBT))
+        else:
+            psf, shared = self._of_frame(merged, image, is_turbulent)
+        own = {
+            n: shared if k is POINT else PSF(convolved(k, shared.kernel).astype(np.float32), "estimate")
+            for n, k in self.kernels.items()
+        }
+        return psf, tuple(own.get(number, UNUSED) for number in range(len(self.burst.shots)))
+
+    def _of_frame(self, merged: Merged, image: Image, is_turbulent: bool) -> tuple[PSF, PSF]:
+        """The merged frame's PSF, and the part of it that all the shots share."""
+        burst, plane, is_known = self.burst, len(merged.variances) // 2, self.gain > REVEALING
+        pixels = merged.read(plane, around(middle_of(burst.crop), SHARED_SIDE, burst.window))
+        light, known = (
+            np.array(list(map(fill_missing, pixels.values, pixels.present))),
+            merged.kernel if is_known else POINT,
+        )
+        halo = find_halo(_undone(light, known).mean(0)) if is_turbulent else None
+        if halo is None and not is_known:
+            light_is = burst.settings.linear_light
+            found = estimate_blur(image, self.spec, cores(), None, burst.shots[0].bottom_up, burst.window, light_is)
+            kernel = found.operator(burst.first.shape).kernel
+            if self.gain > DIFFERENT:
+                padded = same_size([kernel, merged.kernel], ROOM)[:1].astype(np.float32)
+                return found, PSF(trimmed(_undone(padded, merged.kernel)[0].clip(0)), "estimate", doubt=found.doubt)
+            return found, replace(found, kernel=kernel, nodes=None)
+        halo = POINT if halo is None else halo
+        light = _undone(light, convolved(known, halo), merged.variances[plane])
+        stored = np.where(pixels.present, burst.first.calibrations[plane].camera.units.encode(light), np.nan)
+        found = _one_kernel(ArraySource(stored), self.spec, burst.settings.linear_light)
+        shared = PSF(convolved(found.kernel, halo), "estimate", doubt=max(found.doubt, ESTIMATE_DOUBT))
+        return replace(shared, kernel=convolved(known, shared.kernel)), shared
+
+    def _placed_again(self, shots: dict[int, Placed], kernels: Sequence[Array]) -> dict[int, Placed]:
+        """Under those kernels. The first's is centred, which keeps the result in its view."""
+        centred = (shifted(kernel, centroid(kernels[0]).round()) for kernel in kernels)
+        shots = dict(zip(shots, map(_with_kernel, shots.values(), centred), strict=True))
+        if (reference := Reference(self.burst.first, self.burst.window)).is_faint:
+            return shots
+        return shots | self.burst.each(list(shots)[1:], lambda n: reference.place(shots[n].shot, shots[n].warp, True))
+
+    def _crops(self, shots: dict[int, Placed]) -> Crops:
+        return _as_crops(
+            [_read(each, self.burst.crop) for each in shots.values()], [each.fraction for each in shots.values()]
+        )
+
+    def _regressed(self, placed: Placed) -> Placed:
+        assert self.regression
+        pixels = _read(placed, self.burst.crop)
+        if (present := pixels.present.all(0)).mean() < COVERED:
+            raise DeblurError("it shows too little of the scene for its PSF to be estimated")
+        plane = np.where(present, pixels.values.mean(0), self.known.values[0])
+        return _with_kernel(placed, self.regression.kernel(plane, placed.fraction))
+
+
+def _undone(planes: Array, kernel: Array, variances: Array | None = None) -> Array:
+    """With that blur taken out. Given their noise's `variances`, more is added where it was amplified less.
+
+    An estimate takes noise for white, and would see too much blur in what is left under it.
+    """
+    grid, rng = Grid(planes.shape[1:], kernel.shape, 16), np.random.default_rng(0)
+    transfer = grid.transfer(kernel)
+    inverse = transfer.conj() * (1 + WEAKEST**2) / (power(transfer) + WEAKEST**2)
+    planes = np.array([grid.inverse(grid.forward(grid.extend(plane)), inverse, grid.frame) for plane in planes])
+    lack = np.sqrt((np.median(power(inverse)) - power(inverse)).clip(0))
+    for plane, variance in zip(planes, () if variances is None else variances, strict=False):
+        plane += variance**0.5 * grid.filter(rng.standard_normal(grid.shape, np.float32), lack)[grid.frame]
+    return planes
+
+
+def _one_kernel(source: Source, start: str | PSF, linear_light: bool | None) -> PSF:
+    """Even where stars would give a field."""
     found = estimate_psf(source, start, linear_light=linear_light, whole=False)
     return replace(found, kernel=found.operator(source.shape).kernel, nodes=None)
 
 
-def _spread(kernel: Array) -> float:
-    """The variance along its longest axis."""
-    return float(np.linalg.eigvalsh(covariance(kernel))[1])
+def _with_kernel(placed: Placed, kernel: Array) -> Placed:
+    """From one in the first shot's axes."""
+    own = POINT if kernel is POINT else transformed(kernel, np.linalg.inv(placed.jacobian)).clip(0)
+    placed.shot.kernel, placed.shot.is_blind = own, False
+    return replace(placed, own_kernel=own)
 
 
-def _own(kernel: Array, placed: Placed) -> Array:
-    """In the shot's own axes, and centred."""
-    return centre(trim(map_kernel(kernel.clip(0), np.linalg.inv(placed.jacobian)).clip(0)))
+def _read(placed: Placed, crop: Region) -> Pixels:
+    return placed.read(len(placed.variances) // 2, crop)
+
+
+def _as_crops(shots: Sequence[Pixels], offsets: Sequence[Array]) -> Crops:
+    """In grey."""
+    present = np.all([shot.present.all(0) for shot in shots], 0)
+    unclipped = present & ~np.any([shot.clipped.any(0) for shot in shots], 0)
+    return Crops(
+        np.array([fill_missing(shot.values.mean(0), shot.present.min(0)) for shot in shots]),
+        np.array(
+            [1 / np.mean(1 / s.variance[s.present][::7]) / len(s.values) if s.present.any() else 1 for s in shots]
+        ),
+        (unclipped if unclipped.sum() > present.sum() / 2 else present).astype(np.float32),
+        np.array(offsets),
+    )
+
+
+def _without_intruders(crops: Crops, kernels: Sequence[Array] | None = None) -> Crops:
+    """Until there are kernels, the shots can be compared only well smoothed."""
+    values, count, grid = crops.values, len(crops.values), Grid(crops.usable.shape, (1, 1), 48)
+    if kernels is None:
+        values = np.array(
+            [grid.filter(grid.extend(plane), grid.gaussian(UNKNOWN_BLUR))[grid.frame] for plane in values]
+        )
+    stack = stacked(same_size(kernels or [POINT] * count), np.full(count, 1 / count), crops.usable.shape, 1)
+    mean = values.mean(0)
+    residuals = values - stack.predict(
+        stack.first_guess(values, np.full((), 1 / count, np.float32), mean, lambda laplacian: 0 * laplacian + 1e-3)
+    )
+    present = np.broadcast_to(crops.usable > 0, values.shape)
+    variances = np.broadcast_to((crops.noises + TRIFLE**2)[:, None, None], values.shape)
+    usable = crops.usable * ~find_outliers(grid, residuals, variances, present, mean, False).any(0)
+    return replace(crops, usable=usable) if usable.sum() > 0.2 * crops.usable.sum() else crops

@@ -1,35 +1,34 @@
-"""Kernels from the differences between shots (Šroubek and Milanfar 2012).
+"""The least blur that explains the differences between shots (Šroubek and Milanfar 2012).
 
 The scene is integrated out under a Gaussian prior, which leaves, at each frequency,
     Σ |Yᵢ − Hᵢ X|² / Nᵢ + |X|² / S + log(1 + S Σ |Hᵢ|² / Nᵢ),  for the best X.
-That fixes the kernels up to a blur that they all share. Of those that are not negative, the sharpest are taken.
+That fixes the kernels only up to a blur that they all share. Of those that are not negative, the sharpest are taken.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage, optimize
+from scipy import ndimage, optimize
 
-from vbdeblur.blind.kernels import despeckle, enlarge
-from vbdeblur.combine.outliers import find_outliers
-from vbdeblur.combine.sketch import UNKNOWN_BLUR, gaussian
-from vbdeblur.combine.warp import map_kernel, same_size, trim
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.binning import binned
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.spectrum import taper
+from vbdeblur.operators.kernels import on_finer_grid, same_size, trimmed
 
-SCALES = (4, 2)  # before the shots' own
+FACTORS = (4, 2)  # by which the crops are binned, before their own pixels are used
 ROUNDS, STEPS = 4, 30  # at each scale: of reweighting, and of L-BFGS within each
 MISFIT = 0.001  # of the data's power: the window, and blur that is not quite uniform
 ALIASING = 0.002  # of the data's power, times the square of the Laplacian's spectrum
-# Each round takes the scene to have this share of its power, which only sharper kernels can make up: coarse, and fine.
+FAINTEST = 0.02  # the least ratio of signal to noise that is assumed
+# Each round takes the scene to have this share of its power, which only sharper kernels can make up: binned, and not.
 SHARPENING = 0.25, 0.45
 SPARSITY, SMOOTHNESS = 6.0, 0.25  # weights of the kernels' priors
 FAINT = 0.02  # of a kernel's peak
-TRIFLE = 0.15  # counts as noise in the search for intruders, for an image that spans 1: fainter ones do no harm
+SPECK = 0.005  # of its light: an island with less is noise
 ROOM = 3  # pixels by which a kernel may grow at each scale
 
 
@@ -40,126 +39,163 @@ class Crops:
     values: Array  # a plane for each
     noises: Array  # variances
     usable: Array  # one plane, from 0 to 1
+    offsets: Array  # by which each plane is read past where it should be
 
-    def without_intruders(self, kernels: Sequence[Array] | None = None) -> Crops:
-        """Until there are kernels, the shots can be compared only well smoothed."""
-        grid = Grid(self.usable.shape, (1, 1), 48)
-        spectra = np.array([grid.forward(grid.extend(plane)) for plane in self.values])
-        transfers = np.array([grid.transfer(kernel) for kernel in kernels or [np.ones((1, 1))] * len(spectra)])
-        if kernels is None:
-            spectra *= gaussian(grid, 2 * UNKNOWN_BLUR)
-        fitted = transfers * (transfers.conj() * spectra).sum(0) / (power(transfers).sum(0) + 1e-3)
-        present = np.broadcast_to(grid.embed(self.usable > 0), (len(spectra), *grid.shape))
-        residuals = fft.irfft2(spectra - fitted, grid.shape)
-        variances = np.broadcast_to((self.noises + TRIFLE**2)[:, None, None], residuals.shape)
-        outliers = find_outliers(grid, residuals, variances, present, fitted.mean(0), False)
-        usable = self.usable * ~outliers[:, *grid.frame].any(0)
-        return replace(self, usable=usable) if usable.sum() > 0.2 * self.usable.sum() else self
-
-    def shrunk(self, factor: int) -> Crops:
-        def mean(planes: Array) -> Array:
-            height, width = (n // factor for n in planes.shape[-2:])
-            cut = planes[..., : height * factor, : width * factor]
-            return cut.reshape(*planes.shape[:-2], height, factor, width, factor).mean((-3, -1))
-
-        return Crops(mean(self.values), self.noises / factor**2, mean(self.usable))
+    def binned(self, factor: int) -> Crops:
+        rows, columns = (slice(n - n % factor) for n in self.usable.shape)
+        planes, usable = (binned(each[..., rows, columns], factor) for each in (self.values, self.usable))
+        return Crops(planes, self.noises / factor**2, usable, self.offsets / factor)
 
 
-def trace_kernels(crops: Crops, widest: int, known: Sequence[Array] = ()) -> list[Array]:
-    """Coarse to fine, from no blur at all. The first shots' kernels may be `known`, and the rest are returned."""
-    count = len(crops.values) - len(known)
-    kernels = np.array([np.pad(np.ones((1, 1)), max(2, widest // (2 * SCALES[0])))] * count)
-    for factor in SCALES:
-        given = [map_kernel(kernel, factor * np.eye(2)) for kernel in known]
-        kernels = _fit(crops.shrunk(factor), kernels, given, SHARPENING[0])
-        kernels = same_size([_doubled(_tidy(kernel)) for kernel in kernels], ROOM)
-    return polish_kernels(crops, list(kernels), known)
+def trace_kernels(crops: Crops, widest: int) -> list[Array]:
+    """Coarse to fine, from no blur at all."""
+    kernels = np.array([np.pad(np.ones((1, 1)), max(2, widest // (2 * FACTORS[0])))] * len(crops.values))
+    for factor in FACTORS:
+        kernels = _fit(crops.binned(factor), kernels, is_binned=True)
+        kernels = same_size([_doubled(tidied(kernel)) for kernel in kernels])
+    return polish_kernels(crops, list(kernels))
 
 
-def polish_kernels(crops: Crops, start: list[Array], known: Sequence[Array] = ()) -> list[Array]:
-    kernels = same_size([_tidy(kernel.clip(0)) for kernel in start], ROOM)
-    return list(map(_tidy, _fit(crops, kernels, known, SHARPENING[1])))
+def polish_kernels(crops: Crops, start: Sequence[Array]) -> list[Array]:
+    kernels = same_size([tidied(kernel.clip(0)) for kernel in start], ROOM)
+    return list(map(tidied, _fit(crops, kernels, is_binned=False)))
 
 
-def _fit(crops: Crops, kernels: Array, known: Sequence[Array], sharpening: float) -> Array:
-    evidence = Evidence(crops, known)
-    for _ in range(ROUNDS):
-        kernels = evidence.improve(kernels, sharpening)
-    return kernels
+def prediction_errors(crops: Crops, candidates: Sequence[Sequence[Array]]) -> Array:
+    """For each set of kernels: the error with which the other shots predict each one, over the noise."""
+    spectra = CropSpectra(crops)
+    grid, informative = spectra.grid, spectra.signal / (1 + spectra.signal)
+    errors = map(spectra.unexplained, candidates)
+    return np.array([grid.mean(informative * error) for error in errors]) / grid.mean(informative)
 
 
 def _doubled(kernel: Array) -> Array:
     """Thinned to its ridges: fine detail that started from nothing would take any phase, and grow as speckle."""
-    larger = enlarge(kernel, 2)
+    larger = np.pad(on_finer_grid(kernel, 2), 1)
     thin = larger * (larger / (ndimage.maximum_filter(larger, 3) + 1e-12)) ** 4
     return thin / thin.sum()
 
 
-def _tidy(kernel: Array) -> Array:
-    return trim(despeckle(kernel, FAINT))
+def tidied(kernel: Array) -> Array:
+    """Only what is on or beside a bright part."""
+    islands = ndimage.label(kernel > FAINT * kernel.max(), np.ones((3, 3)))[0]
+    light = np.bincount(islands.ravel(), kernel.ravel() * (islands > 0).ravel())
+    return trimmed(kernel * ndimage.binary_dilation((light >= min(light.max(), SPECK * kernel.sum()))[islands]))
 
 
-class Evidence:
-    def __init__(self, crops: Crops, known: Sequence[Array]) -> None:
+def _fit(crops: Crops, kernels: Array, is_binned: bool) -> Array:
+    """What kernels that are near the truth leave unexplained counts as noise.
+
+    A camera may have smeared it, or it may be motion that was missed. Kernels would grow wide to fit it.
+    """
+    spectra, trust = CropSpectra(crops), np.ones((), np.float32)
+    for count in range(ROUNDS):
+        if count or not is_binned:
+            trust = 1 / np.sqrt(local_mean(spectra.unexplained(kernels), 4).clip(1))
+        kernels = _improved(
+            spectra.grid, spectra.data * trust, spectra.weights * trust, kernels, SHARPENING[not is_binned]
+        )
+    return kernels
+
+
+class CropSpectra:
+    """Of the crops, each over its noise."""
+
+    def __init__(self, crops: Crops) -> None:
         self.grid = grid = Grid(crops.usable.shape, (1, 1), 16)
-        soft = grid.filter(grid.embed(crops.usable.astype(np.float32)), gaussian(grid, 3))
-        window = grid.embed(taper(crops.usable.shape)) * (2 * soft - 1).clip(0) ** 2
-        edges = np.sqrt(grid.laplacian + 1e-3)  # flattens the spectrum, which a window would otherwise smear
-        details = np.array([grid.filter(grid.extend(plane - plane.mean()), edges) for plane in crops.values])
-        spectra = fft.rfft2(details * window) / np.float32(np.sqrt((window**2).sum() + 1e-6))
-        noise = crops.noises[:, None, None].astype(np.float32) * edges**2
-        self._weights = 1 / np.sqrt(
-            noise + (MISFIT + ALIASING * grid.laplacian**2) * _local_mean(power(spectra).mean(0))
-        )
-        self._data = spectra * self._weights
-        self._signal = (_local_mean(power(self._data).mean(0)) - 1).clip(0.02)
-        self._known = np.array([grid.transfer(kernel) for kernel in known], np.complex64).reshape(-1, *noise.shape[1:])
+        window = taper(crops.usable.shape)
+        if not crops.usable.all():
+            window *= (2 * grid.filter_frame(crops.usable.astype(np.float32), grid.gaussian(3)) - 1).clip(0) ** 2
+        self._window = window / np.sqrt((window**2).sum() + 1e-6)
+        self._edges = np.sqrt(grid.laplacian + 1e-3)  # flattens the spectrum, which a window would otherwise smear
+        spectra = np.array(list(map(self.of, crops.values, crops.offsets)))
+        self._misfit = (MISFIT + ALIASING * grid.laplacian**2) * local_mean(power(spectra).mean(0))
+        self.weights = np.array([self.weights_at(noise) for noise in crops.noises.tolist()])
+        self.data = spectra * self.weights
+        self.signal = _signal(self.data)
 
-    def improve(self, kernels: Array, sharpening: float) -> Array:
-        grid, free, shape = self.grid, slice(len(self._known), None), kernels.shape
-        passed = _local_mean(power(self._transfers(kernels) * self._weights).mean(0))
-        scene = (1 if len(self._known) else sharpening) * self._signal / passed
-        near, around = (ndimage.gaussian_filter(kernels, (0, by, by), mode="constant") for by in (0.7, 3))
-        price = SPARSITY / grid.size / (near + around + 0.003 * near.max((1, 2), keepdims=True))
-        roughness = SMOOTHNESS * grid.laplacian
+    def of(self, plane: Array, offset: Array) -> Array:
+        grid = self.grid
+        detail = grid.inverse(grid.forward(grid.extend(plane - plane.mean())), self._edges, grid.frame)
+        return grid.forward(detail * self._window, grid.frame) * grid.delay(offset)
 
-        def cost(flat: Array) -> tuple[float, Array]:
-            trial = flat.reshape(shape) / (scale := self._scale(flat.reshape(shape)))
-            transfers = self._transfers(trial)
-            weighted = transfers * self._weights
-            precision = power(weighted).sum(0)
-            variance = 1 / (precision + 1 / scene)
-            mean = (weighted.conj() * self._data).sum(0) * variance
-            residuals = self._data - weighted * mean
-            total = power(residuals).sum(0) + power(mean) / scene + np.log1p(scene * precision)
-            total += roughness * power(transfers[free]).sum(0)
-            pull = self._weights[free] * (weighted[free] * variance - residuals[free] * mean.conj())
-            slope = 2 * fft.irfft2(pull + roughness * transfers[free], grid.shape)[self._places(shape)] + price
-            slope -= 0 if len(self._known) else (slope * trial).sum() / len(trial)
-            return grid.mean(total) + (price * trial).sum(), (slope / scale).ravel()
+    def unexplained(self, kernels: Iterable[Array]) -> Array:
+        """The power of the error with which the other shots predict each one, over that of the noise."""
+        seen = np.array([self.grid.transfer(kernel) for kernel in kernels]) * self.weights
+        explained = power((seen.conj() * self.data).sum(0)) / (power(seen).sum(0) + 1e-30)
+        return (power(self.data).sum(0) - explained) / (len(seen) - 1)
 
-        options = {"maxiter": STEPS, "ftol": 0, "gtol": 0}
-        positive = optimize.Bounds(0, np.inf)
-        found = optimize.minimize(cost, 10 * kernels.ravel(), jac=True, bounds=positive, options=options).x
-        found = found.reshape(shape) + 1e-12 * kernels
-        return found / self._scale(found)
-
-    def _scale(self, kernels: Array) -> float:
-        """Only their mean sum is fixed, so that an error in a shot's exposure does not distort its kernel."""
-        return 10.0 if len(self._known) else float(kernels.sum()) / len(kernels) + 1e-12
-
-    def _transfers(self, kernels: Array) -> Array:
-        planes = np.zeros((len(kernels), *self.grid.shape), np.float32)
-        planes[self._places(kernels.shape)] = kernels
-        return np.concatenate([self._known, fft.rfft2(planes)])
-
-    def _places(self, shape: tuple[int, ...]) -> tuple[slice | Array, ...]:
-        """Of stacked kernels, on the grid."""
-        return slice(None), *np.ix_(
-            *((np.arange(k) - k // 2) % n for k, n in zip(shape[1:], self.grid.shape, strict=True))
-        )
+    def weights_at(self, noise: float) -> Array:
+        return 1 / np.sqrt(noise * self._edges**2 + self._misfit)
 
 
-def _local_mean(spectrum: Array) -> Array:
+def _improved(grid: Grid, data: Array, weights: Array, kernels: Array, sharpening: float) -> Array:
+    """So few of the grid's pixels hold a kernel that a matrix transforms them faster than an FFT."""
+    shape = kernels.shape
+    rows, columns = ((np.arange(k) - k // 2)[:, None] for k in shape[1:])
+    down = np.exp(-2j * np.pi * rows * grid.frequencies[0].ravel()).astype(np.complex64).T
+    across = np.exp(-2j * np.pi * columns * grid.frequencies[1].ravel()).astype(np.complex64)
+    paired = np.where(np.isin(np.arange(across.shape[1]), (0, grid.shape[1] / 2)), 1, 2) / grid.size
+    up, back = down.conj().T.copy(), (across.conj() * paired).T.astype(np.complex64)
+
+    def transfers_of(planes: Array) -> Array:
+        return down @ (planes.astype(np.complex64) @ across)
+
+    scene = sharpening * _signal(data) / local_mean(power(transfers_of(kernels) * weights).mean(0))
+    price, common = sparsity_price(kernels, grid.size), _common_share(kernels)
+
+    def cost(flat: Array) -> tuple[float, Array]:
+        # Only their mean sum is fixed, so that an error in a shot's exposure does not distort its kernel.
+        trial = flat.reshape(shape) / (scale := flat.sum() / len(kernels) + 1e-12)
+        weighted = transfers_of(trial)
+        weighted *= weights
+        precision = power(weighted).sum(0)
+        variance = 1 / (precision + 1 / scene)
+        mean = (weighted.conj() * data).sum(0) * variance
+        residuals = data - weighted * mean
+        total = power(residuals).sum(0) + power(mean) / scene + np.log1p(scene * precision)
+        weighted *= variance
+        residuals *= mean.conj()
+        weighted -= residuals
+        weighted *= weights
+        rough = SMOOTHNESS * _roughened(trial - common * trial.mean(0))
+        slope = 2 * ((up @ weighted @ back).real + rough) + price
+        slope -= (slope * trial).sum() / len(trial)
+        return grid.mean(total) + ((price + rough) * trial).sum(), (slope / scale).ravel()
+
+    options = {"maxiter": STEPS, "ftol": 0, "gtol": 0}
+    found = optimize.minimize(
+        cost, 10 * kernels.ravel(), jac=True, bounds=optimize.Bounds(0, np.inf), options=options
+    ).x
+    found = found.reshape(shape) + 1e-12 * kernels
+    return found * len(found) / found.sum()
+
+
+def _common_share(kernels: Array) -> float:
+    """Of their mean, which the prior doesn't hold to be smooth: that would widen like kernels wherever data are faint.
+
+    It follows from the correlation between their details.
+    """
+    count, products = len(kernels), np.tensordot(kernels, _roughened(kernels), ((1, 2), (1, 2)))
+    sizes = np.sqrt(products.diagonal() + 1e-30)
+    correlation = max((products / np.outer(sizes, sizes)).sum() - count, 0) / count / (count - 1)
+    return float(correlation * count / (1 + (count - 1) * correlation))
+
+
+def _roughened(kernels: Array) -> Array:
+    return -ndimage.laplace(kernels, mode="constant", axes=(1, 2))
+
+
+def sparsity_price(kernels: Array, pixels: int) -> Array:
+    """The slope of a prior that keeps the light beside where it is, for a cost that is a mean over so many `pixels`."""
+    near, around = (ndimage.gaussian_filter(kernels, (0, by, by), mode="constant") for by in (0.7, 3))
+    return SPARSITY / pixels / (near + around + 0.003 * near.max((1, 2), keepdims=True))
+
+
+def _signal(data: Array) -> Array:
+    return (local_mean(power(data).mean(0)) - 1).clip(FAINTEST)
+
+
+def local_mean(spectrum: Array, width: float = 2) -> Array:
     """The scene's spectrum follows no law here, or the kernels would mimic its stripes and lines of text."""
-    return ndimage.gaussian_filter(spectrum, 2, mode=("wrap", "mirror"))
+    return ndimage.gaussian_filter(spectrum, width, mode=("wrap", "mirror"))

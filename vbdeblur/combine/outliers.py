@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from vbdeblur.combine.sketch import gaussian
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.binning import binned, enlarged
 from vbdeblur.linalg.grid import Grid
@@ -16,28 +15,29 @@ SIGNIFICANT = 5.0  # standard deviations
 MISFIT = 1.0  # of the scene's local contrast: what slight errors of the PSF and the motion may explain
 
 
-def find_outliers(
-    grid: Grid, residuals: Array, variances: Array, present: Array, scene: Array, dark_sky: bool
-) -> Array:
+def find_outliers(grid: Grid, residuals: Array, variances: Array, present: Array, mean: Array, dark_sky: bool) -> Array:
     """Where each shot's residual is far from the median one. An intruder's ghost in the fit cancels in that.
 
-    `scene` is the spectrum of the fit, about as blurred as the shots.
+    `mean` is that of the shots, and `grid` is for filtering it.
     """
     shown, outliers = residuals * present, np.zeros_like(present)
+    scene = grid.forward(grid.extend(mean))
     for side in BINS:
         scale = 0.8 * side - 0.2  # pixels: about the deviation of that smoothing
-        blur, wider = gaussian(grid, scale), gaussian(grid, scale + 1.5)
-        contrast = grid.filter(grid.inverse(scene, blur - wider) ** 2, wider).clip(0)
+        blur, wider = grid.gaussian(scale), grid.gaussian(scale + 1.5)
+        contrast = grid.filter(grid.inverse(scene, blur - wider) ** 2, wider)[grid.frame].clip(0)
         maps = (each if side == 1 else binned(each, side) for each in (shown, variances, present, contrast))
         for wrong, found in zip(_far_from_median(side, dark_sky, *maps), outliers, strict=True):
             if wrong.any():  # with its blurred fringe
-                found |= grid.filter(enlarged(wrong, side, grid.shape).astype(np.float32), wider) > 0.02
+                found |= grid.filter_frame(enlarged(wrong, side, mean.shape).astype(np.float32), wider) > 0.02
     outliers &= present
+    if not outliers.any():
+        return outliers
     # Fringes may meet, but some shot must speak for every pixel: the nearest to the median.
     rows, columns = np.nonzero(outliers.any(0) & (outliers == present).all(0))
     around = np.mgrid[-2:3, -2:3].reshape(2, -1, 1)
-    near = ((at + by) % n for at, by, n in zip((rows, columns), around, grid.shape, strict=True))
-    values, there = shown[:, *near].mean(1), present[:, rows, columns]
+    down, across = ((at + by).clip(0, n - 1) for at, by, n in zip((rows, columns), around, mean.shape, strict=True))
+    values, there = shown[:, down, across].mean(1), present[:, rows, columns]
     outliers[np.where(there, abs(values - _median(values, there, dark_sky)), np.inf).argmin(0), rows, columns] = False
     return outliers
 

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vbdeblur.combine.sketch import Comparison, Pair, gaussian
+from vbdeblur.combine.pair import UNCLIPPED, Pair
+from vbdeblur.combine.warp import centres
 from vbdeblur.core.arrays import Array, Region
+from vbdeblur.errors import DeblurError
 
 SMOOTHING = 2.5  # pixels of a thumbnail: enough that a wrong PSF does not pass for a change of exposure
 MISFIT = 0.03  # of the brightness above the sky
 ROUNDS = 8
+OVEREXPOSED = 0.1  # of the pixels near those points: if one shot clipped so many more, they would bias its gain
+LEAST_CLIPPED = 0.1  # the share of the points that are compared, where nearly all have clipped pixels near them
+POINTS = 2500  # about the most that are compared: after that smoothing, more say nothing new
 
 
 @dataclass(frozen=True)
@@ -21,34 +26,42 @@ class Tone:
     gain: float = 1.0
     sky: tuple[float, ...] = (0.0, 0.0, 0.0)  # at the first pixel, and its rise per row and per column
 
-    def undo(self, values: Array, region: Region) -> Array:
+    def undo(self, values: Array, region: Region) -> None:
+        """In place."""
         rows, columns = (np.arange(span.start, span.stop, dtype=np.float32) for span in region)
-        return (values - (self.sky[0] + self.sky[1] * rows)[:, None] - self.sky[2] * columns) / self.gain
+        values -= (self.sky[0] + self.sky[1] * rows)[:, None]
+        values -= self.sky[2] * columns
+        values /= self.gain
 
 
-def fit_tone(pair: Pair, channel: int, equal_gain: float) -> Tone:
-    """A robust regression, less the first shot's noise. Where there is little but noise, `equal_gain` holds."""
-    factor = pair.sketches[0].factor
-    response = gaussian(pair.grid, SMOOTHING + 2 * pair.unknown_blur)
-    usable = pair.shared & pair.unclipped
-    usable = usable if usable.sum() > 0.1 * pair.shared.sum() else pair.shared
-    usable[1::2] = usable[:, 1::2] = False
-    if usable.sum() < 10:
-        return Tone(equal_gain)
-    first, other = (plane[usable].astype(float) for plane in pair.filtered(response, channel))
-    noises = pair.noise(response, channel)
-    plane = np.vstack([np.ones(len(first)), np.argwhere(usable).T * factor + (factor - 1) / 2])
-    gain = Comparison(pair, gaussian(pair.grid, 1.5) - gaussian(pair.grid, 5), channel).gain() or equal_gain
-    x, y, start = first - np.median(first), other - np.median(other), gain
+def fit_tone(pair: Pair, channel: int, gain: float) -> Tone:
+    """A robust regression, less the first shot's noise. Where there is little but noise, the `gain` given holds."""
+    template, places = pair.template, np.flatnonzero(pair.shared)
+    if len(places) < 10:
+        return Tone(gain)
+    clipping = pair.clipping.reshape(2, -1)[:, places]
+    least = clipping.sum(0) <= max(UNCLIPPED, np.quantile(clipping.sum(0), LEAST_CLIPPED))
+    if np.ptp(clipping[:, least].mean(1)) > OVEREXPOSED:
+        raise DeblurError("it, or the first shot, is too overexposed for their exposures to be matched")
+    places = places[least]
+    places = places[:: len(places) // POINTS | 1]
+    planes, noises = pair.smoothed(template.grid.gaussian(SMOOTHING + 2 * pair.smoothing), channel)
+    both = np.array([plane.take(places) for plane in planes], float)
+    corner = np.array([[line[0]] for line in centres(template.thumbnail.region, pair.factor)])
+    plane = np.vstack([np.ones(len(places)), template.points.reshape(2, -1)[:, places] * pair.factor + corner])
+    (x, y), start = both - np.median(both, 1, keepdims=True), gain
+    leeway = 2 if len(template.spectra) == 1 else 8  # the gain that is given is of the channels' mean
     signal = np.minimum(x**2, (y / gain) ** 2)
     for _ in range(ROUNDS):
-        squares = (y - gain * x) ** 2
+        squares, before = (y - gain * x) ** 2, gain
         scatter = max(2 * np.median(squares), noises[1] + gain**2 * noises[0]) + (MISFIT * gain) ** 2 * signal
         weights = (1 - squares / scatter / 25).clip(0) ** 2 / scatter
-        skies = np.linalg.lstsq(plane * weights @ plane.T, plane * weights @ np.transpose([first, other]))[0]
-        x, y = np.array([first, other]) - skies.T @ plane
-        doubt = noises[0] * weights.sum()
-        spread = max(weights @ x**2 - doubt, 0)
-        pull = 10 * doubt * np.exp(-2 * spread / doubt)
-        gain = np.clip((weights @ (x * y) + pull * start) / (spread + pull), start / 2, start * 2)
+        skies = np.linalg.lstsq(plane * weights @ plane.T, plane * weights @ both.T)[0]
+        x, y = both - skies.T @ plane
+        noise = noises[0] * weights.sum()
+        spread = max(weights @ x**2 - noise, 0)
+        pull = 10 * noise * np.exp(-2 * spread / noise)
+        gain = np.clip((weights @ (x * y) + pull * start) / (spread + pull), start / leeway, start * leeway)
+        if abs(gain / before - 1) < 1e-4:
+            break
     return Tone(float(gain), tuple((skies[:, 1] - gain * skies[:, 0]).tolist()))

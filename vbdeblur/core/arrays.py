@@ -27,5 +27,12 @@ def resolved(region: Region, shape: Shape) -> Region:
     return tuple(slice(*part.indices(n)[:2]) for part, n in zip(region, shape, strict=True))
 
 
+def grown(region: Region, margin: int, shape: Shape) -> Region:
+    """On each side, within an image of that shape."""
+    return tuple(
+        slice(max(0, part.start - margin), min(n, part.stop + margin)) for part, n in zip(region, shape, strict=True)
+    )
+
+
 def scaled(region: Region, factor: int) -> Region:
     return tuple(slice(factor * part.start, factor * part.stop) for part in region)

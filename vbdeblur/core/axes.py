@@ -31,6 +31,14 @@ def stack_axes(count: int) -> str:
     return (LIST_AXES + "TZYX")[-count:]
 
 
+def time_axis(axes: str, shape: tuple[int, ...], fault: str = "there is only one shot to combine") -> int:
+    """T; failing that an unnamed axis, or Z, which is what many programs call the pages of any stack."""
+    for letter in "T" + LIST_AXES + "Z":
+        if letter in axes and shape[axes.index(letter)] > 1:
+            return axes.index(letter)
+    raise UsageError(f"{fault} ({axes}, {describe_shape(shape)}): if it is a time series, name that axis T")
+
+
 def looks_like_colour(shape: tuple[int, ...]) -> bool:
     """Whether the last axis is too short to be a stack's width."""
     return len(shape) > 2 and shape[-1] <= MAX_SAMPLES

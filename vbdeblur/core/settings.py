@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 
 from vbdeblur.errors import UsageError
 
@@ -25,6 +25,7 @@ class Settings:
     engine: str = "auto"
     noise: float | None = None  # standard deviation in the input's units, if known
     saturation: float | None = None  # values from here up are only lower bounds
+    noise_is_rough: bool = False  # the image's noise map is itself an estimate, whose level and colour are fitted
     strength: float = 1.0
     linear_light: bool | None = None  # None leaves it to the file and the data
     keep_hot_pixels: bool = False
@@ -55,6 +56,28 @@ class Settings:
         vars(self).update(checked)
 
 
+@dataclass(frozen=True)
+class Keep:
+    """How many shots the user asked for: a number, or a share of them."""
+
+    amount: float
+    is_share: bool
+
+    @classmethod
+    def parse(cls, given: object) -> Keep:
+        text = str(given).strip()
+        try:
+            amount, is_share = float(text.removesuffix("%")), text.endswith("%")
+        except ValueError:
+            amount, is_share = math.nan, False
+        if not (0 < amount <= 100 if is_share else amount >= 1 and amount.is_integer()):
+            raise UsageError(f"keep must be a number of shots, such as 50, or a share, such as 10%, not {given!r}")
+        return cls(amount, is_share)
+
+    def of(self, count: int) -> int:
+        return max(1, round(self.amount / 100 * count)) if self.is_share else min(int(self.amount), count)
+
+
 def positive(name: str, value: object, limits: tuple[float, float] = (0, math.inf)) -> float:
     if not isinstance(value, Real) or not 0 < value < math.inf:  # type: ignore[operator]
         raise UsageError(f"{name} must be a positive number, not {_shown(value)}")
@@ -71,6 +94,17 @@ def whole_number(name: str, value: object, least: int) -> int:
             f"{name} must be at least {least}, not {value}" if least else f"{name} must not be negative, but is {value}"
         )
     return int(value)  # type: ignore[call-overload]
+
+
+def parse_frames(frames: object) -> slice:
+    """From a slice, or its text such as 100:200."""
+    if isinstance(frames, str) and re.fullmatch(r"(-?\d{1,18})?(:(-?\d{1,18})?){1,2}", frames.strip()):
+        frames = slice(*(int(word) if word else None for word in frames.strip().split(":")))
+    if not isinstance(frames, slice) or not all(isinstance(n, Integral | None) for n in (frames.start, frames.stop)):
+        raise UsageError(f"frames must be a slice, such as 100:200 or ::2, not {frames!r}")
+    return slice(
+        frames.start, frames.stop, whole_number("the frames' step", 1 if frames.step is None else frames.step, 1)
+    )
 
 
 def parse_bytes(text: str) -> int:

@@ -6,6 +6,7 @@ A maker's note holds offsets that only its maker can find, and they count from t
 from __future__ import annotations
 
 import json
+import math
 import struct
 from io import BytesIO
 from pathlib import Path
@@ -97,6 +98,7 @@ def updated(picture: Picture, with_record: bool = False, limit: int = 2**32) -> 
     for tag, offset in ((0, start), (PHOTO, layout.number(tree[0].get(PHOTO)))):
         if entries := tree.get(tag):
             _describe(entries, layout, picture, orientation)
+            _enlarge(block, entries, layout, picture.scale)
         if entries is not None:
             block.seek(offset)
             block.write(layout.pack(entries, offset))
@@ -143,11 +145,21 @@ def _read(file: IO[bytes], offset: int | None = None, wanted: Any = None) -> tup
 
 def _describe(entries: Directory, layout: Layout, picture: Picture, orientation: int) -> None:
     entries |= {tag: layout.entry(picture.size(axis)) for tag, axis in SIZE_TAGS.items() if tag in entries}
-    for tag in POSITIONS if picture.corner or orientation > 1 else ():
+    for tag in POSITIONS if picture.placement or orientation > 1 else ():
         entries.pop(tag, None)
     for x, y in TURNED if orientation > 4 else ():
         if x in entries and y in entries:
             entries[x], entries[y] = entries[y], entries[x]
+
+
+def _enlarge(block: BytesIO, entries: Directory, layout: Layout, scale: int) -> None:
+    """The resolutions, where they lie."""
+    for tag in (*TURNED[0], *TURNED[1]) if scale > 1 else ():
+        if 0 < (ratio := scale * layout.ratio(entries.get(tag))) < 2**31:
+            below = 2**31 // math.ceil(ratio)
+            entries[tag] = entries[tag]._replace(data=struct.pack(f"{layout.order}II", round(ratio * below), below))
+            block.seek(entries[tag].offset)
+            block.write(entries[tag].data)
 
 
 def _erase_thumbnail(block: BytesIO, layout: Layout, offset: int) -> None:

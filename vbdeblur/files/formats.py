@@ -78,11 +78,21 @@ CZI = Format(
 ND2 = Format("ND2", ".microscopes.nd2", (".nd2",), rb"\xda\xce\xbe\x0a", floats=True, output=".ome.tif", extra="nd2")
 LIF = Format("LIF", ".microscopes.lif", (".lif",), rb"\x70\0\0\0....\x2a", floats=True, output=".ome.tif", extra="lif")
 ZARR = Format("OME-Zarr", ".zarr", (".ome.zarr", ".zarr"), floats=True, series=True, extra="zarr")
+SER = Format("SER", ".ser", (".ser",), rb"LUCAM-RECORDER", output=".tif")
+VIDEO = Format(
+    "video",
+    ".video",
+    _words(".mp4 .m4v .mov .avi .mkv .webm"),
+    rb"RIFF....AVI |....(ftyp(?!crx )|moov|mdat|wide)|\x1a\x45\xdf\xa3",
+    output=".tif",
+    fragile=True,
+    extra="video",
+)
 PLANES = Format("folder of planes", ".planes", (), floats=True, output=".ome.tif")
-FORMATS = (PNG, TIFF, FITS, NPY, PNM, JPEG, WEBP, BMP, GIF, AVIF, HEIC, RAW, CZI, ND2, LIF, ZARR)
+FORMATS = (PNG, TIFF, FITS, NPY, PNM, JPEG, WEBP, BMP, GIF, AVIF, HEIC, RAW, CZI, ND2, LIF, ZARR, SER, VIDEO)
 READ_ONLY = (".pbm", ".lsm", ".stk", *_PACKED_FITS)  # of formats that are written under other extensions
 
-VIDEO = rb"RIFF....AVI |....(ftyp|moov|mdat)|\x1a\x45\xdf\xa3|\0\0\x01[\xb3\xba]|FLV\x01|\x30\x26\xb2\x75"
+OTHER_VIDEO = rb"(....)?G.{187}(....)?G.{187}(....)?G|\0\0\x01[\xb3\xba]|FLV\x01|\x30\x26\xb2\x75"
 _ADVICE = {
     "this format is not read: convert it to TIFF first, with ImageMagick": (
         ".exr .hdr .j2k .jp2 .jxl .jxr .pcx .pfm .psb .psd .tga .xcf"
@@ -90,7 +100,7 @@ _ADVICE = {
     "this format is not read: export it as OME-TIFF first, with Fiji or bfconvert": (
         ".dcm .dm3 .dm4 .dv .ims .mrc .nii .nii.gz .oib .oir .vsi .zvi"
     ),
-    "this format is not read: export it as FITS or TIFF first, with Siril": ".ser .xisf",
+    "this format is not read: export it as FITS or TIFF first, with Siril": ".xisf",
 }
 UNREADABLE = {extension: advice for advice, extensions in _ADVICE.items() for extension in extensions.split()}
 BY_EXTENSION = {extension: kind for kind in FORMATS for extension in kind.extensions}
@@ -170,8 +180,8 @@ def identify(path: Path) -> Format:
         raise DeblurError(UNREADABLE[extension])
     if kind := kind or next((kind for kind in plugins()[0] if kind.starts(start)), None):
         return kind
-    if re.match(VIDEO, start, re.DOTALL):
-        raise DeblurError("it is a video: take out its frames first, with ffmpeg")
+    if re.match(OTHER_VIDEO, start, re.DOTALL):
+        raise DeblurError("this kind of video is not read: put it in an MKV file first, with ffmpeg -codec copy")
     if named:
         raise DeblurError(f"it is not an image in a format that is read, though it is named as {named.name}")
     names = ", ".join(kind.name for kind in (*FORMATS, *plugins()[0]))

@@ -187,7 +187,7 @@ def document(pictures: Sequence[Picture], in_tiff: bool = True) -> bytes:
     pictures = all_described(pictures)
     source = pictures[0].native["ome"].root
     root = Element(source.tag, {name: value for name, value in source.items() if name != "UUID"})
-    cropped, page = any(picture.corner for picture in pictures), 0
+    cropped, page = any("X" in picture.placement for picture in pictures), 0
     root.extend(deepcopy(part) for part in source if _name(part) not in ("Image", *("ROI",) * cropped))
     for picture in pictures:
         root.append(image := deepcopy(picture.native["ome"].image))
@@ -208,6 +208,7 @@ def document(pictures: Sequence[Picture], in_tiff: bool = True) -> bytes:
 def _update(image: Element, picture: Picture, storage: str, where: dict[str, int]) -> None:
     pixels, dtype, samples = _pixels(image), picture.pixels.dtype.name, picture.size("S")
     stale = ["TiffData", "MetadataOnly", "BinData"] + ["Plane"] * (picture.native["ome"].axes not in ("", picture.axes))
+    stale += ["Plane"] * bool(picture.frames)
     pixels[:] = [part for part in pixels if _name(part) not in stale]
     pixels.attrib = {name: value for name, value in pixels.items() if name not in ("SignificantBits", "BigEndian")}
     pixels.attrib |= {"SizeX": str(picture.size("X")), "SizeY": str(picture.size("Y")), "Type": TYPES.get(dtype, dtype)}

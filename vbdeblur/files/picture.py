@@ -12,11 +12,12 @@ import numpy as np
 
 from vbdeblur import __version__
 from vbdeblur.core.arrays import Array, Region, Shape
-from vbdeblur.core.axes import LIST_AXES, check_axes, looks_like_colour
+from vbdeblur.core.axes import LIST_AXES, check_axes, looks_like_colour, time_axis
 from vbdeblur.core.notices import Notice
-from vbdeblur.errors import DeblurError
+from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.description import Channel
 from vbdeblur.pipeline.parts import Image, Raster, native, shape_of, whole
+from vbdeblur.pipeline.rasters import Picked
 
 SOFTWARE = f"vbdeblur {__version__}"
 Record = dict[str, Any]  # how an output was made: see docs/files.md
@@ -68,6 +69,8 @@ class Picture:
     voxel: tuple[float, ...] | None = None  # nanometres: (z,) y, x
     interval: float | None = None  # seconds, along T
     corner: tuple[int, int] | None = None  # the row and column at which this was cut from a larger original
+    scale: int = 1  # pixels to each of that original's, along a side. The corner is in these.
+    frames: tuple[str, range] | None = None  # the axis of time, and those of the original's frames that this has
     icc: bytes | None = None
     exif: bytes | None = None  # from its TIFF header on
     xmp: bytes | None = None
@@ -104,6 +107,15 @@ class Picture:
         steps = {axis: size / 1000 for axis, size in zip("XYZ", (self.voxel or ())[::-1], strict=False)}
         steps |= {"T": self.interval} if self.interval else {}
         return {axis: step for axis, step in steps.items() if axis in self.axes}
+
+    @property
+    def placement(self) -> dict[str, tuple[float, float]]:
+        """For each axis that was cut or enlarged: the original's index at the first pixel, and from one to the next."""
+        found: dict[str, tuple[float, float]] = {}
+        if self.corner or self.scale > 1:
+            corner = zip("YX", self.corner or (0, 0), strict=True)
+            found = {axis: ((at + 0.5) / self.scale - 0.5, 1 / self.scale) for axis, at in corner}
+        return found | ({self.frames[0]: (self.frames[1].start, self.frames[1].step)} if self.frames else {})
 
     def image(self, mask: Raster | None = None, noise: Raster | None = None) -> Image:
         """What there is to restore."""
@@ -147,6 +159,30 @@ class Picture:
         colour = "rgb" if renamed.size("S") == 3 else "grey"
         notices = tuple(notice for notice in self.notices if notice.code != "doubtful-alpha")
         return replace(renamed, colour=colour, alpha=False, icc=None, notices=notices)
+
+    def with_frames(self, frames: slice) -> Picture:
+        axis = time_axis(self.axes, self.pixels.shape, "there are no frames to choose among")
+        kept = range(self.pixels.shape[axis])[frames]
+        if not kept:
+            raise UsageError(f"none of its frames is among those chosen: they are 0:{self.pixels.shape[axis]}")
+        picked, by_region = Picked(self.pixels, {axis: np.array(kept)}), getattr(self.pixels, "by_region", False)
+        pixels = Deferred(picked.shape, picked.dtype, lambda: picked if by_region else picked[...], by_region)
+        return replace(
+            self, pixels=pixels, frames=(self.axes[axis], kept), interval=self.interval and self.interval * kept.step
+        )
+
+    def enlarged(self, scale: int) -> Picture:
+        """With each pixel repeated, and described as the smaller ones that they then are."""
+        if scale == 1:
+            return self
+        resolution, voxel = self.resolution, self.voxel
+        return replace(
+            self,
+            pixels=Picked.enlarged(self.pixels, self.axes, scale),
+            scale=scale,
+            resolution=resolution and (scale * resolution[0], scale * resolution[1], resolution[2]),
+            voxel=voxel and (*voxel[:-2], voxel[-2] / scale, voxel[-1] / scale),
+        )
 
     def blank(self, region: Region | None = None, as_float: bool = False) -> Picture:
         """An empty picture like `region` of this one, in its own type or in float32."""

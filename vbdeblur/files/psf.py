@@ -19,7 +19,7 @@ from vbdeblur.optics import families
 from vbdeblur.optics.field import measured_field
 from vbdeblur.optics.limits import check_psf_values
 from vbdeblur.optics.measured import as_kernel, may_hold_many, resample
-from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
+from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import MICROSCOPES, NONE, Formula, parse_spec
 
 if TYPE_CHECKING:
@@ -104,8 +104,13 @@ def split_psfs(specs: Sequence[Spec], count: int, setting: Setting = NO_IMAGE) -
     stored = read_psf_file(source)
     if stored.values.ndim != 3 or len(stored.values) != count:
         return specs
-    if stored.estimate:
-        return [PSF(plane / plane.sum(), "estimate", doubt=ESTIMATE_DOUBT) for plane in stored.values]
+    if stored.estimate:  # a shot that was not used has an empty plane
+        from vbdeblur.operators.kernels import trimmed
+
+        return [
+            PSF(trimmed(plane) if plane.any() else plane[:1, :1], "estimate", **stored.estimate)
+            for plane in stored.values
+        ]
     return [_same_way_up(plane, source, stored, setting) for plane in load_psfs(list(stored.values))]
 
 
@@ -161,7 +166,9 @@ def _from_formula(formula: Formula, setting: Setting, channels: Sequence[Channel
     """Its angle is as displayed, so it is mirrored where the first row is shown last."""
     if formula.family not in MICROSCOPES:
         kernel = getattr(families, formula.family)(**formula.parameters)
-        return [PSF(upside_down(kernel) if setting.bottom_up else kernel, "formula")]
+        if setting.bottom_up and "angle" in formula.parameters:
+            formula = Formula(formula.family, formula.parameters | {"angle": -formula.parameters["angle"]})
+        return [PSF(upside_down(kernel) if setting.bottom_up else kernel, "formula", formula=formula)]
     from vbdeblur.files.psf_optics import microscope_psfs
 
     found = microscope_psfs(formula, setting, channels)
@@ -190,7 +197,10 @@ def _same_way_up(found: PSF, path: Path, stored: StoredPSF, setting: Setting) ->
         return found
     moved = abs(other - upside_down(other)).sum() / other.sum() / 2
     notices = [row_order_notice(f"The PSF '{path}'", turned)] * bool(moved > LOPSIDED)
-    return replace(found, kernel=other if turned else found.kernel, notices=(*found.notices, *notices))
+    if turned:
+        finer = found.oversampled
+        found = replace(found, kernel=other, oversampled=finer and (upside_down(finer[0]), finer[1]))
+    return replace(found, notices=(*found.notices, *notices))
 
 
 def _per_band(values: Array, setting: Setting) -> list[Array]:
@@ -234,7 +244,12 @@ def _resampled(found: PSF, own: Sampling, setting: Setting) -> PSF:
     else:
         kernel = resample(found.kernel, each)
     note = Notice("psf-resampled", f"The PSF was resampled from pixels of {before} to the image's {after}.")
-    return replace(found, kernel=kernel, notices=(*found.notices, note))
+    oversampled = None
+    if found.ndim == 2 and zooms.max() < 1 and np.ptp(zooms) < SAME_PIXEL * zooms.max():
+        from vbdeblur.optics.finer import through_pixel
+
+        oversampled = through_pixel(found.kernel, 1 / zooms[-1]), float(1 / zooms[-1])
+    return replace(found, kernel=kernel, oversampled=oversampled, notices=(*found.notices, note))
 
 
 def _is_field(values: Array) -> bool:

@@ -3,73 +3,26 @@
 from __future__ import annotations
 
 import math
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import accumulate, product
-from pathlib import Path
-from typing import IO, Any, TypeVar
+from itertools import product
+from typing import Any, TypeVar
 
 import numpy as np
 
 from vbdeblur.core.arrays import Array, Region, Shape
-from vbdeblur.errors import DeblurError
 from vbdeblur.files.picture import Deferred, Picture
 from vbdeblur.pipeline.parts import Raster, shape_of, whole
+from vbdeblur.pipeline.rasters import bounded
 
 T = TypeVar("T")
 PlaneReader = Callable[[tuple[int, ...], slice, slice], Array]  # gives some rows and columns of the plane at an index
 WHOLE_BYTES = 2**26  # up to this, holding pixels in memory is quicker
 SLAB_VALUES = 2**22
-
-
-def bounded(region: Any, shape: Shape) -> Region:
-    """`...`, or a slice for each axis, with every start and stop spelt out."""
-    if region is ...:
-        return whole(shape)
-    return tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, shape, strict=True))
-
-
-class RawRaster:
-    """Takes over `file`, which holds the array in row-major order from `offset` on.
-
-    A memory map would be shorter, but it counts against `ulimit -v`, and a full disk kills its process with SIGBUS.
-    """
-
-    def __init__(self, file: IO[bytes], offset: int, shape: Shape, dtype: Any) -> None:
-        self.shape, self.dtype = shape, np.dtype(dtype)
-        self._file, self._offset, self._lock = file, offset, threading.Lock()
-        weakref.finalize(self, file.close)
-
-    def __getitem__(self, region: Any) -> Array:
-        region = bounded(region, self.shape)
-        values = np.empty(shape_of(region), self.dtype)
-        with self._lock:
-            for run in self._runs(region, values):
-                if self._file.readinto(run) != len(run):  # type: ignore[attr-defined]
-                    raise DeblurError("the file is damaged: it ends before its pixels do")
-        return values
-
-    def __setitem__(self, region: Any, values: Any) -> None:
-        region = bounded(region, self.shape)
-        values = np.ascontiguousarray(np.broadcast_to(values, shape_of(region)), self.dtype)
-        with self._lock:
-            for run in self._runs(region, values):
-                self._file.write(run)
-
-    def _runs(self, region: Region, values: Array) -> Iterator[memoryview]:
-        """Seek to each stretch of the region that is contiguous in the file, and yield its bytes in `values`."""
-        last = max((axis for axis, size in enumerate(self.shape) if values.shape[axis] != size), default=0)
-        strides = [math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(last + 1)]
-        starts = product(*(range(part.start, part.stop) for part in region[:last]), [region[last].start])
-        rows = values.reshape(math.prod(values.shape[:last]), -1).view(np.uint8)
-        for start, row in zip(starts, rows, strict=True):
-            self._file.seek(self._offset + sum(index * stride for index, stride in zip(start, strides, strict=True)))
-            yield row.data
 
 
 def slabs(shape: Shape) -> Iterator[Region]:
@@ -79,15 +32,6 @@ def slabs(shape: Shape) -> Iterator[Region]:
     for *outer, start in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
         span = slice(start, min(start + step, shape[axis]))
         yield (*(slice(at, at + 1) for at in outer), span, *whole(shape[axis + 1 :]))
-
-
-def scratch(arrays: Sequence[tuple[Shape, np.dtype]], folder: Path | None = None) -> list[Raster]:
-    """Room for arrays of these shapes and types: in memory if they are small, or else in a nameless file."""
-    *offsets, size = accumulate((math.prod(shape) * dtype.itemsize for shape, dtype in arrays), initial=0)
-    if size <= WHOLE_BYTES:
-        return [np.zeros(shape, dtype) for shape, dtype in arrays]
-    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-    return [RawRaster(file, offset, *array) for offset, array in zip(offsets, arrays, strict=True)]
 
 
 def kept_open(open_in: Callable[[ExitStack], T]) -> Callable[[], T]:
@@ -102,10 +46,13 @@ def kept_open(open_in: Callable[[ExitStack], T]) -> Callable[[], T]:
     return opened
 
 
-def from_planes(shape: Shape, dtype: Any, stacked: int, read: PlaneReader) -> Deferred:
-    """The pixels of a reader that gives a plane at a time. `stacked` axes come before the rows."""
+def from_planes(shape: Shape, dtype: Any, stacked: int, read: PlaneReader, held: int = WHOLE_BYTES) -> Deferred:
+    """The pixels of a reader that gives a plane at a time. `stacked` axes come before the rows.
+
+    Up to so many bytes are `held` in memory.
+    """
     planes = _Planes(shape, np.dtype(dtype), stacked, read)
-    large = math.prod(shape) * planes.dtype.itemsize > WHOLE_BYTES
+    large = math.prod(shape) * planes.dtype.itemsize > held
     return Deferred(shape, dtype, lambda: planes if large else planes[...], large)
 
 

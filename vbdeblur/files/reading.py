@@ -15,7 +15,7 @@ from vbdeblur.core.arrays import Array
 from vbdeblur.core.axes import describe_shape
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.formats import Format, identify
+from vbdeblur.files.formats import SER, VIDEO, Format, identify
 from vbdeblur.files.picture import Deferred, Picture
 from vbdeblur.pipeline.parts import Raster
 from vbdeblur.pipeline.unused import unused
@@ -25,7 +25,9 @@ MAX_DECODED_VALUES = 2**30  # of a file that has to be decoded whole
 ALWAYS_FITS = 2**26  # bytes for which the free memory is not worth looking up
 
 
-def open_series(path: Path, *, axes: str | None = None, hdu: int | str | None = None) -> list[Picture]:
+def open_series(
+    path: Path, *, axes: str | None = None, hdu: int | str | None = None, frames: slice | None = None
+) -> list[Picture]:
     """Read the headers of a file's images, which are upright. `hdu` chooses one of them, by its number or name."""
     kind = identify(path)
     with _decoding(kind):
@@ -39,13 +41,25 @@ def open_series(path: Path, *, axes: str | None = None, hdu: int | str | None = 
     elif hdu is not None and not kind.chooses and str(hdu) not in ("0", pictures[0].name):
         notice = unused(f"Choosing image {hdu}", f"only one image of this {kind.name} file is read")
         pictures = [replace(pictures[0], notices=(*pictures[0].notices, notice))]
-    pictures = [_checked(picture, kind) for picture in pictures]
-    return [picture.with_axes(axes) for picture in pictures] if axes else pictures
+    if kind in (SER, VIDEO):  # only the frames that are wanted count towards the limit
+        return [_checked(_cut(pictures[0], axes, frames), kind)]
+    return [_cut(_checked(picture, kind), axes, frames) for picture in pictures]
 
 
-def open_picture(path: Path, *, axes: str | None = None, hdu: int | str | None = None) -> Picture:
+def _cut(picture: Picture, axes: str | None, frames: slice | None) -> Picture:
+    if frames is None and (short := next((each for each in picture.notices if each.code == "cut-short"), None)):
+        raise DeblurError(
+            f"it is damaged: {short.sentence[0].lower()}{short.sentence[1:-1]}, which --frames 0: will use"
+        )
+    picture = picture.with_axes(axes) if axes else picture
+    return picture if frames is None else picture.with_frames(frames)
+
+
+def open_picture(
+    path: Path, *, axes: str | None = None, hdu: int | str | None = None, frames: slice | None = None
+) -> Picture:
     """The first of `open_series`."""
-    first, *rest = open_series(path, axes=axes, hdu=hdu)
+    first, *rest = open_series(path, axes=axes, hdu=hdu, frames=frames)
     more = Notice("more-images", f"The file holds {len(rest) + 1} series; only the first was read: choose with --hdu.")
     return replace(first, notices=(*first.notices, more)) if rest else first
 
@@ -69,7 +83,7 @@ def _checked(picture: Picture, kind: Format) -> Picture:
     if stored.dtype.kind not in "buif":
         raise DeblurError(f"its values are not real numbers, but {stored.dtype}")
     by_region = stored.by_region and picture.orientation == 1
-    check_size(stored.shape, MAX_VALUES if by_region else MAX_DECODED_VALUES)
+    check_size(stored.shape, MAX_VALUES if by_region else MAX_DECODED_VALUES, kind in (SER, VIDEO))
 
     def load() -> Raster:
         if not by_region:
@@ -87,9 +101,10 @@ def read_picture(path: Path, *, axes: str | None = None, hdu: int | str | None =
     return replace(picture, pixels=picture.pixels[...])
 
 
-def check_size(shape: tuple[int, ...], limit: int) -> None:
+def check_size(shape: tuple[int, ...], limit: int, is_video: bool = False) -> None:
     if math.prod(shape) > limit:
         advice = "" if limit == MAX_VALUES else " unless it is read by region, as a TIFF in strips or tiles is"
+        advice = ", so choose fewer frames with --frames" if is_video else advice
         raise DeblurError(f"it is too large ({describe_shape(shape)}): the limit is {limit:,} values{advice}")
     if 0 in shape:
         raise DeblurError(f"it has no pixels: its shape is {describe_shape(shape)}")
@@ -112,7 +127,8 @@ def _decoding(kind: Format) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, DeblurError | MemoryError) or getattr(error, "errno", None) not in (None, 22):
+        is_system = isinstance(error, OSError) and error.errno not in (None, 22)
+        if is_system or isinstance(error, DeblurError | MemoryError):
             raise
         detail = " ".join(str(error).split())[:160] or type(error).__name__
         raise DeblurError(f"it is a damaged or unsupported {kind.name} file ({detail})") from error

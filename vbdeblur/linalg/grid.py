@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -96,6 +96,16 @@ class Grid:
     def lags(self, spectrum: Array, shape: Shape) -> Array:
         """The reverse of `transfer`: a spectrum's image around its origin, as a kernel of that shape."""
         return self.inverse(spectrum)[np.ix_(*(np.arange(n) - n // 2 for n in shape))]
+
+    def gaussian(self, deviation: float) -> Array:
+        """The transfer function of a Gaussian blur."""
+        return reduce(np.multiply, (np.exp(-2 * (np.float32(np.pi * deviation) * f) ** 2) for f in self.frequencies))
+
+    def delay(self, offset: Array) -> Array:
+        """The transfer function of a shift by that many pixels."""
+        return reduce(
+            np.multiply, (np.exp(-2j * np.pi * by * f) for by, f in zip(offset.tolist(), self.frequencies, strict=True))
+        )
 
     @cached_property
     def frequencies(self) -> tuple[Array, ...]:

@@ -50,6 +50,15 @@ def neighbour_mean(image: Array, own: int = 2) -> Array:
     return image
 
 
+def dilated(planes: Array, times: int = 1) -> Array:
+    """Boolean planes, grown by so many pixels. Several times as fast as SciPy's filters."""
+    for axis in (-2, -1) * times:
+        lines, planes = planes.swapaxes(axis, -1), planes.copy()
+        planes.swapaxes(axis, -1)[..., 1:] |= lines[..., :-1]
+        planes.swapaxes(axis, -1)[..., :-1] |= lines[..., 1:]
+    return planes
+
+
 def box_sums(image: Array, count: int) -> Iterator[Array]:
     """Over squares of 3, 9, 27... pixels a side in each plane, which is mirrored at its edges."""
     margin = 3**count // 2

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from vbdeblur.core.arrays import Array, Region, Shape, resolved, shape_of
 from vbdeblur.linalg.cg import LinearMap, conjugate_gradients
-from vbdeblur.linalg.grid import Reach, power, reach_of
+from vbdeblur.linalg.grid import Grid, Reach, power, reach_of
 from vbdeblur.linalg.margins import MarginInverse
 from vbdeblur.operators.base import Operator, Penalty, precision_of
 from vbdeblur.operators.kernels import on_coarser_grid
@@ -70,6 +70,9 @@ class Convolution(Operator):
             for a, b, n in zip(whole.frame, self.frame, self.scene_shape, strict=True)
         )
         return whole.tosparse()[:, np.arange(np.prod(whole.scene_shape)).reshape(whole.scene_shape)[*kept].ravel()]
+
+    def mtf2(self, grid: Grid) -> Array:
+        return power(self._transfer()) if grid.shape == self.grid.shape else super().mtf2(grid)
 
     def preconditioner(self, penalty: Penalty) -> LinearMap:
         """Exact but for the grid's corners: see `linalg.margins`."""

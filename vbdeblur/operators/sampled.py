@@ -103,6 +103,39 @@ class Sampled(Operator):
         return fine
 
 
+class Jittered(Sampled):
+    """Each pixel is read `offsets` past its usual place, in fine pixels: so a warped shot need not be resampled."""
+
+    def __init__(self, blur: Operator, scale: int, offsets: Array) -> None:
+        from scipy import sparse  # slow to import
+
+        super().__init__(blur, scale)
+        self.offsets = offsets
+        points = (scale * np.indices(self.frame_shape) + (scale - 1) // 2 + offsets).reshape(2, -1, 1)
+        taps = np.floor(points).astype(np.int32) + np.arange(-1, 3, dtype=np.int32)
+        apart = abs(taps - points).astype(np.float32)
+        near, far = (1.5 * apart - 2.5) * apart**2 + 1, -0.5 * (apart - 1) * (apart - 2) ** 2  # Keys's cubic
+        down, across = np.where(apart < 1, near, far)
+        rows, columns = (line.clip(0, n - 1) for line, n in zip(taps, blur.frame_shape, strict=True))
+        places = rows[:, :, None] * np.int32(blur.frame_shape[1]) + columns[:, None]
+        entries = (down[:, :, None] * across[:, None]).ravel(), places.ravel(), np.arange(0, places.size + 1, 16)
+        self._reading = sparse.csr_array(entries, shape=(len(rows), math.prod(blur.frame_shape)))
+
+    def crop(self, region: Region) -> Operator:
+        raise NotImplementedError("it is made for one tile")
+
+    def tosparse(self) -> sparse.csr_array:
+        return self._reading @ self.blur.tosparse()
+
+    preconditioner, solver = Operator.preconditioner, Operator.solver  # Woodbury's identity needs a regular grid
+
+    def _sample(self, fine: Array) -> Array:
+        return (self._reading @ fine.ravel()).reshape(self.frame_shape)
+
+    def _among_zeros(self, frame: Array) -> Array:
+        return (self._reading.T @ frame.ravel()).reshape(self.blur.frame_shape)
+
+
 def half_pixel(scale: int) -> float:
     """By how many fine pixels a sensor pixel's centre lies past the one that `Sampled` reads."""
     return (1 - scale % 2) / 2

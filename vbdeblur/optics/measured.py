@@ -72,7 +72,8 @@ def centre_and_spread(kernel: Array) -> tuple[list[float], list[float]]:
     """The centroid, counted from the origin, and the standard deviation, on each axis."""
     axes = [(profile, np.arange(len(profile)) - len(profile) // 2) for profile in _profiles(kernel)]
     centre = [float(profile @ places) for profile, places in axes]
-    return centre, [math.sqrt(profile @ (places - at) ** 2) for (profile, places), at in zip(axes, centre, strict=True)]
+    variances = (float(profile @ (places - at) ** 2) for (profile, places), at in zip(axes, centre, strict=True))
+    return centre, [math.sqrt(max(variance, 0)) for variance in variances]  # a merged frame's kernel has negative lobes
 
 
 def mean_reach(kernel: Array) -> list[float]:

@@ -15,6 +15,7 @@ from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import UsageError
 from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.parts import Layer, Raster, find_layer, shape_of, whole
+from vbdeblur.pipeline.rasters import Picked
 from vbdeblur.pipeline.sums import quadratic_forms, zones_of
 
 DRAWS = 200  # so a standard deviation is itself uncertain by 5%
@@ -39,20 +40,6 @@ class _Total:
         return math.sqrt(max(weights[used] @ self.covariance[np.ix_(used, used)] @ weights[used], 0) + drawn)
 
 
-@dataclass(frozen=True)
-class _EnlargedLayer(Layer):
-    """Read on a grid that is finer along each of the image's axes by those `factors`."""
-
-    factors: Shape
-
-    def read(self, region: Region) -> Array:
-        lines = [np.arange(span.start, span.stop) // by for span, by in zip(region, self.factors, strict=True)]
-        values = super().read(tuple(slice(int(line[0]), int(line[-1]) + 1) for line in lines))
-        for axis in self.axes:
-            values = values.take(lines[axis] - lines[axis][0], axis)
-        return values
-
-
 class Measures:
     """Takes a result piece by piece. Errors come from the posterior's covariance, or else from draws."""
 
@@ -65,7 +52,7 @@ class Measures:
         layer, self.area = find_layer(labels, shape, axes), scale**2
         self.whole_pixels = scale == 1 or layer is None
         if layer is None and (layer := find_layer(labels, coarse, axes)):
-            layer = _EnlargedLayer(layer.values, layer.axes, tuple(scale if name in "YX" else 1 for name in axes))
+            layer = Layer(Picked.enlarged(labels, "".join(axes[axis] for axis in layer.axes), scale), layer.axes)
         if layer is None or not set(blurred) <= {axes[axis] for axis in layer.axes}:
             unit = "plane" if len(blurred) == 2 else "volume"
             raise UsageError(
@@ -135,9 +122,9 @@ class Measures:
         fields = [*((name, np.int64) for name in whole_numbers), ("pixels", np.int64 if self.whole_pixels else float)]
         return np.array(rows, fields + [(name, float) for name in reals])
 
-    def pixels_left_out(self) -> list[int]:
+    def pixels_left_out(self) -> list[float]:
         """For each row of the table, how many of its object's pixels were in none of the pieces."""
-        return [self.sizes[self._in_labels(key)] - int(self.totals[key].pixels[0]) for key in self._rows()]
+        return [(self.sizes[self._in_labels(key)] - self.totals[key].pixels[0]) / self.area for key in self._rows()]
 
     def _rows(self) -> list[Key]:
         return sorted(

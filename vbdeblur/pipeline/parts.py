@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, Protocol
@@ -10,8 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from vbdeblur.core.arrays import Array, Region, Shape, relative, shape_of, whole  # noqa: F401
-from vbdeblur.core.axes import LIST_AXES, describe_shape
-from vbdeblur.errors import DeblurError
+from vbdeblur.core.axes import LIST_AXES, describe_shape, time_axis
+from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Block
 
 
@@ -186,6 +186,18 @@ def split(image: Image, dimensions: list[int]) -> list[Part]:
         Part(image, extent, spatial, extent[image.axes.index(own_psfs)].start if own_psfs else 0)
         for extent in product(*choices)
     ]
+
+
+def with_frames(image: Image, frames: slice) -> Image:
+    """Of one in memory. A mask or a noise image is for every frame, or has one for each."""
+    axis = time_axis(image.axes, image.shape, "there are no frames to choose among")
+    if not range(image.shape[axis])[frames]:
+        raise UsageError(f"none of the frames is among those chosen: they are 0:{image.shape[axis]}")
+    layers = {name: layer for name in ("mask", "noise") if (layer := image.layer(name)) and axis in layer.axes}
+    cut: dict[str, Any] = {
+        name: each.values[*[slice(None)] * each.axes.index(axis), frames] for name, each in layers.items()
+    }
+    return replace(image, pixels=image.pixels[*[slice(None)] * axis, frames], **cut)
 
 
 def has_depth(image: Image) -> bool:

@@ -35,6 +35,7 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     blocks = [without_empty_rows(block, operator.crop(block.region)) for block in choose_sample(source, kernel.shape)]
     camera = Camera.fit(blocks, source.dtype, kernel, psf.doubt, settings)
     observer, views = Observer(camera, operator, kernel, Defringer.of(source, psf.fringes)).calibrated(blocks)
+    observer = replace(observer, known=observer.known and not settings.noise_is_rough)
     colour = source.channels == 3
     observer = replace(observer, as_luma_chroma=colour and not abilities(method or settings.method).on_light)
     spectra = observer.spectra(views)

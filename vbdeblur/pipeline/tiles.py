@@ -20,9 +20,9 @@ class Tile:
     block: Region  # the pixels that are solved
 
 
-def cut(region: Region, shape: Shape, halo: Shape, scale: int = 1) -> list[Tile]:
+def cut(region: Region, shape: Shape, halo: Shape, scale: float = 1) -> list[Tile]:
     """Tiles of even size whose cores cover `region` of an image with this shape, to be solved at that `scale`."""
-    counts = _counts(shape_of(region), shape, halo, BLOCK_PIXELS[len(shape)] // scale**2)
+    counts = _counts(shape_of(region), shape, halo, BLOCK_PIXELS[len(shape)] / scale**2)
     spans = [_spans(*axis) for axis in zip(region, counts, shape, halo, strict=True)]
     return [Tile(*zip(*axes, strict=True)) for axes in product(*spans)]
 
@@ -31,7 +31,7 @@ def memory_needed(shape: Shape, channels: int) -> int:
     return BYTES_PER_PIXEL * channels * math.prod(shape)
 
 
-def _counts(sizes: Shape, shape: Shape, halo: Shape, most: int) -> list[int]:
+def _counts(sizes: Shape, shape: Shape, halo: Shape, most: float) -> list[int]:
     """Divide whichever axis loses least to overlap, until a block is small enough or would be mostly halo."""
     counts, axes = [1] * len(sizes), range(len(sizes))
 

@@ -19,7 +19,7 @@ from vbdeblur.api import restore
 from vbdeblur.bench.speed import inputs
 from vbdeblur.bench.speed.clock import Job, Timing, python, race, seconds, vbdeblur, watch_memory
 from vbdeblur.bench.speed.estimating import blind
-from vbdeblur.bench.speed.shots import combine
+from vbdeblur.bench.speed.shots import combine, video
 from vbdeblur.bench.speed.stack import widefield
 from vbdeblur.core.arrays import Array
 from vbdeblur.files.picture import Picture
@@ -37,7 +37,7 @@ iio.imwrite("peer.png", (255 * out).astype("uint8"))"""
 
 @dataclass(frozen=True)
 class Sizes:
-    """Pixels on a side, but for the number of `files`."""
+    """Pixels on a side, but for the numbers of `files` and `frames`."""
 
     thumbnail: int = 256
     small: int = 500
@@ -45,11 +45,13 @@ class Sizes:
     photograph: int = 3464  # 12 megapixels
     poster: int = 6325  # 40 megapixels
     giant: int = 32768
+    planet: int = 320
     files: int = 100
+    frames: int = 2000
 
     @classmethod
     def tiny(cls) -> Sizes:
-        return cls(48, 64, 80, 96, 200, 300, 2)
+        return cls(48, 64, 80, 96, 200, 300, 96, 2, 12)
 
 
 def _peer(name: str, image: Array, kernel: Array = GAUSS) -> tuple[str, Job]:
@@ -185,6 +187,6 @@ def gigapixel(sizes: Sizes) -> Iterator[Timing]:
 
 
 _CALLS = call, methods, features, fields, draws, combine, blind, files
-_PROCESSES = command, folder, memory, widefield, gigapixel
+_PROCESSES = command, folder, memory, video, widefield, gigapixel
 SECTIONS: dict[str, Callable[[Sizes], Iterator[Timing]]] = {each.__name__: each for each in _CALLS + _PROCESSES}
 OPT_IN = ("gigapixel",)

@@ -1,9 +1,11 @@
-"""Combining a burst, beside restoring one of its shots."""
+"""Combining a burst, beside restoring one of its shots; and a video, beside a plain stack of its frames."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import imageio.v3 as iio
@@ -11,9 +13,11 @@ import numpy as np
 from scipy import ndimage, signal
 
 from vbdeblur.api import restore
+from vbdeblur.bench import seeing
 from vbdeblur.bench.speed import inputs
 from vbdeblur.bench.speed.clock import Timing, race, vbdeblur, watch_memory
 from vbdeblur.core.arrays import Array
+from vbdeblur.files import ser
 from vbdeblur.files.psf import psf
 
 if TYPE_CHECKING:
@@ -43,6 +47,29 @@ def combine(sizes: Sizes) -> Iterator[Timing]:
     yield race(f"the command, {COUNT} shots", vbdeblur(*words(COUNT)), side**2, ("one shot", vbdeblur(*words(1))))
     for count in (1, COUNT, MANY):
         yield watch_memory(f"memory, {count} of {side}x{side}", words(count), side**2)
+
+
+def video(sizes: Sizes) -> Iterator[Timing]:
+    """a planet through simulated seeing, with --psf auto, beside the Wiener-filtered mean of the sharpest tenth"""
+    side, scene = sizes.planet, seeing.planet(sizes.planet)
+    frames = np.array(list(seeing.video(scene, sizes.frames)))
+    Path("planet.ser").write_bytes(ser.HEADER.pack(ser.MONO, 0, side, side, 8, len(frames)) + frames.tobytes())
+    for count in (sizes.frames // 4, sizes.frames):
+        words = [
+            "restore",
+            "planet.ser",
+            "--combine",
+            "--psf",
+            "auto",
+            "--frames",
+            f":{count}",
+            "--float",
+            "--overwrite",
+        ]
+        timing = watch_memory(f"{count} frames of {side}x{side}", [*words], count * side**2)
+        images = iio.imread("planet.restored.tif"), seeing.plain_stack(frames[:count], scene)
+        ours, plain = (seeing.psnr(image, scene) for image in images)
+        yield replace(timing, remark=f"{timing.remark}; {ours:.2f} dB, and the plain stack {plain:.2f}")
 
 
 def _burst(side: int, count: int, degrees: float) -> tuple[list[Array], list[str]]:

@@ -46,12 +46,12 @@ def described(picture: Picture) -> Picture:
 
 def describe(header: Any, picture: Picture, axes: str) -> None:
     """As linear world coordinates. `axes` are in the order in which they are stored."""
-    corner = dict(zip("YX", picture.corner or (), strict=False))
     for number, axis in enumerate(axes[::-1], 1):
         if axis in picture.steps or axis in "TZC" or (axis == "S" and len(axes) > 3):
             header[f"CTYPE{number}"] = TYPES[axis]
         if step := picture.steps.get(axis):
-            place = {"CUNIT": "s" if axis == "T" else "um", "CDELT": step, "CRPIX": 1 - corner.get(axis, 0), "CRVAL": 0}
+            start, stride = picture.placement.get(axis, (0, 1))
+            place = {"CUNIT": "s" if axis == "T" else "um", "CDELT": step, "CRPIX": 1 - start / stride, "CRVAL": 0}
             header.update({f"{key}{number}": value for key, value in place.items()})
     for number, channel in enumerate(picture.channels[:MAX_CHANNELS], 1):
         if channel.name:

@@ -1,4 +1,4 @@
-"""World coordinates: which keywords and HDUs hold them, and how they move when an image is cropped.
+"""World coordinates: which keywords and HDUs hold them, and how they move when an image is cropped or enlarged.
 
 The header is edited in place, since one that wcslib has rewritten loses whatever wcslib doesn't know.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from astropy.io import fits
@@ -16,6 +17,7 @@ from vbdeblur.files.picture import Picture
 DISTORTION_TABLES = ("WCSDVARR", "D2IMARR")
 _SYSTEM = r"(?:(?:CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA)\d|(?:CD|PC|PV|PS)\d_\d+|WCSAXES|WCSNAME|L(?:ON|AT)POLE)([A-Z]?)"
 _OTHERS = r"[AB]P?_(?:\d+_\d+|ORDER)|(?:CPDIS|CQDIS|D2IMDIS|CNPIX|LTV|PPO|AMD[XY])\d+|D(?:P|Q|2IM)\d.*|LTM\d_\d|PLT\w+"
+PIXEL_SIZES = "[XY]PIXELSZ|[XY]PIXSZ|PIXSIZE[12]|PIXSCAL[E12]|PIXELSCL|SECPIX[12]?"
 SECTIONS = ("DATASEC", "TRIMSEC", "BIASSEC", "CCDSEC", "AMPSEC", "DETSEC")  # IRAF's, which count the old pixels
 
 
@@ -48,24 +50,63 @@ def celestial(picture: Picture) -> Any:
     return wcs
 
 
-def crop(header: Any, others: list[Any], offsets: dict[int, int]) -> None:
-    """Leave every pixel's coordinates as they were, when `offsets[n]` pixels are cut from the start of FITS axis n."""
+def regrid(header: Any, others: list[Any], placement: dict[int, tuple[float, float]]) -> None:
+    """Leave every point's coordinates as they were, on new pixels: see `Picture.placement`, here by FITS's numbers."""
     systems = {match[1] for key in header if (match := re.fullmatch(_SYSTEM, key))}
-    for axis, offset in offsets.items():
+    for axis, (start, step) in placement.items():
+        offset = 1 - (1 + start) / step  # FITS counts from 1, so the old pixel p is the new p / step + offset
         for system in systems:
-            _add(header, f"CRPIX{axis}{system}", -offset)
-        if "PLTRAH" in header:  # a scanned plate counts from its corner, and ignores CRPIX
-            _add(header, f"CNPIX{axis}", offset)
+            _change(header, f"CRPIX{axis}{system}", 1 / step, offset)
+            _stretch(header, axis, system, step)
+        if "PLTRAH" in header and axis < 3:  # a scanned plate counts from its corner, and ignores CRPIX
+            _change(header, f"CNPIX{axis}", 1 / step, (1 - 1 / step) / 2 - offset)
         if any(key.startswith(("LTV", "LTM")) for key in header):
-            _add(header, f"LTV{axis}", -offset)
+            _change(header, f"LTV{axis}", 1 / step, offset)
+            _multiply(header, f"LTM{axis}_\\d", 1 / step, f"LTM{axis}_{axis}")
         for table in others:
             if table.name in DISTORTION_TABLES and axis <= table.header["NAXIS"]:
-                _add(table.header, f"CRVAL{axis}", -offset)
-    for key in SECTIONS:
+                _change(table.header, f"CRVAL{axis}", 1 / step, offset)
+                _multiply(table.header, f"CDELT{axis}", 1 / step, f"CDELT{axis}")
+    if (step := placement.get(1, (0, 1))[1]) < 1:
+        _shrink_pixels(header, others, step)
+    for key in SECTIONS if 1 in placement else ():
         header.remove(key, ignore_missing=True)
 
 
-def _add(header: Any, key: str, amount: int) -> None:
-    """Each of these is 0 where it is left out."""
-    value = header.get(key) or 0
-    header[key] = (float(value) if isinstance(value, str) else value) + amount
+def _stretch(header: Any, axis: int, system: str, step: float) -> None:
+    """It is a column of CD that takes the step. CDELT scales a row of PC, so its other entries give that back."""
+    if any(re.fullmatch(rf"CD\d_\d{system}", key) for key in header):
+        _multiply(header, rf"CD\d_{axis}{system}|CDELT{axis}{system}", step)
+        return
+    _multiply(header, f"CDELT{axis}{system}", step, f"CDELT{axis}{system}")
+    _multiply(header, rf"PC{axis}_\d{system}", 1 / step)
+    _multiply(header, rf"PC\d_{axis}{system}", step)
+
+
+def _shrink_pixels(header: Any, others: list[Any], step: float) -> None:
+    """Distortions are in pixels, and so are some programs' own keywords."""
+    for key in header:
+        if match := re.fullmatch(r"[AB]P?_(\d+)_(\d+)", key):
+            _change(header, key, step ** (int(match[1]) + int(match[2]) - 1))
+    for table in others:
+        if table.name in DISTORTION_TABLES:
+            table.data = table.data / step
+    _multiply(header, "[AB]_DMAX", 1 / step)
+    _multiply(header, PIXEL_SIZES, step)
+    _multiply(header, "PIXAR_(SR|A2)", step**2)
+
+
+def _multiply(header: Any, keys: str, factor: float, implied: str | None = None) -> None:
+    """The numbers whose keys match. The `implied` one is 1 where it is left out."""
+    if factor != 1:
+        header.update({implied: 1.0} if implied and implied not in header else {})
+        for key in filter(re.compile(keys).fullmatch, set(header)):
+            with suppress(TypeError, ValueError):  # it is no number
+                _change(header, key, factor)
+
+
+def _change(header: Any, key: str, factor: float, offset: float = 0.0) -> None:
+    """It is 0 where it is left out. A whole number stays one if it can."""
+    old = header.get(key) or 0
+    new = factor * float(old) + offset
+    header[key] = round(new) if isinstance(old, int) and abs(new - round(new)) < 1e-9 else new

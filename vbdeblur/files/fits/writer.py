@@ -15,8 +15,9 @@ from astropy.io import fits
 from vbdeblur.core.arrays import Array
 from vbdeblur.files.fits import axes, beam, coordinates, history
 from vbdeblur.files.picture import Picture
-from vbdeblur.files.rasters import RawRaster, Reordered
+from vbdeblur.files.rasters import Reordered
 from vbdeblur.pipeline.parts import Raster
+from vbdeblur.pipeline.rasters import RawRaster
 
 BLOCK, CARD = 2880, 80
 SPARE_CARDS = 16  # for END, and for what is added to the record once the pixels are restored
@@ -76,9 +77,9 @@ def _header(picture: Picture) -> tuple[Any, list[Any]]:
     others = [hdu.copy() for hdu in picture.native.get("fits_hdus", ())]
     for key in STALE:
         header.remove(key, ignore_missing=True, remove_all=True)
-    if "fits" in picture.native and picture.corner:
-        numbers = (len(picture.axes) - picture.axes.index(axis) for axis in "YX")
-        coordinates.crop(header, others, dict(zip(numbers, picture.corner, strict=True)))
+    if "fits" in picture.native and picture.placement:
+        numbered = {len(picture.axes) - picture.axes.index(axis): own for axis, own in picture.placement.items()}
+        coordinates.regrid(header, others, numbered)
     if picture.is_variance and (unit := header.get("BUNIT")):
         header["BUNIT"] = _squared(str(unit))
     beam.retire(header)

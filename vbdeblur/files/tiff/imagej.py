@@ -55,10 +55,18 @@ def _channels(picture: Picture, metadata: dict[str, Any], colormap: Any) -> tupl
 
 def metadata(picture: Picture) -> dict[str, Any]:
     """What is still true."""
-    stale = LAYOUT + POSITIONS * bool(picture.corner) + (DISPLAY + CALIBRATION) * picture.is_variance
+    stale = (
+        LAYOUT
+        + POSITIONS * bool(picture.placement)
+        + ("Labels",) * bool(picture.frames)
+        + (DISPLAY + CALIBRATION) * picture.is_variance
+    )
     kept = {key: value for key, value in picture.native["imagej"].items() if key not in stale}
-    for key, offset in zip(("yorigin", "xorigin"), picture.corner or (), strict=False):
-        kept[key] = kept.get(key, 0) - offset
+    for key, offset in zip(("yorigin", "xorigin"), picture.corner or (0, 0), strict=True):
+        if origin := picture.scale * kept.pop(key, 0) - offset:
+            kept[key] = origin
+    if picture.frames and picture.interval:
+        kept["finterval"] *= picture.frames[1].step
     return kept
 
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from vbdeblur.core.arrays import Shape
 from vbdeblur.errors import DeblurError
-from vbdeblur.files.rasters import WHOLE_BYTES, RawRaster
+from vbdeblur.files.rasters import WHOLE_BYTES
 from vbdeblur.files.tiff.series import Stored
 from vbdeblur.pipeline.parts import Raster
+from vbdeblur.pipeline.rasters import RawRaster
 
 SEGMENT_BYTES = 2**28  # a strip or tile is decoded whole
 

@@ -17,9 +17,9 @@ from vbdeblur.errors import DeblurError
 from vbdeblur.files import exif, iptc, xmp
 from vbdeblur.files.ifd import ASCII, SIZES, Layout, Order
 from vbdeblur.files.picture import SOFTWARE, Picture
-from vbdeblur.files.rasters import RawRaster
 from vbdeblur.files.tiff import imagej, maps
 from vbdeblur.pipeline.parts import Raster
+from vbdeblur.pipeline.rasters import RawRaster
 
 CLASSIC_BYTES = 2**32 - 2**26  # past this, offsets need BigTIFF
 STRIP_BYTES = 2**20  # so that other programs can read by region too

@@ -115,7 +115,10 @@ def _attributes(picture: Picture, order: list[int], levels: int, version: int) -
     attributes = deepcopy(_kept(picture)) or _new_attributes(picture, letters, version)
     scales = specified(attributes)["multiscales"][0]
     scale, shift = composed(first_level(scales), len(letters))
-    shift[-2:] += scale[-2:] * (picture.corner or (0, 0))
+    for axis, (start, step) in picture.placement.items():
+        index = letters.index(axis)
+        scale[index] /= 1 if _kept(picture) or axis not in picture.steps else step  # the picture's own steps are new
+        shift[index], scale[index] = shift[index] + start * scale[index], step * scale[index]
     system = first_level(scales)[0].get("output") if "coordinateSystems" in scales else None
     scales["datasets"] = [_level(level, scale, shift, system) for level in range(levels)]
     scales.pop("metadata", None)  # how the input's pyramid was made

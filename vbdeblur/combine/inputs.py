@@ -1,18 +1,53 @@
-"""The shots of a Python call."""
+"""Shots from what users give: a list of arrays, or the frames of one time series."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from vbdeblur.combine.frames import time_axis
 from vbdeblur.combine.shot import Shot
-from vbdeblur.core.axes import parse_axes
+from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.axes import parse_axes, time_axis
 from vbdeblur.errors import UsageError
-from vbdeblur.pipeline.parts import Image
+from vbdeblur.pipeline.parts import Image, Raster
+
+
+@dataclass(frozen=True)
+class Slab:
+    """One index along one axis of pixels that may stay on disk."""
+
+    pixels: Raster
+    axis: int
+    index: int
+
+    @property
+    def shape(self) -> Shape:
+        return self.pixels.shape[: self.axis] + self.pixels.shape[self.axis + 1 :]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.pixels.dtype
+
+    def __getitem__(self, region: Any) -> Array:
+        return self.pixels[self._within(region)].squeeze(self.axis)
+
+    def __setitem__(self, region: Any, values: Any) -> None:
+        self.pixels[self._within(region)] = np.expand_dims(values, self.axis)
+
+    def _within(self, region: Any) -> tuple[slice, ...]:
+        spans = [slice(None)] * len(self.shape) if region is ... else list(region)
+        return (*spans[: self.axis], slice(self.index, self.index + 1), *spans[self.axis :])
+
+
+def frame_of(image: Image, axis: int, index: int) -> Image:
+    """A mask or a noise image is for every frame, or has one for each."""
+    layers = {name: layer for name in ("mask", "noise") if (layer := image.layer(name)) and axis in layer.axes}
+    cut: dict[str, Any] = {name: Slab(layer.values, layer.axes.index(axis), index) for name, layer in layers.items()}
+    return replace(image, pixels=Slab(image.pixels, axis, index), axes=image.axes.replace(image.axes[axis], ""), **cut)
 
 
 def shots_of(images: Sequence[Image]) -> list[Shot]:
