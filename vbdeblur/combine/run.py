@@ -114,7 +114,9 @@ class _Run:
         image = as_image(merged, burst.first, scale, flow)
         psf, shot_psfs = self.blurs.results(merged, image, scale, flow is not None)
         is_rough = scale == 1 and burst.settings.noise is None and burst.first.image.noise is None
-        settings = replace(burst.settings, noise=None, noise_is_rough=is_rough, scale=burst.settings.scale // scale)
+        settings = replace(
+            burst.settings, noise=None, noise_is_rough=is_rough, saturation=None, scale=burst.settings.scale // scale
+        )
         return Combined(image, replace(psf, notices=(*psf.notices, *burst.notices())), settings, shot_psfs, used, scale)
 
     def _place_anchors(self) -> dict[int, Placed]:

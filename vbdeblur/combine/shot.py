@@ -98,9 +98,11 @@ class Calibration:
         blocks = choose_sample(part, (1, 1))
         camera = Camera.fit(blocks, part.dtype, kernel, 0.0, settings)
         ceiling = camera.sensor.ceilings[0] - RIPPLE * camera.sensor.quantisation**0.5  # JPEG scatters it
+        ceiling = ceiling if settings.saturation is None else min(ceiling, settings.saturation)
         limits = ceiling, ceiling * (NEAR_WHITE if part.channels > 1 else 1)
         # What is clipped may be known from another shot, so no glare is taken out here.
-        unknown = cls(replace(camera, sensor=replace(camera.sensor, ceilings=())), *limits, np.zeros(0), statistics)
+        camera = replace(camera, sensor=replace(camera.sensor, ceilings=()), saturation=None, subtracts_lights=False)
+        unknown = cls(camera, *limits, np.zeros(0), statistics)
         variances = [list(map(thinned, unknown.observe(block).variance)) for block in blocks[::3]]
         return replace(unknown, variances=np.median(variances, (0, 2)))
 
@@ -114,6 +116,9 @@ class Calibration:
             values[channel] = past_limits(values[channel], np.zeros_like(high), high, np.sqrt(variance[channel]))
             clipped[channel][high] = AT_CEILING
             clipped[channel] *= _is_bright(clipped[channel] > 0, values[channel], variance[channel])
+        for own, view in zip(clipped, views, strict=True):
+            if view.saturated is not None:  # a star's flat top, under no one ceiling
+                own[view.saturated] = AT_CEILING
         return Pixels(values, variance, present, clipped)
 
 
