@@ -21,8 +21,7 @@ from vbdeblur.combine.register import Reference
 from vbdeblur.combine.regression import KernelRegression
 from vbdeblur.combine.shot import POINT, Pixels
 from vbdeblur.combine.warp import around, middle_of, translation
-from vbdeblur.core.arrays import Array, Region, shape_of
-from vbdeblur.core.threads import cores
+from vbdeblur.core.arrays import Array, Region, Shape, shape_of, whole
 from vbdeblur.errors import DeblurError
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.missing import fill_missing
@@ -30,8 +29,7 @@ from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.operators.kernels import centroid, convolved, same_size, shifted, transformed, trimmed
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import mirror_spec
-from vbdeblur.pipeline.estimating import estimate_blur
-from vbdeblur.pipeline.parts import Image
+from vbdeblur.pipeline.parts import Image, split
 
 WIDEST = 101  # pixels
 ROOM = 4  # pixels by which another shot's kernel may outreach those of the sharpest
@@ -51,8 +49,7 @@ def estimate_alone(burst: Burst, start: str | Sequence[PSF]) -> list[PSF]:
 
     def alone(number: int) -> PSF:
         parts, own = burst.open(number).parts, start if isinstance(start, str) else start[number]
-        found = _one_kernel(parts[len(parts) // 2], own, burst.settings.linear_light)
-        return replace(found, spec=mirror_spec(found.spec)) if found.spec and burst.shots[number].bottom_up else found
+        return _one_kernel(_estimated(burst, parts[len(parts) // 2], own), parts[0].shape)
 
     found = burst.each(range(len(burst.shots)), alone)
     if not found:
@@ -147,19 +144,18 @@ class EstimatedBlurs(GivenBlurs):
         )
         halo = find_halo(_undone(light, known).mean(0)) if is_turbulent else None
         if halo is None and not is_known:
-            light_is = burst.settings.linear_light
-            found = estimate_blur(image, self.spec, cores(), None, burst.shots[0].bottom_up, burst.window, light_is)
-            kernel = found.operator(burst.first.shape).kernel
+            found = _estimated(burst, split(image, [2])[plane], self.spec, burst.window)
+            shared = _one_kernel(found, burst.first.shape)
             if self.gain > DIFFERENT:
-                padded = same_size([kernel, merged.kernel], ROOM)[:1].astype(np.float32)
+                padded = same_size([shared.kernel, merged.kernel], ROOM)[:1].astype(np.float32)
                 return found, PSF(trimmed(_undone(padded, merged.kernel)[0].clip(0)), "estimate", doubt=found.doubt)
-            return found, replace(found, kernel=kernel, nodes=None)
+            return found, shared
         halo = POINT if halo is None else halo
         light = _undone(light, convolved(known, halo), merged.variances[plane])
-        stored = np.where(pixels.present, burst.first.calibrations[plane].camera.units.encode(light), np.nan)
-        found = _one_kernel(ArraySource(stored), self.spec, burst.settings.linear_light)
+        stored = np.where(pixels.present, burst.first.recordings[plane].camera.units.encode(light), np.nan)
+        found = _one_kernel(_estimated(burst, ArraySource(stored), self.spec), stored.shape[1:])
         shared = PSF(convolved(found.kernel, halo), "estimate", doubt=max(found.doubt, ESTIMATE_DOUBT))
-        return replace(shared, kernel=convolved(known, shared.kernel)), shared
+        return replace(shared, kernel=convolved(known, shared.kernel), is_confirmed=is_known), shared
 
     def _placed_again(self, shots: dict[int, Placed], kernels: Sequence[Array]) -> dict[int, Placed]:
         """Under those kernels. The first's is centred, which keeps the result in its view."""
@@ -198,10 +194,16 @@ def _undone(planes: Array, kernel: Array, variances: Array | None = None) -> Arr
     return planes
 
 
-def _one_kernel(source: Source, start: str | PSF, linear_light: bool | None) -> PSF:
-    """Even where stars would give a field."""
-    found = estimate_psf(source, start, linear_light=linear_light, whole=False)
-    return replace(found, kernel=found.operator(source.shape).kernel, nodes=None)
+def _estimated(burst: Burst, source: Source, start: str | PSF, window: Region | None = None) -> PSF:
+    """As of part of a frame. Only stars then give a field: from a scene, it may be its texture that varies."""
+    source = ArraySource.of(source, window) if window and window != whole(source.shape) else source
+    found = estimate_psf(source, start, linear_light=burst.settings.linear_light, whole=False)
+    found = replace(found, rivals=())
+    return replace(found, spec=mirror_spec(found.spec)) if found.spec and burst.shots[0].bottom_up else found
+
+
+def _one_kernel(psf: PSF, shape: Shape) -> PSF:
+    return replace(psf, kernel=psf.operator(shape).kernel, nodes=None)
 
 
 def _with_kernel(placed: Placed, kernel: Array) -> Placed:

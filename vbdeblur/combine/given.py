@@ -54,7 +54,7 @@ class GivenBlurs:
             first = replace(first, spec=None, formula=None, oversampled=None)
         psf = replace(first, kernel=merged.kernel, doubt=max(psf.doubt for psf in self.psfs), notices=notices)
         if not self.refine:
-            return psf, tuple(self.psfs)
+            return replace(psf, is_confirmed=merged.is_confirmed and len(set(self.psfs)) > 1), tuple(self.psfs)
         start = [PSF(psf.kernel.clip(0) / psf.kernel.clip(0).sum())]
         psf = estimate_blur(image, start, cores(), linear_light=self.burst.settings.linear_light)
         return psf, (replace(psf, kernel=on_coarser_grid(psf.kernel, scale)) if scale > 1 else psf,) * len(self.psfs)

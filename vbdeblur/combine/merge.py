@@ -39,6 +39,7 @@ TOLERANCE = 3e-3  # the squared error that the fit may leave in the frame, per p
 UNSEEN = 0.3  # the share of the difference between blurs that the fit gets wrong, where shots are missing
 STIFFNESS = 2e-4  # the prior's weight: so slight that no star or edge is held back, and then taken for an outlier
 RESOLVED = 0.97  # of the error: shifts that lessen it by less are not worth a merge on the finer grid
+UNLIKE = 0.2  # see `Equivalent.unlikeness`: shifts and changes of seeing alone leave it under this
 NOISIER = 4  # a pixel this much noisier than the other shots', beyond what is usual, is given less weight
 SCATTER_BIN, SCATTER_WIDTH = 3, 6.0  # pixels: the detail at which the shots' scatter is measured, and the area
 
@@ -67,6 +68,8 @@ class Merged:
         equivalent, stiffness = _equivalent(shots, [shot.kernel for shot in shots], target, offsets)
         self.kernel, self.variances = equivalent.kernel, scale**2 * np.tensordot(equivalent.shares**2, typical, 1)
         self.window = scaled(target.window, scale)
+        # Shots under unlike kernels would not have matched, were those wrong.
+        self.is_confirmed: bool = equivalent.unlikeness > UNLIKE or any(getattr(s, "is_confirmed", 0) for s in shots)
         size = (*self.variances.shape, *shape_of(self.window))
         # A pixel that no shot saw has a variance of zero.
         self._values, self._variance = scratch(size, np.float32), scratch(size, np.float32)

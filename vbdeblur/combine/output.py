@@ -52,17 +52,17 @@ def as_image(merged: Merged, first: Exposure, scale: int = 1, flow: Flow | None 
     shape = shape_of(on_fine_grid(whole(first.image.shape), axes, scale))
     pixels, noise = scratch(shape, dtype), scratch(shape, dtype)
     warp = flow and Warp(flow=Flow(scale * flow.moves, scale * flow.cell))
-    for number, (part, calibration) in enumerate(zip(first.parts, first.calibrations, strict=True)):
-        units = calibration.camera.units
+    for number, (part, recording) in enumerate(zip(first.parts, first.recordings, strict=True)):
+        units = recording.camera.units
         for tile in cut(whole(first.shape), first.shape, (0, 0), HEAVIER * scale):
             region = scaled(tile.core, scale)
             frame = _unbent(merged, number, region, warp) if warp else merged.read(number, region)
             values, variance, stored = frame.values, frame.variance, units.encode(frame.values)
             if not frame.present.all():
                 own = enlarged(part.read(tile.core).values, scale, shape_of(region))
-                blown = ~frame.present & (own >= calibration.near_ceiling)
+                blown = ~frame.present & (own >= recording.near_ceiling)
                 values = np.where(blown, np.maximum(values, units.decode(own)), values)
-                alone = scale**2 * calibration.variances[:, None, None] + blown * (BLOWN * values) ** 2
+                alone = scale**2 * recording.variances[:, None, None] + blown * (BLOWN * values) ** 2
                 variance, stored = (
                     np.where(frame.present, variance, alone),
                     np.where(frame.present | blown, units.encode(values), own),

@@ -68,9 +68,9 @@ class Reference:
                 if not (found := self._settle(shot, pair, guess, certain)):
                     continue
                 warp, gain = found
-            last, pairs = pair(warp), zip(self.first.calibrations, shot.calibrations, strict=True)
+            last, pairs = pair(warp), zip(self.first.recordings, shot.recordings, strict=True)
             equal = np.repeat([a.camera.units.scale / b.camera.units.scale for a, b in pairs], shot.variances.shape[1])
-            tones = tuple(fit_tone(last, channel, gain or own) for channel, own in enumerate(equal.tolist()))
+            tones = tuple(fit_tone(last, channel, gain or own, own) for channel, own in enumerate(equal.tolist()))
             return Placed(shot, shot.kernel, warp, tones, self.first.shape, _fingerprint(thumbnail))
         raise DeblurError("it could not be matched to the first shot")
 

@@ -13,7 +13,7 @@ from vbdeblur.core.arrays import Array, Region, Shape, relative, shape_of
 from vbdeblur.core.settings import Settings
 from vbdeblur.linalg.stencils import dilated
 from vbdeblur.model.camera import Camera
-from vbdeblur.model.clipping import past_limits
+from vbdeblur.model.clipping import is_full_scale, past_limits
 from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.sensor import RIPPLE
 from vbdeblur.model.source import Block
@@ -78,7 +78,7 @@ class Observation(Protocol):
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Recording:
     """How one plane of a shot was recorded."""
 
     camera: Camera
@@ -88,7 +88,7 @@ class Calibration:
     statistics: Array  # see `_statistics`
 
     @classmethod
-    def of(cls, part: Part, kernel: Array, settings: Settings, known: Calibration | None) -> Calibration:
+    def of(cls, part: Part, kernel: Array, settings: Settings, known: Recording | None) -> Recording:
         """One that is `known` already serves, if this shot looks as that one did."""
         statistics = _statistics(part)
         if known and part.image.noise is None:
@@ -96,12 +96,16 @@ class Calibration:
             if (abs(statistics - known.statistics) <= SAME_CAMERA * np.array([high - low, high - low, noise])).all():
                 return known
         blocks = choose_sample(part, (1, 1))
+        if part.channels > 1 and is_full_scale(white := max(block.values.max() for block in blocks)):
+            # Or what was clipped would pass for an area without noise.
+            blocks = [replace(b, values=np.where(b.values < NEAR_WHITE * white, b.values, white)) for b in blocks]
         camera = Camera.fit(blocks, part.dtype, kernel, 0.0, settings)
         ceiling = camera.sensor.ceilings[0] - RIPPLE * camera.sensor.quantisation**0.5  # JPEG scatters it
         ceiling = ceiling if settings.saturation is None else min(ceiling, settings.saturation)
         limits = ceiling, ceiling * (NEAR_WHITE if part.channels > 1 else 1)
-        # What is clipped may be known from another shot, so no glare is taken out here.
-        camera = replace(camera, sensor=replace(camera.sensor, ceilings=()), saturation=None, subtracts_lights=False)
+        # What is clipped may be known from another shot, so glare is left for the merged frame, as stripes are.
+        sensor = replace(camera.sensor, ceilings=())
+        camera = replace(camera, sensor=sensor, saturation=None, subtracts_lights=False, subtracts_stripes=False)
         unknown = cls(camera, *limits, np.zeros(0), statistics)
         variances = [list(map(thinned, unknown.observe(block).variance)) for block in blocks[::3]]
         return replace(unknown, variances=np.median(variances, (0, 2)))
@@ -119,6 +123,7 @@ class Calibration:
         for own, view in zip(clipped, views, strict=True):
             if view.saturated is not None:  # a star's flat top, under no one ceiling
                 own[view.saturated] = AT_CEILING
+        np.maximum(clipped, clipped.any(0), out=clipped)  # a camera mixes each colour into the others
         return Pixels(values, variance, present, clipped)
 
 
@@ -134,17 +139,17 @@ class Exposure:
             first if first and (first.image.shape, first.parts[0].dtype) == (self.image.shape, parts[0].dtype) else None
         )
         self.patterns: list[FixedPattern] = like.patterns if like else [FixedPattern()] * len(parts)
-        self.calibrations: list[Calibration] = [
-            Calibration.of(
-                part, SHARPEST_UNKNOWN if kernel is None else kernel, settings, like.calibrations[n] if like else None
+        self.recordings: list[Recording] = [
+            Recording.of(
+                part, SHARPEST_UNKNOWN if kernel is None else kernel, settings, like.recordings[n] if like else None
             )
             for n, part in enumerate(parts)
         ]
-        self.variances = np.array([each.variances for each in self.calibrations])
+        self.variances = np.array([each.variances for each in self.recordings])
 
     def read(self, plane: int, region: Region) -> Pixels:
         pixels = padded(
-            self.calibrations[plane].observe(self._block(plane, inside(region, self.shape))), region, self.shape
+            self.recordings[plane].observe(self._block(plane, inside(region, self.shape))), region, self.shape
         )
         if self.field is not None:
             pixels.variance[:, (self.field + 1 - region[0].start) % 2 :: 2] *= INTERPOLATED
@@ -152,15 +157,15 @@ class Exposure:
 
     def light(self, plane: int, region: Region) -> tuple[Array, Array]:
         """Quicker than `read`: the values, which may not be finite, and where they are clipped."""
-        calibration, stored = self.calibrations[plane], self._block(plane, region).values
-        values = calibration.camera.units.decode(stored).astype(np.float32, copy=False)
-        clipped = stored >= calibration.near_ceiling
+        recording, stored = self.recordings[plane], self._block(plane, region).values
+        values = recording.camera.units.decode(stored).astype(np.float32, copy=False)
+        clipped = stored >= recording.near_ceiling
         for channel in np.flatnonzero(clipped.any((1, 2))):
-            clipped[channel] &= _is_bright(clipped[channel], values[channel], calibration.variances[channel])
+            clipped[channel] &= _is_bright(clipped[channel], values[channel], recording.variances[channel])
         return values, clipped
 
     def _block(self, plane: int, region: Region) -> Block:
-        return self.patterns[plane].removed(self.parts[plane], region, self.calibrations[plane].ceiling)
+        return self.patterns[plane].removed(self.parts[plane], region, self.recordings[plane].ceiling)
 
 
 def _is_bright(clipped: Array, values: Array, variance: Array) -> Array:

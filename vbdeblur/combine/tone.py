@@ -34,8 +34,11 @@ class Tone:
         values /= self.gain
 
 
-def fit_tone(pair: Pair, channel: int, gain: float) -> Tone:
-    """A robust regression, less the first shot's noise. Where there is little but noise, the `gain` given holds."""
+def fit_tone(pair: Pair, channel: int, gain: float, equal: float) -> Tone:
+    """A robust regression, less the first shot's noise. Where there is little but noise, the `gain` given holds.
+
+    That is the ratio of their detail, which an unlike blur upsets. So the fit may go as far as an `equal` exposure's.
+    """
     template, places = pair.template, np.flatnonzero(pair.shared)
     if len(places) < 10:
         return Tone(gain)
@@ -51,6 +54,7 @@ def fit_tone(pair: Pair, channel: int, gain: float) -> Tone:
     plane = np.vstack([np.ones(len(places)), template.points.reshape(2, -1)[:, places] * pair.factor + corner])
     (x, y), start = both - np.median(both, 1, keepdims=True), gain
     leeway = 2 if len(template.spectra) == 1 else 8  # the gain that is given is of the channels' mean
+    limits = min(gain, equal) / leeway, max(gain, equal) * leeway
     signal = np.minimum(x**2, (y / gain) ** 2)
     for _ in range(ROUNDS):
         squares, before = (y - gain * x) ** 2, gain
@@ -61,7 +65,7 @@ def fit_tone(pair: Pair, channel: int, gain: float) -> Tone:
         noise = noises[0] * weights.sum()
         spread = max(weights @ x**2 - noise, 0)
         pull = 10 * noise * np.exp(-2 * spread / noise)
-        gain = np.clip((weights @ (x * y) + pull * start) / (spread + pull), start / leeway, start * leeway)
+        gain = np.clip((weights @ (x * y) + pull * start) / (spread + pull), *limits)
         if abs(gain / before - 1) < 1e-4:
             break
     return Tone(float(gain), tuple((skies[:, 1] - gain * skies[:, 0]).tolist()))

@@ -54,6 +54,7 @@ class Camera:
     kernel: Array
     psf_doubt: float
     subtracts_lights: bool  # at first only in a photograph: elsewhere they may be stars, which the prior should see
+    subtracts_stripes: bool = True
 
     @classmethod
     def fit(
@@ -104,7 +105,7 @@ class Camera:
         missing = ~np.isfinite(values)
         present, hot = ~(missing | overlaid), wild & ~overlaid
         values = fill_missing(values, present & ~hot)
-        values, stripes = without_stripes(values, self.kernel)
+        values, stripes = without_stripes(values, self.kernel) if self.subtracts_stripes else (values, None)
         variance = noise.variance(values) if given is None else given
         flags = {"missing": missing, "hot": hot, "unblurred": overlaid & ~missing}
         return View(values, variance, (present & ~hot).astype(np.float32), flags, stripes=stripes)

@@ -32,6 +32,7 @@ class PSF:
     matrix: Operator | None = None  # a user's own operator, of which `kernel` has the mean power spectrum
     formula: Formula | None = None  # that gave `kernel`, with its angle as the rows are stored
     oversampled: tuple[Array, float] | None = None  # `kernel` on a finer grid, and how many times finer that is
+    is_confirmed: bool = False  # by shots that predict each other under it, which outweighs any look of the spectrum
 
     @property
     def is_field(self) -> bool:

@@ -37,6 +37,8 @@ class Misfit:
     @classmethod
     def of(cls, source: Source, psf: PSF, sample: Sequence[Likelihood]) -> Misfit | None:
         """None if the image bears the PSF out after all, so that what the spectrum showed was a quirk of the scene."""
+        if psf.is_confirmed:
+            return None
         spectra = sample[0].spectra
         error = min(spectra.psf_error.peak, MOST_DOUBT)
         gross = error > DOUBTFUL and _excess(sample[0]) > GROSS

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from vbdeblur.bench.speed.sections import Sizes
 
 COUNT, MANY = 8, 32
+SER_MAGIC = b"LUCAM-RECORDER"
 RIM = 32  # pixels by which the scene goes on past the frame
 
 
@@ -53,20 +54,11 @@ def video(sizes: Sizes) -> Iterator[Timing]:
     """a planet through simulated seeing, with --psf auto, beside the Wiener-filtered mean of the sharpest tenth"""
     side, scene = sizes.planet, seeing.planet(sizes.planet)
     frames = np.array(list(seeing.video(scene, sizes.frames)))
-    Path("planet.ser").write_bytes(ser.HEADER.pack(ser.MONO, 0, side, side, 8, len(frames)) + frames.tobytes())
+    header = ser.HEADER.pack(ser.MONO, 0, side, side, 8, len(frames))
+    Path("planet.ser").write_bytes(SER_MAGIC + header[len(SER_MAGIC) :] + frames.tobytes())
+    words = ["restore", "planet.ser", "--combine", "--psf", "auto", "--float", "--overwrite", "--frames"]
     for count in (sizes.frames // 4, sizes.frames):
-        words = [
-            "restore",
-            "planet.ser",
-            "--combine",
-            "--psf",
-            "auto",
-            "--frames",
-            f":{count}",
-            "--float",
-            "--overwrite",
-        ]
-        timing = watch_memory(f"{count} frames of {side}x{side}", [*words], count * side**2)
+        timing = watch_memory(f"{count} frames of {side}x{side}", [*words, f":{count}"], count * side**2)
         images = iio.imread("planet.restored.tif"), seeing.plain_stack(frames[:count], scene)
         ours, plain = (seeing.psnr(image, scene) for image in images)
         yield replace(timing, remark=f"{timing.remark}; {ours:.2f} dB, and the plain stack {plain:.2f}")
