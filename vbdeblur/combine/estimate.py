@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from vbdeblur.blind import estimate_psf
-from vbdeblur.combine.burst import Burst
+from vbdeblur.combine.burst import GROUP, Burst
 from vbdeblur.combine.equivalent import stacked
 from vbdeblur.combine.given import GivenBlurs
-from vbdeblur.combine.halo import find_halo
+from vbdeblur.combine.limb import find_halo, limb_width
 from vbdeblur.combine.joint import Crops, polish_kernels, prediction_errors, trace_kernels
 from vbdeblur.combine.merge import Merged
 from vbdeblur.combine.outliers import find_outliers
@@ -27,6 +27,7 @@ from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.missing import fill_missing
 from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.operators.kernels import centroid, convolved, same_size, shifted, transformed, trimmed
+from vbdeblur.optics.families import gauss
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import mirror_spec
 from vbdeblur.pipeline.parts import Image, split
@@ -113,7 +114,7 @@ class EstimatedBlurs(GivenBlurs):
         )
 
     def settle(self, merged: Merged) -> None:
-        self.shared = self._of_frame(merged, as_image(merged, self.burst.first), False)[1]
+        self.shared = self._of_frame(merged, as_image(merged, self.burst.first))[1]
 
     def psf_of(self, number: int, placed: Placed) -> PSF:
         assert self.shared
@@ -122,40 +123,47 @@ class EstimatedBlurs(GivenBlurs):
     def used(self, number: int, placed: Placed) -> None:
         self.kernels[number] = placed.own_kernel
 
-    def results(self, merged: Merged, image: Image, scale: int, is_turbulent: bool) -> tuple[PSF, tuple[PSF, ...]]:
+    def results(self, merged: Merged, image: Image, scale: int) -> tuple[PSF, tuple[PSF, ...]]:
         if scale > 1 and self.shared:
             shared = self.shared
             psf = PSF(merged.kernel, "estimate", doubt=max(shared.doubt, ESTIMATE_DOUBT))
         else:
-            psf, shared = self._of_frame(merged, image, is_turbulent)
+            psf, shared = self._of_frame(merged, image)
         own = {
             n: shared if k is POINT else PSF(convolved(k, shared.kernel).astype(np.float32), "estimate")
             for n, k in self.kernels.items()
         }
         return psf, tuple(own.get(number, UNUSED) for number in range(len(self.burst.shots)))
 
-    def _of_frame(self, merged: Merged, image: Image, is_turbulent: bool) -> tuple[PSF, PSF]:
+    def _of_frame(self, merged: Merged, image: Image) -> tuple[PSF, PSF]:
         """The merged frame's PSF, and the part of it that all the shots share."""
         burst, plane, is_known = self.burst, len(merged.variances) // 2, self.gain > REVEALING
         pixels = merged.read(plane, around(middle_of(burst.crop), SHARED_SIDE, burst.window))
-        light, known = (
-            np.array(list(map(fill_missing, pixels.values, pixels.present))),
-            merged.kernel if is_known else POINT,
-        )
-        halo = find_halo(_undone(light, known).mean(0)) if is_turbulent else None
-        if halo is None and not is_known:
-            found = _estimated(burst, split(image, [2])[plane], self.spec, burst.window)
-            shared = _one_kernel(found, burst.first.shape)
-            if self.gain > DIFFERENT:
-                padded = same_size([shared.kernel, merged.kernel], ROOM)[:1].astype(np.float32)
-                return found, PSF(trimmed(_undone(padded, merged.kernel)[0].clip(0)), "estimate", doubt=found.doubt)
-            return found, shared
+        light = np.array(list(map(fill_missing, pixels.values, pixels.present)))
+        known = merged.kernel if is_known else POINT
+        has_limb = self.spec == "auto" and (len(burst.shots) > GROUP or limb_width(light.mean(0)))
+        halo = find_halo(_undone(light, known).mean(0)) if has_limb else None
         halo = POINT if halo is None else halo
         light = _undone(light, convolved(known, halo), merged.variances[plane])
-        stored = np.where(pixels.present, burst.first.recordings[plane].camera.units.encode(light), np.nan)
-        found = _one_kernel(_estimated(burst, ArraySource(stored), self.spec), stored.shape[1:])
-        shared = PSF(convolved(found.kernel, halo), "estimate", doubt=max(found.doubt, ESTIMATE_DOUBT))
-        return replace(shared, kernel=convolved(known, shared.kernel), is_confirmed=is_known), shared
+        if has_limb and (width := limb_width(light.mean(0))):
+            found = PSF(gauss(width), "estimate")
+        elif is_known or halo is not POINT:
+            stored = np.where(pixels.present, burst.first.recordings[plane].camera.units.encode(light), np.nan)
+            found = _one_kernel(_estimated(burst, ArraySource(stored), self.spec), stored.shape[1:])
+        else:
+            found = _estimated(burst, split(image, [2])[plane], self.spec, burst.window)
+            return found, self._shared_part(_one_kernel(found, burst.first.shape), merged)
+        found = PSF(convolved(found.kernel, halo), "estimate", doubt=max(found.doubt, ESTIMATE_DOUBT))
+        if is_known:
+            return replace(found, kernel=convolved(known, found.kernel), is_confirmed=True), found
+        return found, self._shared_part(found, merged)
+
+    def _shared_part(self, psf: PSF, merged: Merged) -> PSF:
+        """Of all the merged frame's blur."""
+        if self.gain <= DIFFERENT:
+            return psf
+        padded = same_size([psf.kernel, merged.kernel], ROOM)[:1].astype(np.float32)
+        return PSF(trimmed(_undone(padded, merged.kernel)[0].clip(0)), "estimate", doubt=psf.doubt)
 
     def _placed_again(self, shots: dict[int, Placed], kernels: Sequence[Array]) -> dict[int, Placed]:
         """Under those kernels. The first's is centred, which keeps the result in its view."""

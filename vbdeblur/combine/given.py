@@ -47,7 +47,7 @@ class GivenBlurs:
     def used(self, number: int, placed: Placed) -> None:
         """A shot has been merged."""
 
-    def results(self, merged: Merged, image: Image, scale: int, is_turbulent: bool) -> tuple[PSF, tuple[PSF, ...]]:
+    def results(self, merged: Merged, image: Image, scale: int) -> tuple[PSF, tuple[PSF, ...]]:
         """The PSF of the merged frame, which is that `image` at that `scale`; and each shot's."""
         first, notices = self.psfs[0], tuple(dict.fromkeys(notice for psf in self.psfs for notice in psf.notices))
         if len(set(self.psfs)) > 1 or scale > 1:  # its formula is not the merged frame's

@@ -112,7 +112,7 @@ class _Run:
         used, scale = self.distortion.count, self.target.scale
         flow = self.distortion.flow() if used > GROUP else None
         image = as_image(merged, burst.first, scale, flow)
-        psf, shot_psfs = self.blurs.results(merged, image, scale, flow is not None)
+        psf, shot_psfs = self.blurs.results(merged, image, scale)
         is_rough = scale == 1 and burst.settings.noise is None and burst.first.image.noise is None
         settings = replace(
             burst.settings, noise=None, noise_is_rough=is_rough, saturation=None, scale=burst.settings.scale // scale
