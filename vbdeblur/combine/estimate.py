@@ -11,8 +11,8 @@ from vbdeblur.blind import estimate_psf
 from vbdeblur.combine.burst import GROUP, Burst
 from vbdeblur.combine.equivalent import stacked
 from vbdeblur.combine.given import GivenBlurs
-from vbdeblur.combine.limb import find_halo, limb_width
 from vbdeblur.combine.joint import Crops, polish_kernels, prediction_errors, trace_kernels
+from vbdeblur.combine.limb import find_halo, limb_width
 from vbdeblur.combine.merge import Merged
 from vbdeblur.combine.outliers import find_outliers
 from vbdeblur.combine.output import as_image
@@ -40,6 +40,7 @@ TRIFLE = 0.15  # counts as noise in that search, for an image that spans 1: fain
 # With no kernels, the shots predict each other so many times worse: for the kernels to weigh the shots, and for them
 # to be taken as the blur itself.
 DIFFERENT, REVEALING = 1.15, 2.0
+JOINT_DOUBT = ESTIMATE_DOUBT / 2  # of kernels that the shots alone revealed
 WEAKEST = 0.1  # of a transfer function: where it passes less, it is not undone
 SHARED_SIDE = 1024  # pixels on a side, at most, in which a shared blur is sought beneath a known one
 UNUSED = PSF(0 * POINT, "estimate")
@@ -153,7 +154,8 @@ class EstimatedBlurs(GivenBlurs):
         else:
             found = _estimated(burst, split(image, [2])[plane], self.spec, burst.window)
             return found, self._shared_part(_one_kernel(found, burst.first.shape), merged)
-        found = PSF(convolved(found.kernel, halo), "estimate", doubt=max(found.doubt, ESTIMATE_DOUBT))
+        kernel = convolved(found.kernel, halo)
+        found = PSF(kernel, "estimate", doubt=max(found.doubt, ESTIMATE_DOUBT if kernel.max() < 1 else JOINT_DOUBT))
         if is_known:
             return replace(found, kernel=convolved(known, found.kernel), is_confirmed=True), found
         return found, self._shared_part(found, merged)
