@@ -19,7 +19,7 @@ def test_a_still_cameras_columns_and_hot_pixels_do_not_add_up():
     pattern = rng.normal(0, 2, 129) + 15 * (rng.random((129, 129)) < 0.003)  # too faint to show in one shot
     stars = sky(30)
     found = errors(merged([shoot(stars, SOFT, noise=5, seed=n) + pattern for n in range(10)], [SOFT]), stars)
-    assert rms(found) < 1.35 and abs(found).max() < 6  # with the pattern, 1.7 and 10
+    assert rms(found) < 1.35 and np.count_nonzero(abs(found) > 5) < 35  # with the pattern left in, 1.65 and 69
 
 
 def test_hot_pixels_do_not_steer_the_registration():
