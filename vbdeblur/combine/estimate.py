@@ -29,7 +29,7 @@ from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.operators.kernels import centroid, convolved, same_size, shifted, transformed, trimmed
 from vbdeblur.optics.families import gauss
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
-from vbdeblur.optics.specs import mirror_spec
+from vbdeblur.optics.specs import Formula, mirror_spec
 from vbdeblur.pipeline.parts import Image, split
 
 WIDEST = 101  # pixels
@@ -40,9 +40,12 @@ TRIFLE = 0.15  # counts as noise in that search, for an image that spans 1: fain
 # With no kernels, the shots predict each other so many times worse: for the kernels to weigh the shots, and for them
 # to be taken as the blur itself.
 DIFFERENT, REVEALING = 1.15, 2.0
+SLIGHT = gauss(1.1).max()  # kernels that the shots reveal come out too wide by a blur with such a peak already
 JOINT_DOUBT = ESTIMATE_DOUBT / 2  # of kernels that the shots alone revealed
 WEAKEST = 0.1  # of a transfer function: where it passes less, it is not undone
 SHARED_SIDE = 1024  # pixels on a side, at most, in which a shared blur is sought beneath a known one
+# A pixel's own width, behind a lens that matches it: no estimate sees so little, but on a finer grid it is blur.
+SHARPEST = PSF(gauss(0.5), "estimate", formula=Formula("gauss", {"long": 0.5}))
 UNUSED = PSF(0 * POINT, "estimate")
 
 
@@ -115,11 +118,13 @@ class EstimatedBlurs(GivenBlurs):
         )
 
     def settle(self, merged: Merged) -> None:
-        self.shared = self._of_frame(merged, as_image(merged, self.burst.first))[1]
+        found = self._of_frame(merged, as_image(merged, self.burst.first))[1]
+        self.shared = found if found.kernel.max() < SHARPEST.kernel.max() else SHARPEST
 
     def psf_of(self, number: int, placed: Placed) -> PSF:
         assert self.shared
-        return PSF(convolved(placed.own_kernel, self.shared.kernel), "estimate")
+        is_alike = placed.own_kernel is POINT
+        return self.shared if is_alike else PSF(convolved(placed.own_kernel, self.shared.kernel), "estimate")
 
     def used(self, number: int, placed: Placed) -> None:
         self.kernels[number] = placed.own_kernel
@@ -151,6 +156,7 @@ class EstimatedBlurs(GivenBlurs):
         elif is_known or halo is not POINT:
             stored = np.where(pixels.present, burst.first.recordings[plane].camera.units.encode(light), np.nan)
             found = _one_kernel(_estimated(burst, ArraySource(stored), self.spec), stored.shape[1:])
+            found = PSF(POINT) if halo is POINT and found.kernel.max() > SLIGHT else found
         else:
             found = _estimated(burst, split(image, [2])[plane], self.spec, burst.window)
             return found, self._shared_part(_one_kernel(found, burst.first.shape), merged)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import ndimage
 
 from vbdeblur.combine.merge import HEAVIER, Merged
 from vbdeblur.combine.shot import Exposure, Pixels
@@ -61,7 +62,8 @@ def as_image(merged: Merged, first: Exposure, scale: int = 1, flow: Flow | None 
             if not frame.present.all():
                 own = enlarged(part.read(tile.core).values, scale, shape_of(region))
                 blown = ~frame.present & (own >= recording.near_ceiling)
-                values = np.where(blown, np.maximum(values, units.decode(own)), values)
+                dome = 1 + BLOWN * ndimage.gaussian_filter(blown, 1, output=np.float32, axes=(1, 2))  # or it is a bar
+                values = np.where(blown, dome * np.maximum(values, units.decode(own)), values)
                 alone = scale**2 * recording.variances[:, None, None] + blown * (BLOWN * values) ** 2
                 variance, stored = (
                     np.where(frame.present, variance, alone),

@@ -131,7 +131,8 @@ class _Run:
         if scale > 1:
             if blurs.needs_reference:
                 blurs.settle(merged())
-            fine = replace(self.target, scale=scale, gradients=self._gradients(anchors[burst.view]))
+            window = grown(burst.window, MARGIN // scale, burst.first.shape)
+            fine = Target(window, self.target.dark_skies, scale, self._gradients(anchors[burst.view]))
             if resolves_aliases([self._at_scale(*each, scale) for each in anchors.items()], fine):
                 self.target = fine
         return anchors

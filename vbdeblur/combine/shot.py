@@ -13,7 +13,7 @@ from vbdeblur.core.arrays import Array, Region, Shape, relative, shape_of
 from vbdeblur.core.settings import Settings
 from vbdeblur.linalg.stencils import dilated
 from vbdeblur.model.camera import Camera
-from vbdeblur.model.clipping import is_full_scale, past_limits
+from vbdeblur.model.clipping import is_full_scale
 from vbdeblur.model.sample import choose_sample
 from vbdeblur.model.sensor import RIPPLE
 from vbdeblur.model.source import Block
@@ -104,8 +104,7 @@ class Recording:
         ceiling = ceiling if settings.saturation is None else min(ceiling, settings.saturation)
         limits = ceiling, ceiling * (NEAR_WHITE if part.channels > 1 else 1)
         # What is clipped may be known from another shot, so glare is left for the merged frame, as stripes are.
-        sensor = replace(camera.sensor, ceilings=())
-        camera = replace(camera, sensor=sensor, saturation=None, subtracts_lights=False, subtracts_stripes=False)
+        camera = replace(camera, subtracts_lights=False, subtracts_stripes=False)
         unknown = cls(camera, *limits, np.zeros(0), statistics)
         variances = [list(map(thinned, unknown.observe(block).variance)) for block in blocks[::3]]
         return replace(unknown, variances=np.median(variances, (0, 2)))
@@ -115,14 +114,12 @@ class Recording:
         values, present = np.stack([view.values for view in views]), np.stack([view.trust > 0 for view in views])
         variance = np.stack([np.broadcast_to(view.variance, view.values.shape) for view in views])
         clipped = (present & (block.values >= self.near_ceiling)).view(np.uint8)
-        for channel in np.flatnonzero(clipped.any((1, 2))):
-            high = present[channel] & (block.values[channel] >= self.ceiling)
-            values[channel] = past_limits(values[channel], np.zeros_like(high), high, np.sqrt(variance[channel]))
-            clipped[channel][high] = AT_CEILING
-            clipped[channel] *= _is_bright(clipped[channel] > 0, values[channel], variance[channel])
-        for own, view in zip(clipped, views, strict=True):
-            if view.saturated is not None:  # a star's flat top, under no one ceiling
+        for channel, (own, view) in enumerate(zip(clipped, views, strict=True)):
+            if view.saturated is not None:  # which may be a star's flat top, under no one ceiling
                 own[view.saturated] = AT_CEILING
+            if own.any():
+                own[present[channel] & (block.values[channel] >= self.ceiling)] = AT_CEILING
+                own *= _is_bright(own > 0, values[channel], variance[channel])
         np.maximum(clipped, clipped.any(0), out=clipped)  # a camera mixes each colour into the others
         return Pixels(values, variance, present, clipped)
 
