@@ -21,7 +21,7 @@ from vbdeblur.operators.kernels import on_finer_grid, same_size, trimmed
 
 FACTORS = (4, 2)  # by which the crops are binned, before their own pixels are used
 ROUNDS, STEPS = 4, 30  # at each scale: of reweighting, and of L-BFGS within each
-MISFIT = 0.0005  # of the data's power: the window, and blur that is not quite uniform
+MISFIT = 0.001  # of the data's power: the window, and blur that is not quite uniform
 ALIASING = 0.002  # of the data's power, times the square of the Laplacian's spectrum
 FAINTEST = 0.02  # the least ratio of signal to noise that is assumed
 # Each round takes the scene to have this share of its power, which only sharper kernels can make up: binned, and not.
