@@ -31,6 +31,7 @@ MODELS = (3, 4, 8)
 STEPS, FLOW_STEPS = 30, 4
 SETTLED, FLOW_SETTLED = 0.01, 0.1  # of the thumbnail's pixels
 WORTH = 60  # the fall in χ² that a parameter must earn; neighbouring points share their noise
+TURN_WORTH = 20  # likewise, for a turn, which a hand seldom fails to give
 WIDTHS = (8, 4, 2, 1)  # in cells: the Gaussian windows over which a flow is averaged
 SHRINKAGE = 8.0  # the precision, per squared pixel, with which each window's flow is drawn to the next wider one's
 FLOW_WORTH = 0.06  # of χ²: what a flow must explain in cells that were left out of its fit
@@ -91,7 +92,7 @@ class Alignment:
         if freedom == MODELS[0]:  # a turn that may be chance is undone, which spares the shot being resampled
             back = -radius * np.arctan2(self.warp.matrix[1, 0], self.warp.matrix[0, 0])
             step = back * np.append(-np.linalg.solve(curvature[:2, :2], curvature[:2, 2]), 1)
-            if step @ curvature[:3, :3] @ step < WORTH:
+            if step @ curvature[:3, :3] @ step < TURN_WORTH:
                 self.warp = self.warp.after(motion(step))
         return freedom
 
