@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from vbdeblur.core.arrays import Array, Region, Shape, shape_of, whole
 from vbdeblur.errors import DeblurError
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.missing import fill_missing
-from vbdeblur.model.source import ArraySource, Source
+from vbdeblur.model.source import ArraySource, Block, Source
 from vbdeblur.operators.kernels import centroid, convolved, same_size, shifted, transformed, trimmed
 from vbdeblur.optics.families import gauss
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
@@ -41,6 +41,7 @@ TRIFLE = 0.15  # counts as noise in that search, for an image that spans 1: fain
 # to be taken as the blur itself.
 DIFFERENT, REVEALING = 1.15, 2.0
 SLIGHT = gauss(1.1).max()  # kernels that the shots reveal come out too wide by a blur with such a peak already
+UNSURE = 0.2  # a shared blur with more doubt may be the scene's own softness, and undoing that does harm
 JOINT_DOUBT = ESTIMATE_DOUBT / 2  # of kernels that the shots alone revealed
 WEAKEST = 0.1  # of a transfer function: where it passes less, it is not undone
 SHARED_SIDE = 1024  # pixels on a side, at most, in which a shared blur is sought beneath a known one
@@ -156,9 +157,12 @@ class EstimatedBlurs(GivenBlurs):
         elif is_known or halo is not POINT:
             stored = np.where(pixels.present, burst.first.recordings[plane].camera.units.encode(light), np.nan)
             found = _one_kernel(_estimated(burst, ArraySource(stored), self.spec), stored.shape[1:])
-            found = PSF(POINT) if halo is POINT and found.kernel.max() > SLIGHT else found
+            if halo is POINT and (found.kernel.max() > SLIGHT or found.doubt > UNSURE):
+                found = PSF(POINT)
         else:
             found = _estimated(burst, split(image, [2])[plane], self.spec, burst.window)
+            if self.gain <= DIFFERENT and found.is_from_scene and not found.spec:  # no hand shakes the same way twice
+                found = _estimated(burst, split(image, [2])[plane], "gauss:auto", burst.window)
             return found, self._shared_part(_one_kernel(found, burst.first.shape), merged)
         kernel = convolved(found.kernel, halo)
         found = PSF(kernel, "estimate", doubt=max(found.doubt, ESTIMATE_DOUBT if kernel.max() < 1 else JOINT_DOUBT))
@@ -210,9 +214,29 @@ def _undone(planes: Array, kernel: Array, variances: Array | None = None) -> Arr
     return planes
 
 
+@dataclass(frozen=True)
+class AsRecorded:
+    """A merged frame is floats, but its shots' type says where white is, and whether it is a photograph."""
+
+    source: Source
+    dtype: np.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.source.shape
+
+    @property
+    def channels(self) -> int:
+        return self.source.channels
+
+    def read(self, region: Region) -> Block:
+        return self.source.read(region)
+
+
 def _estimated(burst: Burst, source: Source, start: str | PSF, window: Region | None = None) -> PSF:
     """As of part of a frame. Only stars then give a field: from a scene, it may be its texture that varies."""
     source = ArraySource.of(source, window) if window and window != whole(source.shape) else source
+    source = AsRecorded(source, burst.first.parts[0].dtype)
     found = estimate_psf(source, start, linear_light=burst.settings.linear_light, whole=False)
     found = replace(found, rivals=())
     return replace(found, spec=mirror_spec(found.spec)) if found.spec and burst.shots[0].bottom_up else found

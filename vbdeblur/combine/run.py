@@ -114,9 +114,8 @@ class _Run:
         image = as_image(merged, burst.first, scale, flow)
         psf, shot_psfs = self.blurs.results(merged, image, scale)
         is_rough = scale == 1 and burst.settings.noise is None and burst.first.image.noise is None
-        settings = replace(
-            burst.settings, noise=None, noise_is_rough=is_rough, saturation=None, scale=burst.settings.scale // scale
-        )
+        settings = replace(burst.settings, noise=None, saturation=None, scale=burst.settings.scale // scale)
+        settings = replace(settings, noise_is_rough=is_rough, was_eight_bit=burst.first.parts[0].dtype == np.uint8)
         return Combined(image, replace(psf, notices=(*psf.notices, *burst.notices())), settings, shot_psfs, used, scale)
 
     def _place_anchors(self) -> dict[int, Placed]:

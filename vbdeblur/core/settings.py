@@ -26,6 +26,7 @@ class Settings:
     noise: float | None = None  # standard deviation in the input's units, if known
     saturation: float | None = None  # values from here up are only lower bounds
     noise_is_rough: bool = False  # the image's noise map is itself an estimate, whose level and colour are fitted
+    was_eight_bit: bool = False  # the image is floats, merged from 8-bit pictures
     strength: float = 1.0
     linear_light: bool | None = None  # None leaves it to the file and the data
     keep_hot_pixels: bool = False

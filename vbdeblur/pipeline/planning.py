@@ -40,7 +40,7 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
     observer = replace(observer, as_luma_chroma=colour and not abilities(method or settings.method).on_light)
     spectra = observer.spectra(views)
     samples = _samples(observer, blocks, views, spectra)
-    method = method or choose_method(samples[0], settings, source.dtype == np.uint8)
+    method = method or choose_method(samples[0], settings, source.dtype == np.uint8 or settings.was_eight_bit)
     on_light = abilities(method).on_light
     if camera.subtracts_lights == abilities(method).finds_lights:
         observer = replace(observer, camera=replace(camera, subtracts_lights=not camera.subtracts_lights))
