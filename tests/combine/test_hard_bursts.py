@@ -59,6 +59,14 @@ def test_a_level_of_saturation_is_taken_from_the_shorter_exposure():
     assert rms(errors(merged(shots, SEEING[:2], saturation=250), PHOTO)) < 1.3
 
 
+def test_a_star_that_every_shot_clipped_is_still_sharpened():
+    stars = sky(10)
+    stars[150, 150] = 2e5
+    shots = [(shot / 5).round().clip(0, 255).astype(np.uint8) for shot in burst(stars, [SOFT] * 3, noise=20)]
+    result, around = vbdeblur.restore(shots, SOFT, combine=True), np.s_[54:75, 54:75]
+    assert np.count_nonzero(result.mean[around] >= 255) < np.count_nonzero(shots[0][around] == 255) / 2
+
+
 def test_shifted_shots_hold_detail_finer_than_their_pixels():
     rng, scene = np.random.default_rng(0), PHOTO[100:228, 200:328]
     moves, soft = rng.uniform(-4, 4, (8, 2)) * (np.arange(8) > 0)[:, None], ndimage.gaussian_filter(scene, 1)

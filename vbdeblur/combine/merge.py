@@ -69,7 +69,8 @@ class Merged:
         self.kernel, self.variances = equivalent.kernel, scale**2 * np.tensordot(equivalent.shares**2, typical, 1)
         self.window = scaled(target.window, scale)
         # Shots under unlike kernels would not have matched, were those wrong.
-        self.is_confirmed: bool = equivalent.unlikeness > UNLIKE or any(getattr(s, "is_confirmed", 0) for s in shots)
+        earlier = (shot.is_confirmed for shot in shots if isinstance(shot, Merged))
+        self.is_confirmed: bool = equivalent.unlikeness > UNLIKE or any(earlier)
         size = (*self.variances.shape, *shape_of(self.window))
         # A pixel that no shot saw has a variance of zero.
         self._values, self._variance = scratch(size, np.float32), scratch(size, np.float32)
