@@ -146,7 +146,7 @@ def _stage(progress: Progress, start: float, end: float, number: int, count: int
 
 def _estimate(series: Series) -> Picture:
     found = series.found
-    kernel = found.kernel.astype(np.float32)
+    kernel = found.kernel.astype(np.float32, copy=False)
     return Picture(kernel, psf_axes(kernel), name=series.picture.name, record=estimate_record(found))
 
 

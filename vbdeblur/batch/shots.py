@@ -38,7 +38,9 @@ class CombinedSeries(Series):
     @property
     def found(self) -> PSF:
         return replace(
-            self.psfs[0], kernel=same_size([psf.kernel.astype("float32") for psf in self.shot_psfs]), nodes=None
+            self.psfs[0],
+            kernel=same_size([psf.kernel.astype("float32", copy=False) for psf in self.shot_psfs]),
+            nodes=None,
         )
 
     def psf_names(self, typed: tuple[str, ...]) -> tuple[str, ...]:

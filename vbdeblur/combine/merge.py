@@ -45,6 +45,9 @@ SCATTER_BIN, SCATTER_WIDTH = 3, 6.0  # pixels: the detail at which the shots' sc
 
 
 class Mergeable(Observation, Protocol):
+    @property
+    def unclipped(self) -> float: ...
+
     def offsets(self, region: Region) -> Array | None:
         """See `Jittered`."""
 
@@ -61,6 +64,8 @@ class Target:
 
 class Merged:
     """The equivalent frame of some shots, which can itself be merged like one."""
+
+    unclipped = 1.0
 
     def __init__(self, shots: Sequence[Mergeable], target: Target) -> None:
         typical, scale = np.array([shot.variances for shot in shots]), target.scale
@@ -125,6 +130,8 @@ def _equivalent(
     """With the prior's weight."""
     typical = np.array([shot.variances for shot in shots])
     noises = (typical / typical[0]).mean((1, 2)) * typical[0].mean()
+    # A long exposure is quiet, but where it clipped the detail it counts for no more than the first shot.
+    noises = np.maximum(noises, np.minimum(noises / [shot.unclipped + 1e-6 for shot in shots], noises[0]))
     stiffness = float(1 / (1 / noises).sum() / target.gradients) if target.scale > 1 else STIFFNESS
     return Equivalent.of(
         kernels, noises, target.scale, lambda laplacian: stiffness * laplacian + 1e-9, offsets

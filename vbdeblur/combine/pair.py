@@ -94,6 +94,14 @@ class Pair:
         if first.clipped.any() or self.other.clipped.any():
             self.clipping = np.array(around(first.clipped, self.other.clipped, side + 8))
 
+    @property
+    def unclipped(self) -> float:
+        """The share of the detail that the shot did not clip, or clipped no more than the reference did."""
+        if not (lost := self.clipping[1] > 2 * self.clipping[0] + UNCLIPPED).any():
+            return 1.0
+        energy = self.template.filtered(self.template.band)[self.template.lattice] ** 2
+        return float(np.average(~lost, weights=energy + 1e-30))
+
     def smoothed(self, response: Array, channel: int) -> tuple[list[Array], list[float]]:
         """One channel of both, filtered and read at the lattice's points; and the variance of their noise."""
         grid, template = self.template.grid, self.template

@@ -28,6 +28,7 @@ class Placed:
     tones: tuple[Tone, ...]  # for the channels of every plane
     view: Shape
     fingerprint: int = 0  # equal for copies
+    unclipped: float = 1.0  # see `Pair.unclipped`
     scale: int = 1
 
     @cached_property

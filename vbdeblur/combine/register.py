@@ -71,7 +71,7 @@ class Reference:
             last, pairs = pair(warp), zip(self.first.recordings, shot.recordings, strict=True)
             equal = np.repeat([a.camera.units.scale / b.camera.units.scale for a, b in pairs], shot.variances.shape[1])
             tones = tuple(fit_tone(last, channel, gain or own, own) for channel, own in enumerate(equal.tolist()))
-            return Placed(shot, shot.kernel, warp, tones, self.first.shape, _fingerprint(thumbnail))
+            return Placed(shot, shot.kernel, warp, tones, self.first.shape, _fingerprint(thumbnail), last.unclipped)
         raise DeblurError("it could not be matched to the first shot")
 
     def faint_warps(self, shots: Sequence[Exposure]) -> list[Warp]:
