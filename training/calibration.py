@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from training.calibrating import Errors, posed, searched
+from training.calibrating import Errors, posed
 from training.choice import photograph, pictures_in
 from training.lights import SCENES, cells, exposure, filaments, moon
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
-from vbdeblur.solvers.unrolled.fit import Calibration, estimate
+from vbdeblur.solvers.unrolled.fit import estimate
 
 CASES = 200
 
@@ -24,16 +24,18 @@ def main() -> None:
     with using_cores():
         for index, shot in enumerate(shots):
             data, truth = posed(shot.counts, shot.kernel, shot.truth, "vb:patch")
-            result = replace(estimate([data], Settings()), calibration=Calibration(1, 0, 1)).solve(data)
+            result = replace(estimate([data], Settings()), calibration=1).solve(data)
             noise = np.sqrt(data.spectra.variance / data.weights.clip(1e-9))
             noise += np.inf if index < CASES else 0  # only on a dark ground is an overshoot a false source
             found.append((np.ravel(np.asarray(result.variance)), Errors.of(result.mean, truth, data.values, noise)))
 
-    def cost(values: np.ndarray) -> float:
-        return float(np.mean([errors.cost(Calibration(*values.tolist())(variance)) for variance, errors in found]))
+    def cost(factor: float) -> float:
+        # A 95% interval that nearly never misses is too wide.
+        held = np.array([np.mean(errors.squared < 1.96**2 * factor * variance) for variance, errors in found])
+        costs = [errors.cost(factor * variance) for variance, errors in found]
+        return float(np.mean(costs + 8 * (held - 0.98).clip(0)))
 
-    best = searched(cost, np.array([1, 1, 0.03]), (2, 2, 2, 1.4, 1.4, 1.15, 1.15, 1.05), 1e-4)
-    print(Calibration(*(float(f"{value:.3g}") for value in best)))
+    print(min(np.arange(10, 30) / 10, key=cost))
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def main() -> None:
         if "prior" in sys.argv:
             print(fit_prior([case_of(exposure(1, index, 128)) for index in range(70)]).round(3))
         print(2, fit_variance([case_of(exposure(2, index, 112)) for index in range(140)]))
-        print(3, fit_variance([case_of(volume(2, index)) for index in range(24)]))
+        print(3, fit_variance([case_of(volume(2, index)) for index in range(48)]))
 
 
 if __name__ == "__main__":

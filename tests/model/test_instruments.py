@@ -6,8 +6,9 @@ from photographs import counts, coverage, expose, rms
 from scipy import ndimage
 from skimage import data
 
-from vbdeblur import restore
+from vbdeblur import psf, restore
 from vbdeblur.errors import DeblurError
+from vbdeblur.model.stripes import without_stripes
 
 SCENE = data.camera()[60:260, 150:350].astype(float)
 FRAME, TRUTH = expose(SCENE, "gauss:2", 2)
@@ -79,3 +80,29 @@ def test_a_saturated_star_stays_one_star_after_a_flat_field(stated):
 def test_values_whose_variance_no_double_can_hold_are_refused(unit):
     with pytest.raises(DeblurError, match="rescale"):
         restore(unit * FRAME, "gauss:2")
+
+
+def test_a_bar_in_one_plane_of_a_stack_is_no_stripe():
+    kernel, rng = psf("gauss:1.2"), np.random.default_rng(0)
+    stack = rng.normal(size=(6, 64, 64)).astype(np.float32)
+    stack[2, ::9] += 30
+    assert np.array_equal(without_stripes(stack, kernel)[0], stack)
+    stack += rng.normal(0, 3, (6, 64, 1))
+    assert without_stripes(stack, kernel)[0][0].std() < 0.7 * stack[0].std()
+
+
+def test_a_zero_border_beside_a_faint_sky_is_padding():
+    frame = expose(sky([3e4] * 16, level=45)[0], "gauss:2", 2.5)[0]
+    frame[:, :8] = 0
+    assert not restore(frame, "gauss:2").mean[:, :8].any()
+
+
+def test_a_psf_that_is_too_wide_digs_no_rings():
+    frame = counts(expose(sky([2e4] * 16)[0], "gauss:1.4")[0])
+    assert restore(frame, "gauss:2", method="vb:emission").mean.min() > 100 - 2 * 100**0.5
+
+
+def test_a_full_well_does_not_make_a_field_of_stars_look_like_bodies():
+    frame = counts(expose(sky([4e3] * 5 + [3e6] + [4e3] * 30, 130)[0], "gauss:2")[0]).clip(0, 3000)
+    (report,) = restore(frame, "gauss:2", saturation=3000, method="vb:emission").reports
+    assert report.findings[0].parameters["pointedness"] > 0.8

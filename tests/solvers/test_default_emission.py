@@ -80,3 +80,10 @@ def test_stars_show_that_a_psf_is_far_too_wide():
     sky = np.full((90, 90), 30.0)
     sky[20::25, 20::25] = 1e5
     assert "PSF" in restore(counts(expose(sky, "gauss:1.5")[0]), "gauss:3").warnings[0]
+
+
+def test_only_a_volume_that_is_dark_on_bright_gets_total_variation():
+    kernel = ndimage.gaussian_filter(np.pad([[[1.0]]], 3), 1)
+    bodies = fibres((20, 30, 30), 2)
+    faint, dark = (counts(expose(400 + height * bodies, kernel)[0]) for height in (3, -300 / bodies.max()))
+    assert [restore(stack, kernel, variance=False).method for stack in (faint, dark)] == ["vb:emission", "vb:tv"]

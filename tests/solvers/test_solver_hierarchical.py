@@ -99,7 +99,7 @@ def test_laplace_priors_against_quadrature_over_three_pixels(prior, monkeypatch)
     run = variational.MeanField(model, Hyperpriors(None, hyperprior), [data], EXACT).run()
     assert 0 < special.logsumexp(joint) - run.history["elbo"][-1] < 1
 
-    monkeypatch.setattr(gibbs, "SWEEPS", 2500)
+    monkeypatch.setattr(gibbs, "DRAWS", 2500)
     posterior, found = special.softmax(fit - 3 * energy), gibbs.infer(model, data, EXACT)
     mean = posterior @ scenes
     assert found.mean == pytest.approx(dense.framed(mean), abs=0.035)
@@ -135,7 +135,7 @@ def test_vb_is_near_gibbs(name):
     data, _ = problem(name, known=True)
     fit = load_solver(f"vb:{name}")([data], EXACT)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gibbs, "SWEEPS", 900)
+        patch.setattr(gibbs, "DRAWS", 900)
         sampled = gibbs.infer(fit.model.for_restoring(EXACT), data, EXACT)
     found = fit.solve(data)
     shift, ratio = (
@@ -160,7 +160,7 @@ def test_noise_and_strength_are_recovered_from_a_draw_of_the_model(method, engin
 @pytest.mark.parametrize(("name", "rival", "share"), [("tv", "smooth", 0.9), ("lasso", "tikhonov", 0.4)])
 @pytest.mark.parametrize("inference", ["vb", "em", "gibbs"])
 def test_each_prior_wins_on_its_own_scenes(inference, name, rival, share, monkeypatch):
-    for limit, value in {"BURN_IN": 4, "PARAMETER_DRAWS": 4, "SWEEPS": 36}.items():
+    for limit, value in {"BURN_IN": 4, "PARAMETER_DRAWS": 4, "DRAWS": 36}.items():
         monkeypatch.setattr(gibbs, limit, value)
     kernel = np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) / 256
     frame, truth = observe(points((44, 44)) if name == "lasso" else blocks((44, 44)), kernel, 0.003)
@@ -191,13 +191,13 @@ def test_only_the_sample_itself_is_remembered(method):
 
 
 def test_a_chain_that_is_too_short_says_so(monkeypatch):
-    monkeypatch.setattr(gibbs, "SWEEPS", 9)
+    monkeypatch.setattr(gibbs, "DRAWS", 9)
     data, _ = problem("tv")
     assert not gibbs.tv([data], EXACT).solve(data).converged
 
 
 def test_the_seed_sets_the_draws(monkeypatch):
-    monkeypatch.setattr(gibbs, "SWEEPS", 9)
+    monkeypatch.setattr(gibbs, "DRAWS", 9)
     data, _ = problem("tv", (8, 9))
     first, again, other = (gibbs.tv([data], Settings(seed=seed)).solve(data).mean for seed in (1, 1, 2))
     assert np.array_equal(first, again) and not np.array_equal(first, other)

@@ -21,13 +21,13 @@ HOLE = np.s_[18:24, 18:24]
 
 @pytest.fixture(autouse=True)
 def short_chains(monkeypatch):
-    for name, value in {"BURN_IN": 1, "PARAMETER_DRAWS": 2, "SWEEPS": 16, "FEWEST_EFFECTIVE_DRAWS": 5}.items():
+    for name, value in {"BURN_IN": 1, "PARAMETER_DRAWS": 2, "DRAWS": 16, "FEWEST_EFFECTIVE_DRAWS": 5}.items():
         monkeypatch.setattr(gibbs, name, value)
 
 
 @pytest.fixture
 def few_draws(short_chains, monkeypatch):
-    monkeypatch.setattr(gibbs, "SWEEPS", 4)
+    monkeypatch.setattr(gibbs, "DRAWS", 4)
 
 
 def suited(method, shape=(46, 47), kernel=SKEW, noise=NOISE):

@@ -26,7 +26,7 @@ UNRECORDED = {"output", "recursive", "overwrite", "skip_existing", "jobs", "memo
 UNRECORDED |= {"as_json", "quiet", "verbose"}
 
 
-class Recording(ListingMethods):
+class RecordingOptions(ListingMethods):
     """Hands the command its options as they were typed, so that a new one is recorded with no code of its own."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -44,7 +44,7 @@ class Recording(ListingMethods):
         return rest
 
 
-@click.command("restore", cls=Recording, short_help=COMMANDS["restore"])
+@click.command("restore", cls=RecordingOptions, short_help=COMMANDS["restore"])
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
 @click.option("--psf", "psfs", type=options.Spec(), multiple=True, help="The blur. Repeat it per channel or shot.")
 @click.option(

@@ -15,7 +15,6 @@ _listener: ContextVar[Callable[[float], None] | None] = ContextVar("listener", d
 @dataclass(frozen=True)
 class Run(Generic[S]):
     state: S
-    iterations: int
     converged: bool
 
 
@@ -30,8 +29,8 @@ def iterate(step: Callable[[S, int], S], start: S, most: int, settled: Callable[
         if listener:
             listener(1 / most)
         if settled and settled(before, state):
-            return Run(state, iteration + 1, True)
-    return Run(state, most, settled is None)
+            return Run(state, True)
+    return Run(state, settled is None)
 
 
 @contextmanager

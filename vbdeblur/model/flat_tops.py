@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 import numpy as np
 from scipy import ndimage
 
@@ -16,6 +18,7 @@ RADIUS = 12  # pixels round a top, at most
 OVERFLOWS = np.geomspace(1.3, 3000, 40)  # of a star's peak, over the well
 WIDTHS = np.geomspace(0.3, 8, 16)  # of the bodies that are its rivals
 PSF_ERROR = 0.1  # relative, at each pixel
+EVIDENCE = 3  # by which the clipped point must fit better than any body
 FAIR = 1.2  # the most misfit in a pixel: noise alone gives about half
 
 
@@ -46,17 +49,19 @@ def _is_clipped(star: Array, deviation: float, kernel: Array) -> bool:
     # Its logarithm is smooth enough to interpolate, even where it is undersampled.
     point = np.exp(ndimage.map_coordinates(np.log(kernel.clip(1e-7 * kernel.max())), places, mode="nearest"))
     distances = np.hypot(*(np.indices(star.shape) - np.array(star.shape)[:, None, None] // 2))
-    discs = (fft_blur(point, (width + 0.5 - distances).clip(0, 1)) for width in WIDTHS)
-    bodies = np.array([point, *discs, *(ndimage.gaussian_filter(point, width) for width in WIDTHS)]).reshape(
-        -1, star.size
-    )
     star, well = star.ravel(), float(np.median(star[star > FLAT * star.max() - 3 * deviation]))
     weights = 1 / (deviation**2 + (PSF_ERROR * star) ** 2 + 1e-4)
-    bodies *= ((bodies * weights) @ star / (bodies**2 @ weights))[:, None]
-    clipped = np.minimum(np.outer(OVERFLOWS, point.ravel() / point.max()), 1) * well
-    costs = [np.log1p(weights * (models - star) ** 2).sum(1).min() for models in (clipped, bodies)]
-    return bool(costs[0] < min(costs[1] - 3, FAIR * star.size))
+
+    def cost(models: Array) -> float:
+        return float(np.log1p(weights * (models - star) ** 2).sum(-1).min())
+
+    clipped = cost(np.minimum(np.outer(OVERFLOWS, point.ravel() / point.max()), 1) * well)
+    blurs = (ndimage.gaussian_filter(point, width) for width in WIDTHS)
+    discs = (_convolved(point, (width + 0.5 - distances).clip(0, 1)) for width in WIDTHS)
+    bodies = map(np.ravel, chain([point], blurs, discs))  # lazily, since the first mostly wins
+    fitted = (body * ((body * weights) @ star / (body**2 @ weights)) for body in bodies)
+    return clipped < FAIR * star.size and all(clipped + EVIDENCE < cost(body) for body in fitted)
 
 
-def fft_blur(image: Array, kernel: Array) -> Array:
+def _convolved(image: Array, kernel: Array) -> Array:
     return np.fft.irfft2(np.fft.rfft2(image) * np.fft.rfft2(np.fft.ifftshift(kernel)), image.shape)

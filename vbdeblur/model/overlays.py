@@ -31,9 +31,10 @@ RINGING = 8  # pixels: how far JPEG's ripples reach into a bar
 
 @dataclass(frozen=True, eq=False)
 class Overlays:
+    deviation: float  # of the noise
     least: float  # the weakest edge that counts
     ripple: float  # how far JPEG strays from a flat value
-    noiseless: bool  # then what went through the blur can be flat too
+    flat_points: bool  # without noise, a point's picture may be a flat area too, and so is the ground between points
     pointed: float  # by what share of its height a point's picture exceeds its neighbours: no scene's does by more
     spread: Array  # for a step and for a smoothed one, in each direction: whether the PSF rules it out
     has_rim: bool  # as a disk or a trail does, so that a point's picture is itself flat and abrupt
@@ -48,7 +49,10 @@ class Overlays:
         has_rim = bool(np.mean(point[point > 0.01]) > 1 / 3)
         core = 2 * int(ndimage.distance_transform_cdt(point > 0.5).max()) - 1
         least = STRONG * deviation + HARMLESS * span
-        return cls(least, ripple, noiseless, float(abs(excess_over_neighbours(point)).max()), spread, has_rim, core)
+        pointed = float(abs(excess_over_neighbours(point)).max())
+        return cls(
+            deviation, least, ripple, noiseless and (has_rim or not spread[0].all()), pointed, spread, has_rim, core
+        )
 
     def find(self, values: Array, ceilings: tuple[float, ...]) -> Array:
         """In each plane, in its stored units."""
@@ -67,11 +71,28 @@ class Overlays:
         levels, counts = np.unique(plane[abrupt], return_counts=True)
         for level in levels[counts >= max(FEWEST, COMMON * counts.sum())]:
             found |= self._areas(plane, level, (edges, abrupt, unblurred), float(level) in ceilings)
+        if not self.flat_points:
+            found |= self._padding(plane, ceilings)
         if not found.any():
             return found
         near = np.nonzero((excess > self.least) & ndimage.maximum_filter(found, LETTER))
         found[near] |= excess[near] > self.least + self.pointed * np.ptp(patches.around(plane, near, 5), 1)
         return ndimage.binary_dilation(found)  # beside a smoothed edge lies a pixel that is partly of it
+
+    def _padding(self, plane: Array, ceilings: tuple[float, ...]) -> Array:
+        """Along the frame's edge. Its whole outline is pooled, since each pixel's step may be lost in the noise."""
+        found = np.zeros(plane.shape, bool)
+        for side in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
+            level = np.sort(plane[side])[len(plane[side]) // 2]
+            if float(level) in ceilings or np.mean((plane[side] == level) & ~found[side]) < 1 / 2:
+                continue
+            labels = ndimage.label(plane == level)[0]
+            area = labels == np.bincount(labels[side], labels[side] > 0).argmax()
+            near = ndimage.binary_dilation(area)
+            if (further := ndimage.binary_dilation(near) & ~near).any():
+                first, second = np.median(plane[near & ~area]), np.median(plane[further])
+                found |= area & (abs(first - level) > STRONG * self.deviation + ABRUPT * abs(second - first))
+        return found
 
     def _stops_short(self, lines: Array) -> tuple[Array, Array]:
         """In any direction; and in one in which the PSF could not have done that. One more pixel may share the step."""
@@ -99,8 +120,7 @@ class Overlays:
         bars[bars] = tally(same)[bars] > [FILLED * same[box].size for box in boxes]
         rim = (*labels[[0, -1]], *labels.T[[0, -1]])
         borders = np.any([np.bincount(side, minlength=count + 1) > len(side) / 3 for side in rim], 0)
-        if self.noiseless and (self.has_rim or not self.spread[0].all()):
-            # Any point's picture is such an area, and so is the ground between them.
+        if self.flat_points:
             return (foreign & borders & (tally(same) < plane.size / 4)).take(labels)
         foreign &= surely | bars | borders  # the strokes of print are abrupt wherever the PSF is narrow
         if clipped:  # so is a lamp's picture, but that is neither thinner than the PSF nor as straight as a bar

@@ -63,11 +63,13 @@ def without_stripes(values: Array, kernel: Array) -> tuple[Array, Stripes | None
     if min(values.shape[-2:]) < SHORTEST:
         return values, None
     if values.ndim > 2:
-        return np.stack([without_stripes(plane, kernel)[0] for plane in values]), None
+        # A sensor stripes every plane. What shows in a few is the specimen.
+        planes = np.stack([without_stripes(plane, kernel)[0] for plane in values])
+        return planes if np.mean((planes != values).any((-2, -1))) > 1 / 2 else values, None
     plane = focal_plane(kernel) / focal_plane(kernel).sum()
     values = _without_hum(values, plane)
     (rows, left_of_rows), (columns, left_of_columns) = map(_ridge, (values, values.T), profiles(plane))
-    if not (rows.any() or columns.any()):
+    if not (left_of_rows.any() or left_of_columns.any()):
         return values, None
     return values - np.add.outer(rows, columns).astype(values.dtype), Stripes((left_of_rows, left_of_columns))
 
@@ -89,8 +91,10 @@ def _ridge(plane: Array, profile: Array) -> tuple[Array, Array]:
     passed, last, before = mtf2[blocked].mean(), np.mean(common[blocked] ** 2), np.mean(common[middle] ** 2)
     fading = (passed - PSF_ERROR) / mtf2[middle].mean()
     ridge = last - chance[blocked].mean() - fading * max(before - last, 0) / (1 - fading)
-    if fading > FADED or ridge < SURE * last:
+    if fading > FADED or ridge < 0:
         return np.zeros(n), np.zeros(n)
+    if ridge < SURE * last:  # too doubtful to be taken out, so all of it is left to the error bars
+        return np.zeros(n), np.append(0, np.full(n - 1, last - chance[blocked].mean()))
     scene = ndimage.uniform_filter1d(common**2, NEARBY // 2) * (mtf2 > 2 * PSF_ERROR) / SCATTER
     share = ridge / np.maximum(scene, ridge + chance)
     return fft.idct(np.append(0, share * common), norm="ortho"), np.append(0, ridge * (1 - share))

@@ -90,7 +90,7 @@ def rough_background(planes: Array) -> tuple[Array, Array]:
     return fit_planes(planes, used, 2).background.astype(planes.dtype), used
 
 
-class Background(NamedTuple):
+class Pedestal(NamedTuple):
     values: Array  # 0 if the outskirts hold only wings
     radius: Array  # each pixel's distance from the spot's axis
     noises: list[PixelNoise]  # see `window_noise`
@@ -103,7 +103,7 @@ class LoneSpot(NamedTuple):
     flux: float  # in the focal plane, to within a factor of 2
 
 
-def find_background(kernel: Array, noise: PixelNoise) -> Background:
+def find_background(kernel: Array, noise: PixelNoise) -> Pedestal:
     """Of a lone bead, from its outskirts, where its halo is r⁻³ wings."""
     planes = kernel.reshape(-1, *kernel.shape[-2:])
     focus, radius, size, flux = _locate(planes, noise)
@@ -130,7 +130,7 @@ def find_background(kernel: Array, noise: PixelNoise) -> Background:
     if is_faint or (planes.min() >= 0 and background[dark].mean() <= faintest):
         background[:] = 0
     noises = window_noise(residuals, np.broadcast_to(outer, residuals.shape), noise)
-    return Background(background.reshape(kernel.shape), radius, noises)
+    return Pedestal(background.reshape(kernel.shape), radius, noises)
 
 
 def _locate(planes: Array, noise: PixelNoise) -> LoneSpot:

@@ -41,6 +41,7 @@ RIVALS = "vb:patch", "vb:emission"
 CROPS, SIDE = 3, 96  # that the test restores
 SPLIT = 0.5  # the noise that the test adds, over the image's own
 CLEAR_LEAD = 0.05  # of the noise's variance
+CHANCE = 3  # standard errors of a skew
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> Fit:
@@ -51,7 +52,7 @@ def choose(sample: Sequence[Likelihood], settings: Settings, eight_bits: bool = 
     if settings.engine == "sparse":
         return "vb:tv"
     if sample[0].kernel.ndim > 2:  # the network takes only planes
-        return "vb:emission" if min(_skews(sample)) > 0 else "vb:tv"
+        return "vb:emission" if min(_skews(sample, -CHANCE)) > 0 else "vb:tv"  # that is, unless it is dark on bright
     if settings.linear_light:  # only a photograph's curve is undone
         return "vb:patch"
     log_odds = float(np.dot(WEIGHTS, looks_of(sample, eight_bits)))
@@ -76,20 +77,20 @@ def lead_of_emission(sample: Sequence[Likelihood]) -> float:
     return float(np.clip(2 * np.mean(np.tanh((patch - emission) / CLEAR_LEAD)), -1, 1))
 
 
-def _skews(sample: Sequence[Likelihood]) -> tuple[float, float]:
+def _skews(sample: Sequence[Likelihood], chance: float = CHANCE) -> tuple[float, float]:
     """In bins about as wide as the PSF, which faint stars stand out in."""
     side = int(np.clip(2 * np.mean(mean_reach(sample[0].kernel ** 2)[-2:]) + 1, 2, 6))
     values = np.array([binned(data.values, side) for data in sample])
     noise = sample[0].spectra.variance * sample[0].spectra.noisiness / side**2
     detail = values - ndimage.uniform_filter(values, 5, axes=(-2, -1))
-    return _skewness(values, noise), _skewness(detail, noise)
+    return _skewness(values, noise, chance), _skewness(detail, noise, chance)
 
 
-def _skewness(values: Array, noise: float) -> float:
-    """Of the scene, whose faint stars the noise would hide; less what chance could give."""
+def _skewness(values: Array, noise: float, chance: float) -> float:
+    """Of the scene, whose faint stars the noise would hide; less so many standard errors."""
     values = values.ravel() - values.mean(dtype=float)
     variance = np.mean(values**2)
-    third = np.mean(values * values**2) - 3 * np.sqrt(6 * min(noise, variance) ** 3 / values.size)
+    third = np.mean(values * values**2) - chance * np.sqrt(6 * min(noise, variance) ** 3 / values.size)
     return float(third / (max(variance - noise, 0.05 * noise) ** 1.5 + 1e-30))
 
 

@@ -29,7 +29,7 @@ from vbdeblur.solvers.variational import MeanField, learn
 
 BURN_IN = 20
 PARAMETER_DRAWS = 60
-SWEEPS = 196  # unless the user says
+DRAWS = 196  # unless the user says
 SPACING = 3  # sweeps between the draws that a user gets. Under a Gaussian prior each sweep is independent.
 FEWEST_EFFECTIVE_DRAWS = 20  # at the median pixel, for the chain to count as converged
 
@@ -146,7 +146,7 @@ def infer(model: Model, data: Likelihood, settings: Settings) -> Posterior:
     """Sample the scene, with ν and θ fixed."""
     start = MeanField(model, Hyperpriors(), [data], settings).run()
     chain = Chain.after(start, settings.seed)
-    sweeps = settings.sweeps or SWEEPS
+    sweeps = settings.sweeps or DRAWS
     moments, engine = RunningMoments(batch=math.isqrt(sweeps)), chain.engines[0]
 
     def step(link: Link, sweep: int) -> Link:

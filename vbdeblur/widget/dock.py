@@ -12,7 +12,7 @@ from superqt import ensure_main_thread
 
 from vbdeblur.errors import DeblurError, explain
 from vbdeblur.solvers import solver_names
-from vbdeblur.widget.task import Outcome, Task
+from vbdeblur.widget.task import NewLayers, Task
 
 IN_VIEW, WHOLE = "The part in view", "The whole layer"
 OURS = "vbdeblur"  # a key in the metadata of the layers that it made
@@ -87,7 +87,7 @@ class DeblurWidget(widgets.Container):
     def _advance(self, share: float) -> None:
         self.bar.value = round(100 * share)
 
-    def _show(self, outcome: Outcome) -> None:
+    def _show(self, outcome: NewLayers) -> None:
         """A new try replaces the last one's layers, unless they have been renamed."""
         layers, selected = self._viewer.layers, list(self._viewer.layers.selection)
         for values, keywords in outcome.layers:

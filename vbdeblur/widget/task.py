@@ -21,7 +21,7 @@ MOST_VALUES = 2**28  # the input and its results then take about 4 GB
 LOOKS = ("contrast_limits", "colormap", "gamma", "blending")
 
 
-class Outcome(NamedTuple):
+class NewLayers(NamedTuple):
     layers: list[tuple[Array, dict[str, Any]]]  # for `add_image`: the PSF, the deviation and the result
     summary: str
     warnings: list[str]
@@ -80,7 +80,7 @@ class Task:
         values = layers.full_size(psf)
         return values[..., :3] if psf.rgb else values, sum(n > 1 for n in layers.extent_of(psf)) == 3
 
-    def run(self, progress: Callable[[float], None] | None = None) -> Outcome:
+    def run(self, progress: Callable[[float], None] | None = None) -> NewLayers:
         pixels = np.asarray(self.pixels[self.region])
         subject = self.subject and layers.painted(*self.subject, shape_of(self.region)[-2:])
         if subject is not None and not subject.any():
@@ -107,7 +107,7 @@ class Task:
         method = result.method + " (trained network)" * result.network
         spec = f", PSF {result.psf_spec}" if result.psf_spec else ""
         summary = f"Restored {describe_shape(shape_of(self.region))} by {method}{spec}, noise {result.noise:.3g}."
-        return Outcome(new, summary, result.warnings)
+        return NewLayers(new, summary, result.warnings)
 
     def _placed_kernel(self, kernel: Array) -> tuple[Array, dict[str, Any]]:
         """In the region's corner, on the image's own axes and pixels. Of a field, the middle one."""

@@ -40,12 +40,8 @@ class ShapeWeights(NamedTuple):
 
 # By number of axes. `training.emission` fits them.
 SHAPE_WEIGHTS = {
-    2: ShapeWeights(
-        laplace=1.5, unresolved=0.1, peak=0.057, overshoot=0.0012, unfinished=0.00033, hidden=0.00087, crowd=0.029
-    ),
-    3: ShapeWeights(
-        laplace=0.033, unresolved=0.3, peak=0.1, overshoot=0.01, unfinished=0.001, hidden=4.5e-05, crowd=0.0056
-    ),
+    2: ShapeWeights(1.5, 0.1, 0.057, 0.0012, 0.00033, 0.00087, 0.029),
+    3: ShapeWeights(0.056, 0.3, 0.1, 0.01, 0.001, 7.7e-05, 0.0056),
 }
 BANDS = 10  # of frequencies, over which the Laplace approximation is summed
 RESOLVED = 10  # times the noise: stronger clutter is sources that the prior has found
@@ -53,21 +49,24 @@ WINGS = 3.0  # times the noise of the light seen: less is no star's wing
 PINNED = 6.0  # the signal-to-noise ratio of a point's peak from which the data fix its shape
 WITHHELD = 0.1  # the relative error of a PSF, which decides how much of a residual is faint light
 FAIR_MISFIT = 3.0  # a local mean square of the residuals, over their variance, that noise seldom reaches
+FAIR_DIP = 0.5  # likewise of their negative part, once blurred: the mean for noise alone
 # How much noisier a point's flux and an empty sky are than under a matched filter, which knows the point's shape and
 # the background. A microscope can hardly tell a faint point from the haze.
 FLUX_NOISE = {2: (1.0, 1.35), 3: (2.4, 2.5)}
 AROUND = 15  # pixels
-GRAIN = 0.9  # the width of an error in the shape, over the mean reach of the PSF's core
+GRAIN = 1.0  # the width of an error in the shape, over the mean reach of the PSF's core
 
 
 def posterior_mean(descent: Descent) -> tuple[Array, Array]:
     """With its own residual. Light too faint for the prior to claim is put back, as sharp as it was seen."""
     operator, frame = descent.operator, descent.operator.frame
-    # Beside bright light, what is left is not faint light but the PSF's error.
-    seen = operator.predict(descent.spectrum(descent.light))
-    share = (descent.weights > 0) / (1 + descent.weights * (WITHHELD * seen) ** 2)
-    share += descent.sharpness**2 * ((descent.weights > 0) - share)  # unless there is no blur to be wrong about
-    faint = operator.gather(share * descent.residual / np.float32(operator.density))
+    seen, left = operator.predict(descent.spectrum(descent.light)), descent.residual / np.float32(operator.density)
+    # Beside bright light, what is left is not faint light but the PSF's error, if there is a blur.
+    blame = (1 - descent.sharpness**2) * (1 - 1 / (1 + descent.weights * (WITHHELD * seen) ** 2))
+    # Near any light, so is a dip far below the noise, which would come back as a dark ring.
+    dips = descent.weights * operator.predict(operator.gather(left)).clip(max=0) ** 2 / descent.sharpness
+    excess = (neighbour_mean(neighbour_mean(dips * abs(blame) ** 0.25)) - FAIR_DIP).clip(0)
+    faint = operator.gather((descent.weights > 0) * (1 - blame) / (1 + excess) * left)
     residual = descent.residual - operator.predict(faint)
     return descent.light[frame] + descent.scene(descent.background.added_to(faint))[frame], residual
 

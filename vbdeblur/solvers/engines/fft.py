@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class FftEngine:
         self.typical_weight = float(data.weights.sum(dtype=float)) / count
         caution = HOLE_CAUTION if holes_in(data.weights).any() else MARGIN_CAUTION if operator.field else 1
         self.allowance = caution * count / operator.density
+        # It is dear to build, and every draw needs the same one.
+        self._stationary = lru_cache(1)(lambda weight: operator.preconditioner(lambda lap: lap**order * weight))
 
     def solve(
         self,
@@ -75,7 +77,7 @@ class FftEngine:
             gradient += np.sqrt(data_precision) * noise.data
             residual += grid.forward(differences_adjoint(prior_precision**0.5 * noise.prior, self.order))
         residual += operator.gather(gradient)
-        stationary = operator.preconditioner(penalty)
+        stationary = self._stationary(usual / typical)
         precondition = self._preconditioner(lambda r: stationary(r / typical), periodic_inverse, prior_precision, usual)
         tolerance *= self.allowance
         if start is not None:  # an outer iteration would take a scene that stood still for one that had settled

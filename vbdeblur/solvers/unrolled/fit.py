@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -28,24 +27,8 @@ UNAVERAGED = 2e-6  # a variance. Noise as faint as this may be rounding, which i
 # local Wiener variance to the mean one counts nearly twice: this power of it fits lenses and rolled cameras best.
 LOCAL_BLUR = 1.7
 SCATTERED_STEPS = 100  # at most, of conjugate gradients
-
-
-class Calibration(NamedTuple):
-    """From the network's variance v to the one that is reported: v (factor + more × v / (v + knee)).
-
-    A large error is of detail that the blur erased, such as print. That is all ink or all paper, so its tails are far
-    longer than a Gaussian's.
-    """
-
-    factor: float
-    more: float
-    knee: float  # for an image that spans 1
-
-    def __call__(self, variance: Array) -> Array:
-        return variance * (self.factor + self.more * variance / (variance + self.knee))
-
-
-CALIBRATION = Calibration(factor=1.43, more=0.125, knee=0.24)  # `training.calibration` fits it
+# On the network's variance, whose errors have longer tails than a Gaussian's. `training.calibration` fits it.
+CALIBRATION = 1.4
 
 
 @dataclass(frozen=True)
@@ -53,7 +36,7 @@ class NetworkFit:
     findings: Findings
     coarsening: Coarsening
     strength: float
-    calibration: Calibration = CALIBRATION
+    calibration: float = CALIBRATION
 
     def solve(self, data: Likelihood) -> Posterior:
         recorded, coarsening, shape = data.values, self.coarsening, data.operator.output_shape
@@ -65,8 +48,7 @@ class NetworkFit:
         light, predicted = held_to_data(coarse, operator, problem, encoded)
         mean = coarsening.enlarge(light + black, shape)
         residual = recorded - coarsening.enlarge(predicted + black * operator.flat_field, data.values.shape)
-        variance *= local_variance(operator, coarse.spectra) ** LOCAL_BLUR
-        variance = self.calibration(variance)
+        variance *= self.calibration * local_variance(operator, coarse.spectra) ** LOCAL_BLUR
         variance *= operator.scale  # it has never met aliasing, and is too sure by about this much
         if problem.gamma is not None:
             variance *= (problem.linear + 2 * problem.gamma * abs(encoded))[operator.grid.frame] ** 2
