@@ -3,7 +3,7 @@ SEED ?= 0
 BIN := .venv/bin
 FROM_SCRATCH = --from-scratch --rate 1e-3 --workers 13 --seed $(SEED)
 
-.PHONY: demo test lint wheel sweep benchmark train-check prior softness samples
+.PHONY: demo test lint wheel sweep benchmark train-check prior fusion samples
 
 demo: .venv/installed  ## Restore a sample, and draw a preview of it.
 	$(BIN)/vbdeblur restore sample_images/coffee_motion.png --psf motion:15,30 --preview --overwrite -o demo/
@@ -34,8 +34,9 @@ prior: .venv/installed-train  ## Train the network from scratch on a GPU, into b
 	$(BIN)/python -m training train luma "$(PHOTOGRAPHS)" $(FROM_SCRATCH) --steps 53000 --batch 24 --uses 9 --examples 12000
 	$(BIN)/python -m training train chroma "$(PHOTOGRAPHS)" $(FROM_SCRATCH) --steps 15000 --batch 12 --uses 16 --examples 2400
 
-softness: .venv/installed-train  ## Likewise, the classifier of mild blur: make softness PHOTOGRAPHS=folder
-	$(BIN)/python -m training.softness $(PHOTOGRAPHS)
+fusion: .venv/installed-train  ## Train the network of --psf auto on a CPU, into build/fusion: make fusion PHOTOGRAPHS=folder
+	$(BIN)/python -m training.fusion examples "$(PHOTOGRAPHS)" build/fusion
+	$(BIN)/python -m training.fusion fit build/fusion
 
 samples: .venv/installed  ## Make the pictures in sample_images/ again.
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh sample_images/make.sh

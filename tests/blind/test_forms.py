@@ -9,30 +9,32 @@ from skimage import data
 
 import vbdeblur
 from vbdeblur.blind import estimate_psf, kernels
-from vbdeblur.blind.evidence import Evidence
-from vbdeblur.blind.fields import Lens
+from vbdeblur.blind.evidence import KernelEvidence
+from vbdeblur.blind.fields import SoftCorners
 from vbdeblur.blind.forms import FreeForm, Trail
-from vbdeblur.blind.frame import Frame
+from vbdeblur.blind.pyramid import Pyramid
 from vbdeblur.model.source import ArraySource
 from vbdeblur.optics import families
 from vbdeblur.optics.measured import centre_and_spread
 
 RNG = np.random.default_rng(0)
 TRAIL = Trail.random(RNG, 8)
-ROLL = Trail(np.vstack([TRAIL.values, Trail.random(RNG, 7).values[1]]), 150)
+ROLL = Trail(np.vstack([TRAIL.values, Trail.random(RNG, 7).values[1], np.zeros(TRAIL.values.shape[1])]), 150)
 
 
-@pytest.mark.parametrize("form", [TRAIL, ROLL, FreeForm.of(RNG.random((5, 7))), Lens(np.array([1, 1, 0.5]), 150)])
+@pytest.mark.parametrize(
+    "form", [TRAIL, ROLL, FreeForm.of(RNG.random((5, 7))), SoftCorners(np.array([1, 1, 0.5]), 150)]
+)
 def test_gradients_match_finite_differences(form):
-    frame = Frame(ArraySource(ndimage.gaussian_filter(data.camera()[None, 100:260, 150:310], 1)))
-    evidence = Evidence(frame.tiles(1, 81, (2, 2), False))
-    rendered, pull = form.render(evidence.places)
-    spectra = evidence.fit(rendered)
-    gradient = pull(evidence.slope(rendered, spectra)[1]) - 100 * form.cost()[1]
+    pyramid = Pyramid(ArraySource(ndimage.gaussian_filter(data.camera()[None, 100:260, 150:310], 1)))
+    evidence = KernelEvidence(pyramid.tiles(1, 81, (2, 2), False))
+    rendered, backward = form.render(evidence.places)
+    nuisance = evidence.fit(rendered)
+    gradient = backward(evidence.slope(rendered, nuisance)[1]) - 100 * form.cost()[1]
     step = 2e-3 * gradient / np.linalg.norm(gradient)
 
     def score(moved):
-        return evidence.slope(moved.render(evidence.places)[0], spectra)[0] - 100 * moved.cost()[0]
+        return evidence.slope(moved.render(evidence.places)[0], nuisance)[0] - 100 * moved.cost()[0]
 
     up, down = (score(replace(form, values=form.values + sign * step)) for sign in (1, -1))
     assert (up - down) / 2 == pytest.approx(np.vdot(gradient, step), rel=0.1)
@@ -52,7 +54,7 @@ def test_resampling_keeps_a_kernel_in_place_and_scales_its_width(factor):
     assert centre == pytest.approx([0, 0], abs=1e-9) and spread == pytest.approx([3 * factor] * 2, rel=0.02)
 
 
-@pytest.mark.parametrize("form", [ROLL, Lens(np.array([0.7, 2.2, 0.8]), 200)], ids=["roll", "lens"])
+@pytest.mark.parametrize("form", [ROLL, SoftCorners(np.array([0.7, 2.2, 0.8]), 200)], ids=["roll", "lens"])
 def test_a_field_is_found(form):
     line = np.linspace(-143.5, 143.5, 7)
     truth = form.render(np.stack(np.meshgrid(line, line, indexing="ij"), -1).reshape(-1, 2))[0]

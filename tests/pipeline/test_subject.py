@@ -1,5 +1,7 @@
 """A blurred subject in a sharp frame."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import ndimage, signal
@@ -8,7 +10,9 @@ from skimage import data
 import vbdeblur
 from vbdeblur.errors import DeblurError
 from vbdeblur.optics.psf import PSF
-from vbdeblur.pipeline.unresolved import unresolved_variance
+from vbdeblur.pipeline.estimating import with_subject
+from vbdeblur.pipeline.parts import Image
+from vbdeblur.pipeline.subject import Subject
 
 KERNEL = vbdeblur.psf("motion:13,20")
 BOX = (34, 44, 152, 132)
@@ -35,10 +39,9 @@ def test_the_subject_is_sharpened_and_the_rest_is_the_inputs_own(psf):
     assert np.mean(after**2 < 1.96**2 * result.variance) > 0.8 and not result.counts["missing"]
 
 
-def test_a_doubtful_psf_leaves_no_halo():
+def test_too_long_a_psf_does_little_harm():
     result = vbdeblur.restore(FRAME, PSF(vbdeblur.psf("motion:19,20"), "estimate", doubt=0.3), subject=BOX)
-    low, high = ndimage.minimum_filter(FRAME, 21), ndimage.maximum_filter(FRAME, 21)
-    assert (result.mean > low - 1e-3).all() and (result.mean < high + 1e-3).all() and (result.mean != FRAME).any()
+    assert (result.mean - TRUTH).std() < 1.05 * (FRAME - TRUTH).std()
 
 
 @pytest.mark.parametrize(
@@ -56,10 +59,18 @@ def test_a_subject_that_cannot_be_meant_is_refused(subject, words):
         vbdeblur.restore(FRAME, KERNEL, subject=subject)
 
 
-@pytest.mark.parametrize("width", [1.5, 5])
-def test_blur_that_is_left_is_covered_by_the_variance(width):
-    sharp = data.camera()[70:290, 160:380].astype(float)
-    blurred = ndimage.gaussian_filter(sharp, width)
-    variance = unresolved_variance(blurred[None], width)[0] + 1
-    assert np.mean((blurred - sharp) ** 2 < 1.96**2 * variance) > 0.9
-    assert variance.mean() < 6 * np.mean((blurred - sharp) ** 2)
+def test_beside_the_subject_each_channel_has_its_own_noise():
+    noises = np.array([4, 12])
+    channels = np.random.default_rng(1).normal(smeared(TRUTH)[None], noises[:, None, None])
+    result = vbdeblur.restore(channels, KERNEL, axes="CYX", subject=BOX, method="smooth", engine="fft")
+    assert np.sqrt(result.variance[:, 5, 5]) == pytest.approx(noises, rel=0.25)
+
+
+def test_a_large_subject_is_never_held_whole():
+    pixels = np.broadcast_to(np.uint8(0), (6000, 6000))
+    tracemalloc.start()
+    subject = Subject.of(with_subject(Image(pixels, "YX"), (100, 100, 5800, 5800)), PSF(KERNEL))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert subject.misses(np.s_[0:90, 0:90]) and subject.trusted[3000:3001, 100:200].sum() == 94
+    assert peak < pixels.size / 2

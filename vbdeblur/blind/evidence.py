@@ -15,14 +15,14 @@ mean.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, ndimage
 
-from vbdeblur.blind.frame import Crop, smooth
+from vbdeblur.blind.pyramid import Crop, smooth
 from vbdeblur.core.arrays import Array
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.spectrum import taper
@@ -41,7 +41,8 @@ PHASE_KNEE = 0.02  # gains past this count ever less: a pattern can be gathered 
 BY_DAY, AT_NIGHT = (5, 1e3), (14, 0.005)
 PHASELESS = 0.015  # of |H|: waves that are damped further have no phase to speak of
 QUIET = 0.2  # of the edges' mean energy: fainter ones count as none
-EVEN = 0.3
+EVEN = 0.3  # of the edges' mean energy: plainer parts are not raised to it
+SAMPLED = 500  # cells
 NO_BLUR = np.ones((1, 1))
 
 # Of the parameters of ln S, ln N and ln ε: the mean and standard deviation, then the least and the most allowed.
@@ -69,7 +70,7 @@ OCTAVES, PAGE_FALL = ((0.01, 0.1), (0.3, 1)), 1.9
 PAGE_LACK = 1  # the standard deviation of the lacks, for print
 
 
-class Spectra(NamedTuple):
+class Nuisance(NamedTuple):
     """What is fitted beside a kernel. Each has a row per crop."""
 
     parameters: Array
@@ -85,16 +86,19 @@ class Spectra(NamedTuple):
         return float(np.median(np.exp(each[WHITE]) + np.exp(each[SMEARED] - each[SMEAR])))
 
 
-class Evidence:
+class KernelEvidence:
     """Of equal crops. `kernels` is one for them all, or has one for each along a first axis."""
 
     def __init__(self, crops: Sequence[Crop], page: bool = False, at_night: bool = False) -> None:
         self.crops, self.places = crops, np.array([crop.place for crop in crops])
         evening, self._loss_knee = AT_NIGHT if at_night else BY_DAY
-        gradients = np.stack([_evened(crop.gradients(), evening) for crop in crops])
+        gradients = np.stack([crop.gradients() for crop in crops])
+        gains = _evening(gradients, evening)
+        gradients *= gains[:, None]
         self.sides = gradients.shape[2:]
         self.grid = grid = Grid(self.sides, (1, 1), multiple=2)
         window = taper(self.sides)
+        self._lag_window = _lag_window(crops, gains * window)
         self._usable = np.stack([grid.embed(crop.usable[:-1, :-1]) for crop in crops]).astype(np.float32)
         exposure = ((window * self._usable[:, *grid.frame]) ** 2).sum((1, 2))[:, None] + 1
         self._usable[:, *grid.frame] *= window > 0.5  # a phase carries the far side of the frame into its rim
@@ -112,7 +116,7 @@ class Evidence:
         self.page = page or bool(coarse.mean() - middle.mean() < PAGE_FALL)
         self.draws = exposure / 2 / len(used) * used * np.minimum(1, FINE / self.laplacian)  # averaged in each cell
         self.total_draws = self.draws.sum(1)
-        self.chance = float(self.total_draws.sum()) ** 0.5  # about the nats that a scene's quirks can give a kernel
+        self.unit = float(self.total_draws.sum()) ** 0.5  # about the nats that a scene's quirks can give a kernel
         down, across = (_cells(np.broadcast_to(f, grid.laplacian.shape)) for f in grid.frequencies)
         radial = [np.ones_like(down), -np.log(np.maximum(self.laplacian, LOWEST) / 0.1), -self.laplacian]
         knees = [1 / (1 + self.laplacian / knee) for knee in KNEES]
@@ -125,31 +129,32 @@ class Evidence:
         self._plain_sparsity: Array | None = None
         self._gathering(self.transfer(NO_BLUR))
 
-    def score(self, kernels: Array, start: Spectra | None = None, steps: int = 12) -> tuple[Array, Spectra]:
+    def nats(self, kernels: Array, start: Nuisance | None = None, steps: int = 12) -> tuple[Array, Nuisance]:
         """Each crop's nats, and what was fitted on the way."""
         transfer = self.transfer(kernels)
-        spectra = self._fit(_cells(power(transfer)), start, steps, self._priors())
-        return spectra.nats + self._gathering(transfer)[0], spectra
+        nuisance = self._fit(self._response(kernels)[0], start, steps, self._priors())
+        return nuisance.nats + self._gathering(transfer)[0], nuisance
 
-    def fit(self, kernels: Array, start: Spectra | None = None, steps: int = 12, soft: bool = True) -> Spectra:
+    def fit(self, kernels: Array, start: Nuisance | None = None, steps: int = 12, soft: bool = True) -> Nuisance:
         """The first term alone, which is quicker. A Gaussian's width can be told only if the scene is not `soft`."""
-        return self._fit(_cells(power(self.transfer(kernels))), start, steps, self._priors(soft))
+        return self._fit(self._response(kernels)[0], start, steps, self._priors(soft))
 
-    def slope(self, kernels: Array, spectra: Spectra) -> tuple[float, Array]:
-        """The score with `spectra` held, and its gradient in the kernels."""
-        transfer = self.transfer(kernels)
-        mean = spectra.scene * _cells(power(transfer)) + spectra.rest
+    def slope(self, kernels: Array, nuisance: Nuisance, phase: bool = True) -> tuple[float, Array]:
+        """The nats with `nuisance` held, and their gradient in the kernels. The `phase`'s term is most of the work."""
+        response, backward = self._response(kernels)
+        mean = nuisance.scene * response + nuisance.rest
         ratio = self.power / mean
-        by_cell = self.draws * spectra.scene / mean * ((TAILS + 1) * ratio / (TAILS + ratio) - 1)
-        nats, uphill = self._gathering(transfer, with_gradient=True)
-        rows, columns = (n // 2 for n in uphill.shape[1:])
-        by_wave = by_cell.reshape(-1, rows, columns).repeat(2, 1).repeat(2, 2)
-        uphill[..., : 2 * columns] += by_wave / 2 * transfer[..., : 2 * columns]
-        down, across = _waves(self.grid.shape, kernels.shape[-2:])
-        if kernels.ndim == 2:
-            uphill = uphill.sum(0)
-        nats = nats + spectra.prior - self._misfit(ratio)
-        return float(nats.sum()), (down.conj().T @ uphill @ across.conj().T).real
+        by_cell = self.draws * nuisance.scene / mean * ((TAILS + 1) * ratio / (TAILS + ratio) - 1)
+        nats, gradient = (
+            nuisance.prior - self._misfit(ratio),
+            backward(by_cell.sum(0) if kernels.ndim == 2 else by_cell),
+        )
+        if phase:
+            gathered, uphill = self._gathering(self.transfer(kernels), with_gradient=True)
+            down, across = _waves(self.grid.shape, kernels.shape[-2:])
+            uphill = uphill.sum(0) if kernels.ndim == 2 else uphill
+            nats, gradient = nats + gathered, gradient + (down.conj().T @ uphill @ across.conj().T).real
+        return float(nats.sum()), gradient
 
     def transfer(self, kernels: Array) -> Array:
         """Two small matrix products are quicker than the FFT of a grid that is nearly empty."""
@@ -157,32 +162,49 @@ class Evidence:
         return down @ (kernels.astype(np.complex64) @ across)
 
     @cached_property
-    def unblurred(self) -> tuple[Array, Spectra]:
+    def unblurred(self) -> tuple[Array, Nuisance]:
         """From two starts, since every gain is counted from this."""
         starts = (None, self.fit(families.gauss(0.6)))
-        return max((self.score(NO_BLUR, start, 20) for start in starts), key=lambda pair: pair[0].sum())
+        return max((self.nats(NO_BLUR, start, 20) for start in starts), key=lambda pair: pair[0].sum())
 
-    def fine_detail(self, kernels: Array, spectra: Spectra) -> float:
+    def fine_detail(self, kernels: Array, nuisance: Nuisance) -> float:
         """The share of the finest waves in which the scene outweighs the noise."""
-        seen = spectra.scene * _cells(power(self.transfer(kernels))) > spectra.rest
+        seen = nuisance.scene * self._response(kernels)[0] > nuisance.rest
         return float(seen[:, self.laplacian > 2.5].mean())
-
-    def ringing(self, kernel: Array, spectra: Spectra) -> float:
-        """By how much a Wiener filter for `kernel` spreads the edges, as the log of a ratio of their norms."""
-        transfer = self.transfer(kernel)
-        noise = 0.01 + np.float32(spectra.noise / np.exp(spectra.parameters[0, LEVEL])) * 10 * self.grid.laplacian
-
-        def spread(response: Array) -> float:
-            edges = fft.irfft2(self._edges * response, self.grid.shape)
-            lengths = np.hypot(edges[:, 0], edges[:, 1])[self._usable > 0]
-            return float(np.log(lengths.mean() / np.sqrt(np.mean(lengths**2))))
-
-        return spread(transfer.conj() / (power(transfer) + noise)) - spread(1 / (1 + noise))
 
     def cepstrum(self) -> Array:
         """The spectrum of the log spectrum, with its origin at index 0. Evenly spaced zeros make a dip in it."""
         total = self._gradient_power.sum(0)
         return self.grid.inverse(np.log(total + 3 * np.median(total)))
+
+    @cached_property
+    def _sample(self) -> tuple[Array, Array, Array]:
+        """Cells, the coarse ones more often; the root of how many each stands for; and the basis there."""
+        odds = np.minimum(1, SAMPLED * self.draws.mean(0) / self.draws.mean(0).sum())
+        some = np.flatnonzero(np.random.default_rng(0).random(len(odds)) < odds)
+        return some, odds[some].astype(np.float32) ** -0.5, np.ascontiguousarray(self._basis[:, some])
+
+    def _response(self, kernels: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """|H|² in each cell as the periodogram shows it, and the way back from a gradient in that.
+
+        Windows and masks spread each frequency's power to its neighbours, which fills the close zeros of a long kernel.
+        That is a product, on the kernel's autocorrelation.
+        """
+        sides = kernels.shape[-2:]
+        padded = [fft.next_fast_len(2 * n - 1, True) for n in sides]
+        spectrum = fft.rfft2(kernels.astype(np.float32), padded)
+        lags = [fft.fftfreq(n, 1 / n).round().astype(int) for n in padded]
+        reach = np.array(self._lag_window.shape) // 2
+        window = self._lag_window[np.ix_(*(lag.clip(-most, most) for lag, most in zip(lags, reach, strict=True)))]
+        down, across = _cell_waves(self.grid.shape, tuple(padded))
+        lagged = (fft.irfft2(power(spectrum), padded) * window).astype(np.complex64)
+        response = (down @ (lagged @ across)).real
+
+        def backward(slope: Array) -> Array:
+            by_lag = (down.T @ slope.reshape(response.shape).astype(np.complex64) @ across.T).real * window
+            return 2 * fft.irfft2(fft.rfft2(by_lag).real * spectrum, padded)[..., : sides[0], : sides[1]]
+
+        return np.maximum(response, 0).reshape(*kernels.shape[:-2], -1), backward
 
     def _priors(self, soft: bool = True) -> Array:
         priors = PRIORS.copy()
@@ -233,16 +255,16 @@ class Evidence:
         rate = 1 / energy
         rate = (1 / mean - QUIET * average(rate) - rate) * self._usable
         edges *= rate[:, None]
-        pull = (self._edges * fft.rfft2(edges).conj()).sum(1)
-        pull[..., [0, -1]] /= 2  # the other columns stand for their mirror images too
-        pull -= phase * ((pull * phase.conj()).real + 2 * phaseless * pull.real)
-        return nats, pull * (inverse * (4 * weight / count[:, None, None] / self.grid.size))
+        backward = (self._edges * fft.rfft2(edges).conj()).sum(1)
+        backward[..., [0, -1]] /= 2  # the other columns stand for their mirror images too
+        backward -= phase * ((backward * phase.conj()).real + 2 * phaseless * backward.real)
+        return nats, backward * (inverse * (4 * weight / count[:, None, None] / self.grid.size))
 
     def _misfit(self, ratio: Array) -> Array:
         each = (TAILS + 1) * np.log((TAILS + ratio) / (TAILS + 1)) - np.log(ratio)
         return (self.draws * each).sum(1, dtype=float)
 
-    def _fit(self, response: Array, start: Spectra | None, steps: int, priors: Array) -> Spectra:
+    def _fit(self, response: Array, start: Nuisance | None, steps: int, priors: Array) -> Nuisance:
         """Fisher scoring, with a step's length cut for each crop that it doesn't help."""
         parameters = (start.parameters if start else self._guess(response)).clip(*priors[2:])
         best, length = self._spectra(response, parameters, priors), np.ones((len(parameters), 1), np.float32)
@@ -254,7 +276,7 @@ class Evidence:
             for new, old in zip(tried, best, strict=True):
                 new[worse] = old[worse]
             best, length = tried, np.where(worse[:, None], length / 4, np.minimum(2 * length, 1))
-            if abs(gain).sum() < 0.005 * self.chance:
+            if abs(gain).sum() < 0.01 * self.unit:
                 break
         return best
 
@@ -266,24 +288,27 @@ class Evidence:
         guess[:, [WHITE, SMEARED]] = np.log(self.power[:, self.laplacian > 6].mean(1, keepdims=True))
         return guess
 
-    def _spectra(self, response: Array, parameters: Array, priors: Array) -> Spectra:
+    def _spectra(self, response: Array, parameters: Array, priors: Array) -> Nuisance:
         scene = np.exp(parameters[:, :WHITE] @ self._basis)
         white, smeared, smear, error = parameters[:, WHITE:].T[..., None]
         rest = scene * np.exp(error) + np.exp(smeared - smear * self.laplacian) + np.exp(white)
         prior = -(((parameters - priors[0]) / priors[1]) ** 2).sum(1) / 2
-        return Spectra(parameters, scene, rest, prior, prior - self._misfit(self.power / (scene * response + rest)))
+        return Nuisance(parameters, scene, rest, prior, prior - self._misfit(self.power / (scene * response + rest)))
 
-    def _ascent(self, response: Array, spectra: Spectra, priors: Array) -> Array:
-        parameters, mean = spectra.parameters, spectra.scene * response + spectra.rest
+    def _ascent(self, response: Array, nuisance: Nuisance, priors: Array) -> Array:
+        parameters, mean = nuisance.parameters, nuisance.scene * response + nuisance.rest
         white, smeared, smear, error = parameters[:, WHITE:].T[..., None]
         root = np.sqrt(self.draws)
         scale = root / mean
-        error, smeared = spectra.scene * np.exp(error) * scale, np.exp(smeared - smear * self.laplacian) * scale
-        slopes = np.empty((*parameters.shape, len(self.laplacian)), np.float32)
-        np.multiply(self._basis, (spectra.scene * response * scale + error)[:, None], out=slopes[:, :WHITE])
-        slopes[:, WHITE:] = np.stack([np.exp(white) * scale, smeared, -smeared * self.laplacian, error], 1)
+        error, smeared = nuisance.scene * np.exp(error) * scale, np.exp(smeared - smear * self.laplacian) * scale
+        of_scene = nuisance.scene * response * scale + error
+        others = np.stack([np.exp(white) * scale, smeared, -smeared * self.laplacian, error], 1)
         excess = root * (self.power - mean) / (mean + self.power / TAILS)
-        gradient = (slopes @ excess[..., None])[..., 0] - (parameters - priors[0]) / priors[1] ** 2
+        gradient = np.hstack([(of_scene * excess) @ self._basis.T, (others @ excess[..., None])[..., 0]])
+        gradient -= (parameters - priors[0]) / priors[1] ** 2
+        # The information only shapes the step, so a sample of the cells will do.
+        some, weights, basis = self._sample
+        slopes = np.concatenate([basis * of_scene[:, None, some], others[..., some]], 1) * weights
         free = np.where(gradient > 0, parameters < priors[3], parameters > priors[2])
         information = TAILS / (TAILS + 1) * (slopes @ slopes.mT) * (free[:, None] & free[..., None])
         # The added 1 keeps steps short for a part that has faded to nothing.
@@ -292,10 +317,21 @@ class Evidence:
         return (step / np.maximum(1, abs(step).max(1, keepdims=True) / 2)).astype(np.float32)
 
 
-def _evened(gradients: Array, parts: int) -> Array:
-    """With less contrast between busy and plain parts, so that a few strong edges don't speak for the whole."""
-    energy = smooth((gradients**2).sum(0), max(5, min(gradients.shape[1:]) // parts))
-    return gradients / np.sqrt((energy / (energy.mean() + 1e-20) + EVEN) / (1 + EVEN))
+def _evening(gradients: Array, parts: int) -> Array:
+    """Gains that lessen the contrast between busy and plain parts, so a few strong edges don't speak for the whole."""
+    energy = np.stack([smooth((each**2).sum(0), max(5, min(each.shape[1:]) // parts)) for each in gradients])
+    return 1 / np.sqrt((energy / (energy.mean((1, 2), keepdims=True) + 1e-20) + EVEN) / (1 + EVEN))
+
+
+def _lag_window(crops: Sequence[Crop], gains: Array) -> Array:
+    """The autocorrelation of all that the crops' edges are multiplied by, where they are. Its origin is index 0."""
+    weights = gains * [crop.weights[:-1, :-1] for crop in crops]
+    energy = np.stack([smooth(np.square(np.gradient(crop.values)).sum(0)[:-1, :-1], 9) for crop in crops])
+    shape = [fft.next_fast_len(3 * n // 2, True) for n in weights.shape[1:]]
+    plain, own = fft.rfft2(energy * weights, shape), fft.rfft2(weights, shape)
+    shared = fft.irfft2((plain * own.conj()).real.sum(0), shape)
+    squares = fft.irfft2((fft.rfft2(energy, shape) * fft.rfft2(weights**2, shape).conj()).real.sum(0), shape)
+    return (2 * shared / (shared[0, 0] + squares.clip(0) + 1e-20)).clip(0, 1).astype(np.float32)
 
 
 def _cells(spectrum: Array) -> Array:
@@ -310,4 +346,13 @@ def _waves(grid: tuple[int, int], kernel: tuple[int, int]) -> tuple[Array, Array
     """The DFT's matrices from a kernel's rows and columns to a grid's half spectrum."""
     lines = zip((fft.fftfreq(grid[0]), fft.rfftfreq(grid[1])), kernel, strict=True)
     down, across = (np.exp(-2j * np.pi * np.outer(f, np.arange(n) - n // 2)).astype(np.complex64) for f, n in lines)
+    return down, np.ascontiguousarray(across.T)
+
+
+@lru_cache(64)
+def _cell_waves(grid: tuple[int, int], lags: tuple[int, int]) -> tuple[Array, Array]:
+    """Likewise from an autocorrelation, whose origin is index 0, to the means that `_cells` takes."""
+    lines = zip((fft.fftfreq(grid[0]), fft.rfftfreq(grid[1])[: (grid[1] + 2) // 4 * 2]), lags, strict=True)
+    waves = (np.exp(-2j * np.pi * np.outer(f, fft.fftfreq(n, 1 / n))) for f, n in lines)
+    down, across = (((each[::2] + each[1::2]) / 2).astype(np.complex64) for each in waves)
     return down, np.ascontiguousarray(across.T)

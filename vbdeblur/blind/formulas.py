@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.evidence import Evidence, Spectra
-from vbdeblur.blind.forms import Candidate, Form, Pull, ascend, by_differences
+from vbdeblur.blind.evidence import KernelEvidence, Nuisance
+from vbdeblur.blind.forms import Backward, Candidate, KernelModel, ascend, by_differences
 from vbdeblur.core.arrays import Array
 from vbdeblur.optics import families
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
@@ -21,10 +22,11 @@ LARGEST = {"gauss": kernels.WIDEST / 8, "disk": kernels.WIDEST / 2, "motion": ke
 
 
 @dataclass(frozen=True, eq=False)
-class Formula(Form):
+class Parametric(KernelModel):
     """`values` holds the width or the radius, or how far the motion goes up and to the right."""
 
     family: str
+    credit: ClassVar[float] = 1.0
 
     @property
     def is_smooth(self) -> bool:
@@ -47,14 +49,14 @@ class Formula(Form):
     def psf(self) -> PSF:
         return psf_of_spec(self.spec)
 
-    def tidied(self) -> Formula:
+    def tidied(self) -> Parametric:
         """No larger than it is drawn."""
         return self.enlarged(min(1, LARGEST[self.family] / (self.numbers[0] or 1)))
 
-    def enlarged(self, factor: float) -> Formula:
+    def enlarged(self, factor: float) -> Parametric:
         return replace(self, values=self.values * factor)
 
-    def render(self, places: Array) -> tuple[Array, Pull]:
+    def render(self, places: Array) -> tuple[Array, Backward]:
         def kernel_of(values: Array) -> Array:
             size, *angle = replace(self, values=values).numbers
             return getattr(families, self.family)(min(size, LARGEST[self.family]), *angle)
@@ -67,10 +69,12 @@ def psf_of_spec(spec: str) -> PSF:
     return PSF(getattr(families, family)(*map(float, numbers.split(","))), "estimate", spec, ESTIMATE_DOUBT)
 
 
-def fit_formula(family: str, evidence: Evidence, sizes: tuple[float, float], known: Form | None = None) -> Candidate:
+def fit_formula(
+    family: str, evidence: KernelEvidence, sizes: tuple[float, float], known: KernelModel | None = None
+) -> Candidate:
     """Scan the blurs whose diameters lie between `sizes`, since zeros in a spectrum make many peaks, and climb one."""
-    forms = [Formula(np.array(values), family) for values in _starts(family, evidence, *sizes)]
-    fits: dict[Form, Spectra] = {known: evidence.fit(known.kernel)} if known else {}
+    forms = [Parametric(np.array(values), family) for values in _starts(family, evidence, *sizes)]
+    fits: dict[KernelModel, Nuisance] = {known: evidence.fit(known.kernel)} if known else {}
     last = None
     for form in forms:
         fits[form] = last = evidence.fit(form.kernel, last, 3 if last else 6)
@@ -78,7 +82,7 @@ def fit_formula(family: str, evidence: Evidence, sizes: tuple[float, float], kno
     return ascend(best, evidence, 6, fits[best])
 
 
-def closest_formula(family: str, kernel: Array) -> Formula:
+def closest_formula(family: str, kernel: Array) -> Parametric:
     """By least squares, starting from the kernel's longest axis."""
     from scipy import optimize
 
@@ -88,16 +92,16 @@ def closest_formula(family: str, kernel: Array) -> Formula:
     start = {"gauss": [deviation], "disk": [2 * deviation], "motion": math.sqrt(12) * deviation * axes[:, 1]}[family]
 
     def misfit(values: Array) -> float:
-        return float(np.sum((kernels.resized(Formula(values, family).kernel, kernel.shape) - kernel) ** 2))
+        return float(np.sum((kernels.resized(Parametric(values, family).kernel, kernel.shape) - kernel) ** 2))
 
-    return Formula(optimize.minimize(misfit, start, method="Nelder-Mead").x, family)
+    return Parametric(optimize.minimize(misfit, start, method="Nelder-Mead").x, family)
 
 
-def _starts(family: str, evidence: Evidence, least: float, most: float) -> list[list[float]]:
+def _starts(family: str, evidence: KernelEvidence, least: float, most: float) -> list[list[float]]:
     if family == "gauss":
-        return [[diameter / 5] for diameter in _ladder(least, most / 2, 1.7)]
+        return [[diameter / 5] for diameter in _ladder(least, most, 1.7)]
     if family == "disk":
-        return [[diameter / 2] for diameter in _ladder(least, most, 1.15 if least > 4 else 1.1)]
+        return [[diameter / 2] for diameter in _ladder(least, most, 1.13)]
     short: list[list[float]] = [[3, 0.1], [2, 2], [0.1, 3], [2, -2]] if least < 4 else []
     return short + likely_motions(evidence, least, most, 3)
 
@@ -106,7 +110,7 @@ def _ladder(low: float, high: float, ratio: float) -> list[float]:
     return np.geomspace(low, high, 1 + max(0, int(math.log(high / low, ratio))), endpoint=False).tolist()
 
 
-def likely_motions(evidence: Evidence, shortest: float, longest: float, count: int) -> list[list[float]]:
+def likely_motions(evidence: KernelEvidence, shortest: float, longest: float, count: int) -> list[list[float]]:
     """Straight motion leaves a dip in the cepstrum at the offset between its two ends."""
     offsets = np.arange(-int(longest), int(longest) + 1)
     cepstrum = evidence.cepstrum().take(offsets, 0, mode="wrap").take(offsets, 1, mode="wrap")

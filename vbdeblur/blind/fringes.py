@@ -11,7 +11,7 @@ import math
 import numpy as np
 from scipy import fft
 
-from vbdeblur.blind.frame import spaced
+from vbdeblur.blind.pyramid import spaced
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.source import Source
 from vbdeblur.optics.fringes import Fringe, Fringes

@@ -8,12 +8,11 @@ import numpy as np
 from scipy import signal
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.evidence import Evidence
-from vbdeblur.blind.forms import Form, FreeForm, Pull, ascend, by_differences, judge
+from vbdeblur.blind.evidence import KernelEvidence
+from vbdeblur.blind.forms import Backward, FreeForm, KernelModel, ascend, by_differences, rated
 from vbdeblur.blind.formulas import FAMILIES, fit_formula
-from vbdeblur.blind.frame import Frame
-from vbdeblur.blind.search import SIDES, Standings, polish
-from vbdeblur.blind.sharpness import FAINTLY, Sharpness
+from vbdeblur.blind.pyramid import Pyramid
+from vbdeblur.blind.search import Ranking, polish
 from vbdeblur.blind.tone import adds_in_light
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.source import Source
@@ -21,7 +20,7 @@ from vbdeblur.optics import families
 from vbdeblur.optics.measured import centre_and_spread, mean_reach
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
-SMALLEST_SIDE = 64
+SMALLEST_SIDE, SIDE = 64, 225  # pixels: of an image that can say anything, and of the crop that is asked
 CLEARLY, SURELY, WELL = 0.5, 4.0, (2.0, 6.5)  # in units of chance
 WINGED = 1.3  # a kernel's standard deviation over its mean reach, which is 1.25 for a Gaussian
 SOFT_SCENES = 0.8, 1.2, 1.8, 2.7  # standard deviations
@@ -29,7 +28,7 @@ WIDEST = 40  # pixels: a wider PSF is judged at a coarser scale
 
 
 @dataclass(frozen=True, eq=False)
-class Stretched(Form):
+class Stretched(KernelModel):
     """A given kernel, whose size alone may be wrong. `values` holds ten times the log of the factor."""
 
     given: Array
@@ -41,7 +40,7 @@ class Stretched(Form):
     def enlarged(self, factor: float) -> Stretched:
         return replace(self, values=self.values + 10 * np.log(factor))
 
-    def render(self, places: Array) -> tuple[Array, Pull]:
+    def render(self, places: Array) -> tuple[Array, Backward]:
         return by_differences(lambda values: kernels.enlarge(self.given, np.exp(min(values[0] / 10, 1))), self.values)
 
 
@@ -53,54 +52,47 @@ def better_psf(source: Source, psf: PSF, discredited: bool = False) -> PSF | Non
     """
     if psf.kernel.ndim != 2 or min(source.shape) < SMALLEST_SIDE:
         return None
-    if not (frame := Frame(source)).has_detail():
+    if not (pyramid := Pyramid(source)).has_detail():
         return psf  # edges that all run one way, as a barcode's do, can't contradict it
     kernel, scale = kernels.at_most(psf.kernel, WIDEST)
-    evidence = Evidence([frame.crop(scale, SIDES[0], False)])
-    standings = _formulas(evidence, kernel, scale, False)
-    own = float(judge(FreeForm.of(kernel), evidence).by_crop.sum()) / evidence.chance
+    evidence = KernelEvidence([pyramid.crop(scale, SIDE, False)])
+    ranking = _formulas(evidence, kernel, scale, False)
+    own = float(rated(FreeForm.of(kernel), evidence).by_crop.sum()) / evidence.unit
     # A scene's quirks mislead most where nothing fits well, and under wings, which no formula here has.
     winged = max(np.divide(centre_and_spread(kernel)[1], np.add(mean_reach(kernel), 0.1))) > WINGED
-    lead = SURELY if winged else float(np.interp(standings.best.gain, WELL, (SURELY, CLEARLY)))
+    lead = SURELY if winged else float(np.interp(ranking.best.score, WELL, (SURELY, CLEARLY)))
     lead = -np.inf if discredited and own < CLEARLY else lead
-    if max(standings.best.gain, CLEARLY) < own + lead:
+    if max(ranking.best.score, CLEARLY) < own + lead:
         return psf if own >= CLEARLY else None
-    if _on_a_soft_scene(kernel, evidence) > max(standings.best.gain, 0) + CLEARLY:
+    if _on_a_soft_scene(kernel, evidence) > max(ranking.best.score, 0) + CLEARLY:
         return psf
-    if standings.best.gain < CLEARLY and scale == 1:
+    if ranking.best.score < CLEARLY and scale == 1:
         return PSF(np.ones((1, 1)), "estimate", "gauss:0")
-    return standings.psf(standings.best)
+    return ranking.psf(ranking.best)
 
 
-def _on_a_soft_scene(kernel: Array, evidence: Evidence) -> float:
+def _on_a_soft_scene(kernel: Array, evidence: KernelEvidence) -> float:
     """Its gain if the scene is soft in itself. A Gaussian explains such a scene, but not the kernel's own zeros."""
     softened = (signal.fftconvolve(kernel, families.gauss(width)).clip(0) for width in SOFT_SCENES)
-    return max(float(judge(FreeForm.of(each), evidence).by_crop.sum()) / evidence.chance for each in softened)
+    return max(float(rated(FreeForm.of(each), evidence).by_crop.sum()) / evidence.unit for each in softened)
 
 
-def sharp_places(source: Source, kernel: Array) -> Array:
-    """Where the image holds detail that `kernel` would have erased."""
-    if min(source.shape) < SMALLEST_SIDE / 2:
-        return np.zeros(source.shape, bool)
-    return Sharpness.under(kernel, Frame(source), FAINTLY).enlarged(source.shape)
-
-
-def refine_psf(frame: Frame, psf: PSF, linear: bool | None) -> PSF:
+def refine_psf(pyramid: Pyramid, psf: PSF, linear: bool | None) -> PSF:
     """The best of `psf` at another size, a formula, and a free form that starts from it."""
-    if not frame.has_detail():
+    if not pyramid.has_detail():
         return replace(psf, origin="estimate", doubt=ESTIMATE_DOUBT)
     kernel, scale = kernels.at_most(psf.kernel, WIDEST)
-    linear = adds_in_light(frame.source, psf.kernel) if linear is None else linear
-    evidence = Evidence([frame.crop(scale, SIDES[0], linear)])
+    linear = adds_in_light(pyramid.source, psf.kernel) if linear is None else linear
+    evidence = KernelEvidence([pyramid.crop(scale, SIDE, linear)])
     stretched = ascend(Stretched(np.zeros(1), kernel), evidence, 10)
     starts = _formulas(evidence, kernel, scale, linear)
-    starts.candidates.extend([stretched, judge(FreeForm.of(stretched.form.kernel), evidence)])
-    standings = polish(frame, starts)
-    found = replace(standings.psf(standings.best), linear_light=linear)
+    starts.candidates.extend([stretched, rated(FreeForm.of(stretched.form.kernel), evidence)])
+    ranking = polish(pyramid, starts)
+    found = replace(ranking.psf(ranking.best), linear_light=linear)
     return found if found.spec else replace(found, kernel=kernels.aligned(found.kernel, psf.kernel))
 
 
-def _formulas(evidence: Evidence, kernel: Array, scale: float, linear: bool) -> Standings:
+def _formulas(evidence: KernelEvidence, kernel: Array, scale: float, linear: bool) -> Ranking:
     """Of sizes up to about twice the kernel's."""
     sizes = (2, max(4, min(2 * kernels.extent(kernel), min(evidence.sides) / 3)))
-    return Standings(scale, linear, evidence, [fit_formula(name, evidence, sizes) for name in FAMILIES])
+    return Ranking(scale, linear, evidence, [fit_formula(name, evidence, sizes) for name in FAMILIES])

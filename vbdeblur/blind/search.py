@@ -10,46 +10,50 @@ from statistics import median
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.blind import cartoon, kernels
-from vbdeblur.blind.evidence import Evidence
-from vbdeblur.blind.forms import Candidate, Form, FreeForm, Trail, ascend, judge
-from vbdeblur.blind.formulas import FAMILIES, Formula, fit_formula
-from vbdeblur.blind.frame import Frame
-from vbdeblur.blind.tone import light_gain
+from vbdeblur.blind import kernels, latent
+from vbdeblur.blind.evidence import KernelEvidence
+from vbdeblur.blind.forms import Candidate, FreeForm, KernelModel, Trail, ascend, rated
+from vbdeblur.blind.formulas import FAMILIES, Parametric, closest_formula, fit_formula
+from vbdeblur.blind.pyramid import Pyramid
+from vbdeblur.blind.survey import Survey
+from vbdeblur.blind.tone import light_score
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 
 RATIO = math.sqrt(2)  # between scales
 COARSEST = 42  # pixels on the frame's shorter side, so that a blur of a quarter of it is still small
-SIDES = (225, 361, 513)  # of the crop: at least and at most while searching, and to finish
-TIE = 0.5  # of two scales that do about as well, the finer can be taken further
-JUDGING = 7  # scales
-TELLING_SCALES = 3  # about how many show a blur
-SMALL = 8  # pixels: a narrower blur is left for a finer scale
-LARGE = 56  # pixels: a blur this wide needs no finer scale
-SETTLED = 1.1  # in units of chance: a gain that a scene's quirks seldom give
-FOUND = 5  # a gain after which new starts are a waste
-SEED = np.pad(np.outer([1, 2, 1], [1, 2, 1]) / 16, 2)
-MUTATIONS = (0, 4, 4, 4, 2, 0)
-NEW_TRAILS = (8, 7, 5, 3, 2, 2)  # at each scale, from the coarsest
-TRAILS_KEPT = (4, 4, 3, 3, 2, 2, 1)
-EDGES_WEIGHT = 2  # against the spectrum's 1
-HABIT = 0.3  # in units of chance: what speaks for linear light in a picture, and for the last scale's choice
-ALIKE = 0.98
+UNSEEN = 0.2  # pixels of standard deviation: scales at which the surveyed blur is narrower are skipped
+PLAIN = 3  # likewise, in the frame's own: a wider blur shows at so many scales that each can be searched in haste
+SIDES = (225, 289, 449)  # of the crop: at least and at most while searching, and to finish
+ROOM = 12  # times the blur's extent, where those limits allow
+SMALL, LARGE = 8, 56  # pixels of extent: a narrower blur is left for a finer scale, and a wider one needs none
+SETTLED = 1.1  # a score that a scene's quirks seldom give
+FOUND = 5  # a score after which new starts are a waste
+TIE = 0.5  # of two scales whose scores differ by less, the finer can be taken further
+JUDGING, TELLING_SCALES = 6, 3  # how many scales have a say, and about how many of them show a blur
+SIZE_COST = 1.5  # of a kernel that is e times narrower than the survey says, which errs on that side itself
+# At each scale, from the coarsest: trails that start at random, that are mutations of the best, and that are kept.
+NEW_TRAILS, MUTATIONS, TRAILS_KEPT = (8, 7, 5, 3, 2), (2, 6, 6, 4, 2, 0), (4, 4, 3, 2, 2, 1)
+AGREED = 0.9  # the correlation of two scales' kernels
+WITNESS = 150  # pixels a side: a smaller crop can't tell a long trail from a part of it
+ALIKE = 0.98  # the correlation of two kernels of which only one is kept
+SEED = np.pad(np.outer([1, 2, 1], [1, 2, 1]) / 16, 2)  # the first free kernel
+EDGES_WEIGHT = 2  # of the kernel from edges, against the spectrum's 1
+HABIT = 0.3  # the score that speaks for linear light in a picture, and for the last scale's choice
 
 
 @dataclass(frozen=True, eq=False)
-class Standings:
+class Ranking:
     """The candidates at one scale, the best first."""
 
     scale: float
     linear: bool
-    evidence: Evidence
+    evidence: KernelEvidence
     candidates: list[Candidate]
 
     def __post_init__(self) -> None:
-        self.candidates.sort(key=_gain, reverse=True)
+        self.candidates.sort(key=_score, reverse=True)
 
     @property
     def best(self) -> Candidate:
@@ -59,11 +63,11 @@ class Standings:
     def leaders(self) -> list[Candidate]:
         """The best of each form, and of each family of formulas."""
         kinds = {getattr(each.form, "family", type(each.form)): each for each in reversed(self.candidates)}
-        return sorted(kinds.values(), key=_gain, reverse=True)
+        return sorted(kinds.values(), key=_score, reverse=True)
 
     @property
     def is_settled(self) -> bool:
-        return self.best.gain > SETTLED
+        return self.best.score > SETTLED
 
     @property
     def extent(self) -> float:
@@ -72,156 +76,195 @@ class Standings:
 
     def psf(self, candidate: Candidate) -> PSF:
         """One kernel, in the frame's own pixels."""
-        if isinstance(candidate.form, Formula):
+        if isinstance(candidate.form, Parametric):
             return candidate.form.enlarged(1 / self.scale).psf()
         # The spectrum and the edges err in different ways, so a mean of what they say is better than either.
         kernel = kernels.reframe(kernels.thin(kernels.without_strays(candidate.form.kernel)), 3)
-        from_edges = cartoon.detail(kernel, self.evidence.crops[0], candidate.spectra.noise, 8)
+        from_edges = latent.detail(kernel, self.evidence.crops[0], candidate.nuisance.noise, 8)
         kernel = kernels.resized(kernel, from_edges.shape)
         near = ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max()
         kernel += EDGES_WEIGHT * from_edges * near
         kernel = kernels.despeckle(kernels.enlarge(kernels.thin(kernel / kernel.sum()), 1 / self.scale), 0.002)
         return PSF(kernels.centre(kernel), "estimate", None, ESTIMATE_DOUBT)
 
-    def forms(self, kind: type[Form], scale: float) -> list[Form]:
+    def forms(self, kind: type[KernelModel], scale: float) -> list[KernelModel]:
         return [each.form.enlarged(scale / self.scale) for each in self.candidates if isinstance(each.form, kind)]
 
 
-def search(frame: Frame, family: str, linear: bool | None, advance: Callable[[float], None]) -> Standings:
+def search(
+    pyramid: Pyramid, survey: Survey, family: str, linear: bool | None, advance: Callable[[float], None]
+) -> Ranking:
     """`family` is one of FAMILIES, or empty for any blur. The data decide `linear` if it is None.
 
     A camera's processing spoils the finest scales, and a scene's own patterns mislead the coarsest. So each scale's
-    leaders are judged at all the scales, and the winner's own is the one to finish at.
+    leaders are scored at all the scales, and the winner's own is the one to finish at.
     """
-    count = max(0, int(math.log(min(frame.shape) / COARSEST, RATIO))) + 1
-    rng, levels, leads = np.random.default_rng(0), list[Standings](), list[float]()
-    for level in range(count):
+    scales = (RATIO ** -np.arange(max(0, int(math.log(min(pyramid.shape) / COARSEST, RATIO))) + 1.0)).tolist()[::-1]
+    scales = [scale for scale in scales if scale * survey.spread > UNSEEN or scale > 0.3]
+    levels, leads = list[Ranking](), list[float]()
+    for level, scale in enumerate(scales):
         last = levels[-1] if levels else None
-        in_light = last.linear if last else frame.is_picture if linear is None else linear
-        if linear is None and last and last.is_settled and level >= 3 and (level < 7 or last.best.gain < FOUND):
-            leads.append(light_gain(frame, last.best.form.kernel, last.scale))
-            in_light = median(leads) + HABIT * (in_light + frame.is_picture - 1) > 0
-        levels.append(_next_scale(frame, last, level, RATIO ** (level + 1 - count), family, in_light, rng))
-        advance(0.7 * (level + 1) / count)
-        if level >= 5 and any(each.best.gain > 2 * SETTLED for each in levels[-3:]) and _is_resolved(levels[-1]):
+        if last and scale < min(1, 1.5 * last.scale) and _is_found(levels):  # it can be followed an octave at a time
+            continue
+        in_light = last.linear if last else pyramid.is_picture if linear is None else linear
+        if linear is None and last and last.is_settled and min(last.evidence.sides) > 80 and len(leads) < 3:
+            leads.append(light_score(pyramid, last.best.form.kernel, last.scale))
+            in_light = _in_light(leads, last, pyramid)
+        levels.append(_next_scale(pyramid, survey, levels, scale, family, in_light))
+        advance(0.7 * (level + 1) / len(scales))
+        if level >= 4 and any(each.best.score > 2 * SETTLED for each in levels[-3:]) and _is_resolved(levels[-1]):
             break
-    judges = levels[-JUDGING:]
-    finalists = dict.fromkeys([*sorted(judges, key=lambda each: -each.best.gain)[:3], levels[-1]])
-    gains = {each: max(_across_scales(one, each, judges).gain for one in each.leaders[:2]) for each in finalists}
-    most = max(gains.values())
-    home = max((each for each in finalists if gains[each] >= most - TIE - 0.2 * abs(most)), key=lambda each: each.scale)
-    polished = polish(frame, home)
-    judges = [polished, *(each for each in judges if each is not home)]
-    return replace(polished, candidates=thread_map(lambda c: _across_scales(c, polished, judges), polished.candidates))
+    if linear is None and not leads and (last := levels[-1]).is_settled:  # only the finest scale showed the blur
+        in_light = _in_light([light_score(pyramid, last.best.form.kernel, last.scale)], last, pyramid)
+        if in_light != last.linear:
+            return search(pyramid, survey, family, in_light, lambda share: None)
+    levels = levels[-JUDGING:]
+    finalists = sorted(levels, key=lambda each: -each.best.score)[:3]
+    if levels[-1] not in finalists and levels[-1].best.score > finalists[0].best.score / 4:
+        finalists.append(levels[-1])
+    scores = {at: max(_across_scales(one, at, levels, survey).score for one in at.leaders[:1]) for at in finalists}
+    most = max(scores.values())
+    home = max((at for at in finalists if scores[at] >= most - TIE - 0.2 * abs(most)), key=lambda at: at.scale)
+    polished = polish(pyramid, home)
+    levels = [polished, *(each for each in levels if each is not home)]
+    scored = thread_map(lambda each: _across_scales(each, polished, levels, survey), polished.candidates)
+    return replace(polished, candidates=scored)
+
+
+def _in_light(leads: list[float], last: Ranking, pyramid: Pyramid) -> bool:
+    return median(leads) + HABIT * (last.linear + pyramid.is_picture - 1) > 0
 
 
 def _next_scale(
-    frame: Frame, last: Standings | None, level: int, scale: float, family: str, linear: bool, rng: np.random.Generator
-) -> Standings:
-    extent = last.extent * scale if last else 0
-    page = bool(last and level > 1 and last.evidence.page)
-    evidence = Evidence([frame.crop(scale, int(np.clip(12 * extent, SIDES[0], SIDES[1])), linear)], page)
-    known = {form.family: form for form in last.forms(Formula, scale) if isinstance(form, Formula)} if last else {}
-    # A page shows little at the coarsest scales, and its letters give even a wrong kernel much to gain.
-    is_found = bool(last and level > 4 and not page and last.best.gain > FOUND and extent > SMALL / 2)
-    stage = max(1, level - 2) if page else level
-    exploring = extent < 2.5 * SMALL and not is_found
-    sizes = (SMALL, min(LARGE, min(evidence.sides) / 3.5))
-    found = [
-        fit_formula(name, evidence, sizes, known.get(name))
-        if exploring or name == "motion"  # whose starts cost little
-        else ascend(known[name], evidence, 6)
-        for name in ([family] if family else FAMILIES)
-    ]
-    if not family:
-        fresh = [Trail.random(rng, rng.uniform(3, 11)) for _ in range(_at(NEW_TRAILS, stage) * exploring)]
-        kept = last.forms(Trail, scale) if last else []
-        trails = climb_trails(kept[:1] if is_found else [*kept, *fresh], evidence, _at(MUTATIONS, stage))
-        found += _distinct(trails, _at(TRAILS_KEPT, stage))
-        starts = [form.kernel for form in last.forms(FreeForm, scale)] if last else [SEED]
-        starts += [] if is_found and level > 5 else [max(trails, key=_gain).form.kernel]
-        found += _distinct(_outlines(starts, evidence, level), 2 if level < 5 else 1)
-    return Standings(scale, linear, evidence, found)
+    pyramid: Pyramid, survey: Survey, levels: list[Ranking], scale: float, family: str, linear: bool
+) -> Ranking:
+    last, level = levels[-1] if levels else None, len(levels)
+    extent, page = last.extent * scale if last else 0, bool(last and level > 1 and last.evidence.page)
+    least = SIDES[0] if last and last.best.score < FOUND / 2 else SIDES[0] * 0.7  # a faint blur needs more to go on
+    evidence = KernelEvidence([pyramid.crop(scale, int(np.clip(ROOM * extent, least, SIDES[1])), linear)], page)
+    is_found, rng = _is_found(levels), np.random.default_rng(level)
+    plausible = (each.form.enlarged(scale / last.scale) for each in last.candidates if each.score > -1) if last else ()
+    known = {form.family: form for form in plausible if isinstance(form, Parametric)}
+    widest, diameter = min(LARGE, min(evidence.sides) / 3.5), 4 * survey.spread * scale
+    found = []
+    for name in [family] if family else FAMILIES:
+        surveyed = (SMALL, widest) if name == "motion" else (max(2, diameter / 2), min(widest, 2 * diameter))
+        sizes = (2, widest) if family else surveyed
+        if last and is_found and getattr(last.best.form, "family", None) == name:
+            found.append(ascend(known[name], evidence, 6))
+        elif name == "motion" or (sizes[1] > SMALL / 2 and not is_found) or name == family:
+            found.append(fit_formula(name, evidence, sizes, known.get(name)))
+    if family:
+        return Ranking(scale, linear, evidence, found)
+    stage = max(1, level - 2) if page else level  # a page shows little at the coarsest scales
+    count = 0 if is_found or extent > 2.5 * SMALL else _at(NEW_TRAILS, stage)
+    fresh = [Trail.random(rng, rng.uniform(3, max(11, 1.3 * extent))) for _ in range(count)]
+    kept = last.forms(Trail, scale)[: 1 if is_found else None] if last else []
+    mutations = 2 * (extent < SMALL) if is_found else _at(MUTATIONS, stage)
+    trails = climb_trails([*kept, *fresh], evidence, mutations, hasty=survey.spread > PLAIN)
+    starts = [form.kernel for form in last.forms(FreeForm, scale)] if last else [SEED]
+    starts += [] if is_found else [max(trails, key=_score).form.kernel]
+    found += _distinct(trails, _at(TRAILS_KEPT, stage)) + _distinct(_outlines(starts, evidence, level), 1)
+    return Ranking(scale, linear, evidence, found)
 
 
-def _across_scales(candidate: Candidate, home: Standings, judges: list[Standings]) -> Candidate:
-    """With the gain from every scale at which it fits in the crop."""
+def _is_found(levels: list[Ranking]) -> bool:
+    """Whether two scales agree on a blur. The letters of a page give even a wrong kernel much to gain."""
+    if len(levels) < 2 or levels[-1].best.score < FOUND * (1 + levels[-1].evidence.page):
+        return False
+    coarse, fine = levels[-2:]
+    if min(fine.evidence.sides) < WITNESS:
+        return False
+    before = kernels.enlarge(coarse.best.form.kernel, fine.scale / coarse.scale)
+    return kernels.likeness(before, fine.best.form.kernel) > AGREED
+
+
+def _across_scales(candidate: Candidate, home: Ranking, levels: list[Ranking], survey: Survey) -> Candidate:
+    """With the one score that decides: from every scale at which it fits in the crop, and from the survey."""
     form, total = candidate.form, 0.0
-    for each in judges:
+    for each in levels:
         factor = each.scale / home.scale
         if each is home:
-            total += candidate.by_crop.sum() / each.evidence.chance
+            total += candidate.by_crop.sum() / each.evidence.unit
         elif kernels.extent(form.kernel) * factor < min(each.evidence.sides) / 2:
-            kernel = kernels.enlarge(form.kernel, factor)
-            total += (each.evidence.score(kernel)[0] - each.evidence.unblurred[0]).sum() / each.evidence.chance
-    return replace(candidate, gain=float(total) / TELLING_SCALES - form.cost()[0])
+            nats = each.evidence.nats(kernels.enlarge(form.kernel, factor), steps=8)[0]
+            total += (nats - each.evidence.unblurred[0]).sum() / each.evidence.unit
+    misfit = math.log(math.hypot(kernels.spread(form.kernel) / home.scale, 1) / math.hypot(survey.spread, 1))
+    is_disk = getattr(form, "family", None) == "disk"  # round bodies have a disk's spectrum, but not its look
+    cost = form.cost()[0] + SIZE_COST * (min(misfit, 0) + 2 * is_disk * max(misfit, 0)) ** 2
+    score = form.credit * float(total) / min(len(levels), TELLING_SCALES) - cost
+    return replace(candidate, score=score)
 
 
-def polish(frame: Frame, standings: Standings) -> Standings:
-    """Fit the leaders again to the largest crop, and let the best trail take any form."""
-    scale = standings.scale
-    evidence = Evidence([frame.crop(scale, SIDES[2], standings.linear)], standings.evidence.page)
+def polish(pyramid: Pyramid, ranking: Ranking) -> Ranking:
+    """Fit the leaders again to the largest crop, and let the best trail take any form, or a straight one."""
+    scale, best = ranking.scale, ranking.best
+    evidence = KernelEvidence([pyramid.crop(scale, SIDES[2], ranking.linear)], ranking.evidence.page)
 
-    def finish(form: Form) -> Candidate:
-        if isinstance(form, Formula) and standings.extent * scale < 2 * SMALL:
-            form = fit_formula(form.family, standings.evidence, (2, SMALL), form).form
+    def finish(each: Candidate) -> Candidate:
+        form = each.form
+        if each.score < best.score / 2 - SETTLED:  # only a runner-up
+            return rated(form, evidence)
+        if isinstance(form, Parametric) and form.family == "motion" and not best.form.spec:
+            line = closest_formula("motion", best.form.kernel)
+            form = max(each, ascend(line, ranking.evidence, 8), key=_score).form
         return ascend(form, evidence, 6 if form.spec else 30)
 
-    found = thread_map(finish, [each.form for each in standings.leaders])
-    shakes = [each for each in found if isinstance(each.form, Trail)]
-    found += thread_map(lambda each: ascend(FreeForm.of(each.form.kernel), evidence, 25, each.spectra), shakes)
-    return Standings(scale, standings.linear, evidence, found)
+    found = thread_map(finish, ranking.leaders)
+    shakes = [each for each in found if isinstance(each.form, Trail) and each.score > max(map(_score, found)) / 2]
+    found += thread_map(lambda each: ascend(FreeForm.of(each.form.kernel), evidence, 25, each.nuisance), shakes)
+    return Ranking(scale, ranking.linear, evidence, found)
 
 
-def _is_resolved(standings: Standings) -> bool:
+def _is_resolved(ranking: Ranking) -> bool:
     """Whether a finer scale would add only work."""
-    kernel = standings.best.form.kernel
-    return (
-        standings.extent * standings.scale > LARGE
-        or standings.evidence.fine_detail(kernel, standings.best.spectra) < 0.002
-    )
+    kernel = ranking.best.form.kernel
+    return ranking.extent * ranking.scale > LARGE or ranking.evidence.fine_detail(kernel, ranking.best.nuisance) < 0.002
 
 
-def climb_trails(trails: list[Form], evidence: Evidence, mutations: int = 0) -> list[Candidate]:
-    """Each in turn, and then `mutations` of the best so far."""
+def climb_trails(trails: list[KernelModel], evidence: KernelEvidence, mutations: int, hasty: bool) -> list[Candidate]:
+    """A few steps for each, and more for all, or the better half if `hasty`; then likewise for mutated best ones."""
 
-    def climb(trail: Form) -> Candidate:
-        found = ascend(trail, evidence, 10)
+    def begun(trail: KernelModel) -> Candidate:
+        found = ascend(trail, evidence, 9, phase=not hasty)
         assert isinstance(found.form, Trail)
-        found = max(found, judge(found.form.reversed(), evidence, found.spectra, 0), key=_gain)
-        return ascend(found.form, evidence, 15, found.spectra)
+        return max(found, rated(found.form.reversed(), evidence, found.nuisance, 0), key=_score)
 
-    found, rng = thread_map(climb, trails), np.random.default_rng(0)
+    def climbed(starts: list[KernelModel]) -> list[Candidate]:
+        better = sorted(thread_map(begun, starts), key=_score)[hasty * len(starts) // 2 :]
+        return thread_map(lambda each: ascend(each.form, evidence, 14, each.nuisance), better)
+
+    found, rng = climbed(trails), np.random.default_rng(0)
     for _ in range(mutations // 2):
-        best = max(found, key=_gain).form
+        best = max(found, key=_score).form
         assert isinstance(best, Trail)
-        found += thread_map(climb, [best.mutated(rng), best.mutated(rng)])
+        found += climbed([best.mutated(rng), best.mutated(rng)])
     return found
 
 
-def _outlines(starts: list[Array], evidence: Evidence, level: int) -> list[Candidate]:
+def _outlines(starts: list[Array], evidence: KernelEvidence, level: int) -> list[Candidate]:
     """Edges cost less, and a kernel's faint parts are cut more, at finer scales."""
     crop, fineness = evidence.crops[0], min(1, level / 6)
-    edge_cost = max(0.1 * 0.15**fineness, cartoon.NOISE_COST * evidence.unblurred[1].noise)
+    edge_cost = max(0.1 * 0.15**fineness, latent.NOISE_COST * evidence.unblurred[1].noise)
 
     def trace(start: Array) -> Candidate:
         kernel = kernels.reframe(start, 4, min(kernels.WIDEST, max(len(SEED), min(crop.values.shape) // 3)))
-        kernel = cartoon.outline(kernel, crop, edge_cost, 0.015 + 0.025 * fineness, 7 if level < 5 else 4)
-        return judge(FreeForm.of(kernels.centre(kernel)), evidence)
+        kernel = latent.outline(kernel, crop, edge_cost, 0.015 + 0.025 * fineness, 6 if level < 5 else 3)
+        return rated(FreeForm.of(kernels.centre(kernel)), evidence)
 
     return thread_map(trace, starts)
 
 
 def _distinct(candidates: Iterable[Candidate], count: int) -> list[Candidate]:
     kept: list[Candidate] = []
-    for each in sorted(candidates, key=_gain, reverse=True):
+    for each in sorted(candidates, key=_score, reverse=True):
         if len(kept) < count and all(kernels.likeness(each.form.kernel, other.form.kernel) < ALIKE for other in kept):
             kept.append(each)
     return kept
 
 
-def _gain(candidate: Candidate) -> float:
-    return candidate.gain
+def _score(candidate: Candidate) -> float:
+    return candidate.score
 
 
 def _at(schedule: tuple[int, ...], level: int) -> int:

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.evidence import Evidence
-from vbdeblur.blind.forms import Form, FreeForm, judge
-from vbdeblur.blind.frame import Crop, Frame
-from vbdeblur.blind.search import SIDES, Standings
+from vbdeblur.blind.evidence import KernelEvidence
+from vbdeblur.blind.forms import FreeForm, KernelModel, rated
+from vbdeblur.blind.pyramid import Crop, Pyramid
+from vbdeblur.blind.search import FOUND, SIDES, Ranking
 from vbdeblur.core.arrays import Array
 
 PEAKS = 40  # the brightest that are followed
@@ -26,15 +26,15 @@ COARSE = 0.3, 0.45
 ACROSS = 900  # pixels on the frame's shorter side, at most
 
 
-def find_streak(frame: Frame, linear: bool, rival: Form) -> Standings | None:
+def find_streak(pyramid: Pyramid, ranking: Ranking, rival: KernelModel) -> Ranking | None:
     """In a night scene with clipped lights, the streak that others resemble and that best explains the spectrum.
 
     It must do so better than `rival`, since any soft picture has thin shapes that are alike.
     """
-    if not frame.is_night:
+    if not pyramid.is_night or ranking.best.score > FOUND:
         return None
-    scale = min(1, ACROSS / min(frame.shape))
-    crop = frame.crop(scale, ACROSS, False)
+    scale = min(1, ACROSS / min(pyramid.shape))
+    crop = pyramid.crop(scale, ACROSS, False)
     streaks = _thin_shapes(crop, min(crop.values.shape) // 4) if crop.clipped.any() else []
     witnessed = []
     for one in streaks:
@@ -45,17 +45,19 @@ def find_streak(frame: Frame, linear: bool, rival: Form) -> Standings | None:
     if not witnessed:
         return None
     # A camera's processing of so dark a picture spoils the spectrum at the finer scales.
-    coarse = {factor: Evidence([frame.crop(scale * factor, SIDES[1], False)], at_night=True) for factor in COARSE}
+    coarse = {
+        factor: KernelEvidence([pyramid.crop(scale * factor, SIDES[1], False)], at_night=True) for factor in COARSE
+    }
 
-    def fit(form: Form) -> float:
-        return float(np.mean([judge(form.enlarged(f), each).by_crop.sum() / each.chance for f, each in coarse.items()]))
+    def fit(form: KernelModel) -> float:
+        return float(np.mean([rated(form.enlarged(f), each).by_crop.sum() / each.unit for f, each in coarse.items()]))
 
-    least = max(WITNESS, fit(rival.enlarged(scale)))
+    least = max(WITNESS, fit(rival.enlarged(scale / ranking.scale)))
     gains = {form: gain + bonus for form, bonus in witnessed if (gain := fit(form)) > least}
-    if not gains:
+    if not gains or max(gains.values()) < ranking.best.score:
         return None
-    best, evidence = max(gains, key=gains.__getitem__), Evidence([frame.crop(scale, SIDES[2], linear)])
-    return Standings(scale, linear, evidence, [replace(judge(best, evidence), gain=gains[best])])
+    best, evidence = max(gains, key=gains.__getitem__), KernelEvidence([pyramid.crop(scale, SIDES[2], ranking.linear)])
+    return Ranking(scale, ranking.linear, evidence, [replace(rated(best, evidence), score=gains[best])])
 
 
 def _thin_shapes(crop: Crop, widest: int) -> list[Array]:

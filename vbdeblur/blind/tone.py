@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.evidence import Evidence
-from vbdeblur.blind.frame import Frame
+from vbdeblur.blind.evidence import KernelEvidence
+from vbdeblur.blind.pyramid import Pyramid
 from vbdeblur.core.arrays import Array
 from vbdeblur.model.source import Source
 
@@ -18,17 +18,17 @@ def adds_in_light(source: Source, kernel: Array) -> bool:
     if min(source.shape) < SMALLEST_SIDE or kernels.extent(kernel) < 3:
         return False
     kernel, scale = kernels.at_most(kernel, max(WIDEST, kernels.extent(kernel) * SMALLEST_SIDE / min(source.shape)))
-    return light_gain(Frame(source), kernel, scale) > CLEARLY
+    return light_score(Pyramid(source), kernel, scale) > CLEARLY
 
 
-def light_gain(frame: Frame, kernel: Array, scale: float) -> float:
+def light_score(pyramid: Pyramid, kernel: Array, scale: float) -> float:
     """How much more the kernel gains over no blur in light than in stored values, in units of chance.
 
     Under the wrong curve the blur is no convolution, which fills in the zeros of its spectrum.
     """
 
     def gain(linear: bool) -> float:
-        evidence = Evidence([frame.crop(scale, max(SIDE, 5 * max(kernel.shape)), linear)])
-        return float((evidence.score(kernel)[0] - evidence.unblurred[0]).sum()) / evidence.chance
+        evidence = KernelEvidence([pyramid.crop(scale, max(SIDE, 5 * max(kernel.shape)), linear)])
+        return float((evidence.nats(kernel)[0] - evidence.unblurred[0]).sum()) / evidence.unit
 
     return gain(True) - gain(False)

@@ -94,6 +94,9 @@ def describe(outcome: Outcome, quiet: bool, verbose: bool) -> None:
 
 
 def _findings(summary: Summary, found: Sequence[Sequence[str]]) -> Iterator[str]:
+    if summary.sharp:
+        yield "already sharp, so left as it was"
+        return
     numbers = _numbers(summary)
     yield from (f"found --psf {' --psf '.join(names)}" for names in found)
     yield summary.method + " (trained network)" * summary.network
@@ -125,6 +128,7 @@ def as_json(outcome: Outcome, method: str, psfs: Sequence[str]) -> str:
         "psf_file": paths.get("psf"),
         "method": summary.method if summary else method,
         "network": summary.network if summary else None,
+        "sharp": summary.sharp if summary else None,
         "psf": _one_or_all([_one_or_all(names) for names in outcome.psfs or [psfs]]),
         **{name: numbers.get(name) for name in ("noise", "gain", "floor", "psf_error")},
         **{name: summary.counts[name] if summary else None for name in (*COUNTS, "out_of_range")},
@@ -141,9 +145,10 @@ def _one_or_all(items: Sequence[Any]) -> Any:
 
 
 def sum_up(outcomes: Sequence[Outcome], quiet: bool) -> None:
-    statuses = [outcome.status for outcome in outcomes]
+    statuses = ["already sharp" if each.summary and each.summary.sharp else each.status for each in outcomes]
     if len(outcomes) > 1 and ("failed" in statuses or not quiet):
-        counts = [f"{statuses.count(status)} {status}" for status in ("skipped", "failed") if status in statuses]
+        others = (status for status in ("already sharp", "skipped", "failed") if status in statuses)
+        counts = [f"{statuses.count(status)} {status}" for status in others]
         say(", ".join([f"{statuses.count('ok')} restored", *counts]) + (":" if "failed" in statuses else "."))
         for outcome in outcomes:
             if outcome.status == "failed":

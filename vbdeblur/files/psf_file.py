@@ -68,24 +68,25 @@ def read_psf_file(path: Path) -> StoredPSF:
 def estimate_record(psf: PSF) -> Record:
     """All that a restoration takes from an estimate, besides its kernel."""
     fringes = psf.fringes and [each._asdict() for each in psf.fringes]
-    found = {"doubt": psf.doubt, "unresolved": psf.unresolved, "linear_light": psf.linear_light, "fringes": fringes}
+    found = {"doubt": psf.doubt, "linear_light": psf.linear_light, "is_partial": psf.is_partial, "fringes": fringes}
     return ESTIMATE | found
 
 
 def _findings(record: Record) -> dict[str, Any] | None:
-    """Release 0.1.0 saved the kernel alone."""
+    """Release 0.1.0 saved the kernel alone. 0.2.0 added `unresolved`, which the fusion network now finds itself."""
     if not ESTIMATE.items() <= record.items():
         return None
     try:
-        doubt, unresolved = float(record.get("doubt", ESTIMATE_DOUBT)), float(record.get("unresolved", 0))
+        doubt = float(record.get("doubt", ESTIMATE_DOUBT))
         colours = [Fringe(*map(float, Fringe(**each))) for each in record.get("fringes") or ()]
         fringes, linear_light = Fringes(*colours) if colours else None, record.get("linear_light")
-        is_sound = np.all(np.abs([doubt, unresolved, *np.ravel(colours)]) <= MAX_PSF_WIDTH) and unresolved >= 0
+        is_sound = bool(np.all(np.abs([doubt, *np.ravel(colours)]) <= MAX_PSF_WIDTH))
     except (TypeError, ValueError):
         is_sound = False
-    if not is_sound or linear_light not in (None, True, False):
+    is_partial = record.get("is_partial", False)
+    if not is_sound or linear_light not in (None, True, False) or is_partial not in (True, False):
         raise DeblurError("the record of what was estimated with it is damaged: estimate it again")
-    return {"doubt": doubt, "unresolved": unresolved, "linear_light": linear_light, "fringes": fringes}
+    return {"doubt": doubt, "linear_light": linear_light, "is_partial": is_partial, "fringes": fringes}
 
 
 def _sampling(picture: Picture) -> Sampling:

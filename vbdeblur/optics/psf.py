@@ -26,7 +26,7 @@ class PSF:
     notices: tuple[Notice, ...] = ()
     nodes: tuple[Array, ...] | None = None  # a field's rows and columns, unless evenly spaced from corner to corner
     linear_light: bool | None = None  # of an estimate: whether it was found to act under the sRGB curve
-    unresolved: float = 0.0  # of an estimate: the standard deviation of blur that it may leave, in pixels
+    is_partial: bool = False  # it blurred only part of the frame, or of the subject: the rest is sharp
     fringes: Fringes | None = None  # of an estimate: how red and blue differ from green, which the kernel is of
     rivals: tuple[PSF, ...] = ()  # of an estimate: the runners-up, for the preview
     matrix: Operator | None = None  # a user's own operator, of which `kernel` has the mean power spectrum

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def estimate_blur(
         plane = ArraySource.of(plane, window)
     with using_cores(cores):
         first = start if isinstance(start, str) else start[0]
-        found = estimate_psf(plane, first, progress, linear_light, is_whole, image.subject is not None)
+        found = estimate_psf(plane, first, progress, linear_light, is_whole)
     return _mirrored(found) if bottom_up else found
 
 
@@ -69,9 +70,9 @@ def with_subject(image: Image, subject: Raster | tuple[int, ...]) -> Image:
     x, y, columns, rows = map(int, box)
     if x + columns > width or y + rows > height:
         raise DeblurError(f"the subject {x},{y},{columns},{rows} is outside the image, {width} wide and {height} high")
-    mask = np.zeros((height, width), bool)
-    mask[y : y + rows, x : x + columns] = True
-    return replace(image, subject=mask)
+    from vbdeblur.pipeline.subject import LazyMask, in_box
+
+    return replace(image, subject=LazyMask((height, width), partial(in_box, np.s_[y : y + rows, x : x + columns])))
 
 
 def _heart_of_subject(image: Image) -> Region:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import ndimage
@@ -26,9 +27,11 @@ from vbdeblur.pipeline.check import check
 from vbdeblur.pipeline.draws import StandardErrors, with_stripes
 from vbdeblur.pipeline.finer import FineGrid, interpolated
 from vbdeblur.pipeline.misfit import Misfit
-from vbdeblur.pipeline.unresolved import unresolved_variance
 from vbdeblur.solvers import abilities
 from vbdeblur.solvers.base import Findings, Fit, Posterior
+
+if TYPE_CHECKING:
+    from vbdeblur.pipeline.fusing import Fusion
 
 ALIGNMENT = 16  # regions that start on multiples of this give the same pixels as the whole image
 
@@ -45,6 +48,7 @@ class Report:
     psf_error: float = 0.0  # the error of the PSF's transfer function, at the frequency where it is largest
     notices: tuple[Notice, ...] = ()
     network: bool = False  # whether a trained network made the result, at any stage
+    sharp: bool = False  # whether it was found to be sharp and clean, and so was left as it was
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class Plan:
     misfit: Misfit
     report: Report
     fine: FineGrid | None = None  # the result's grid, where it is not the data's
+    fusion: Fusion | None = None  # a last stage, where the PSF may be wrong
 
     @cached_property
     def halo(self) -> Shape:
@@ -79,9 +84,13 @@ class Plan:
         kernel = self.observer.kernel
         # A microscope's PSF spans its stack, but nearly all of its light falls much nearer.
         widths = kernel.shape if kernel.ndim == 2 else np.minimum(kernel.shape, 3 / 2 * np.array(mean_reach(kernel)))
-        return tuple(ALIGNMENT * (2 + int(width) // 8) for width in widths)
+        return tuple(max(ALIGNMENT * (2 + int(width) // 8), self.fusion.halo if self.fusion else 0) for width in widths)
 
     def restore(self, block: Block) -> Restored:
+        return self.fusion.restore(block, self.observer, self.under_psf) if self.fusion else self.under_psf(block)
+
+    def under_psf(self, block: Block) -> Restored:
+        """As if the PSF held everywhere."""
         views = self.observer.views(block)
         first, *others = self.observer.likelihoods(block, views, self.spectra)
         solved = [self._solve(self.fits[0], first)]
@@ -122,11 +131,9 @@ class Plan:
             return None
         variance = np.stack([np.asarray(part.variance) for part in posteriors])
         means, scale = np.stack([part.mean for part in posteriors]), self.settings.scale
-        if doubt := math.hypot(self.psf.doubt, self.misfit.doubt):
+        if (doubt := math.hypot(self.psf.doubt, self.misfit.doubt)) and not self.fusion:
             change = (means - interpolated(np.stack([seen.values for seen in data]), scale)) ** 2
             variance += doubt**2 * ndimage.uniform_filter(change, 5 * scale, axes=range(1, change.ndim)).clip(0)
-        if self.psf.unresolved:
-            variance += unresolved_variance(means, scale * self.psf.unresolved)
         return variance
 
     def _as_stored(

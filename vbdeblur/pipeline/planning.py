@@ -30,6 +30,12 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
 
     `method` is what `settings.method` has chosen already, for another plane of the same series.
     """
+    fuses, wanted = abilities(settings.method).chooses and (psf.is_from_scene or psf.is_partial), settings
+    settings = replace(settings, variance=settings.variance or fuses)
+    if fuses and psf.is_partial:
+        from vbdeblur.blind.survey import WithoutSharp
+
+        source = WithoutSharp.of(source)
     operator = psf.operator(source.shape)
     kernel = operator.rms_kernel
     blocks = [without_empty_rows(block, operator.crop(block.region)) for block in choose_sample(source, kernel.shape)]
@@ -59,7 +65,12 @@ def make_plan(source: Source, psf: PSF, settings: Settings, method: str | None =
         samples = [list(map(fine.likelihood, sample)) for sample in samples]
     fits = tuple(thread_map(lambda sample: fit_method(method, sample, settings), samples))
     report = replace(_report(observer, spectra[0], fits), notices=misfit.notices, network=abilities(method).network)
-    return Plan(observer, tuple(spectra), method, fits, settings, replace(psf, rivals=()), misfit, report, fine)
+    plan = Plan(observer, tuple(spectra), method, fits, settings, replace(psf, rivals=()), misfit, report, fine)
+    if fuses:
+        from vbdeblur.pipeline.fusing import with_fusion  # a given PSF needs nothing of `blind`
+
+        return with_fusion(plan, source, blocks, wanted.variance)
+    return plan
 
 
 def _samples(

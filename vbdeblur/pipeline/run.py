@@ -36,6 +36,14 @@ PARTS_AT_ONCE = 64  # so that a long stack's plans are not all held together
 NOT_CONVERGED = Notice(
     "not-converged", "The solver stopped before it converged, so the result may be less sharp than it could be."
 )
+MOSTLY = 0.5  # of the image
+STILL_BLURRED = Notice(
+    "no-blur-found",
+    "No PSF was found for most of the blur, so it is still there, and the variance is wide: give a PSF if you can.",
+)
+PARTLY_SHARP = Notice(
+    "partly-sharp", "Part of the frame is sharp, and this method may ring there: use the default, or name the subject."
+)
 EMPTY_PLANE = Notice(
     "empty-plane", "A plane in which every pixel is missing was left as it was, with infinite variance."
 )
@@ -59,6 +67,11 @@ class Summary:
     def network(self) -> bool:
         """Whether a trained network made any of the result."""
         return any(report.network for report in self.reports)
+
+    @property
+    def sharp(self) -> bool:
+        """Whether `auto` found the image sharp and clean, and left it as it was."""
+        return all(report.sharp for report in self.reports)
 
     @property
     def noise(self) -> float:
@@ -108,19 +121,21 @@ def restore_image(
         from vbdeblur.pipeline.subject import Subject
 
         subject = Subject.of(image, psfs[0])
-        image = subject.image
+        image, psfs = subject.image, [replace(psf, is_partial=True) for psf in psfs]
     parts = split(image, [psf.ndim for psf in psfs])
     spatial = whole(parts[0].shape)
     if window:
         spatial = (*spatial[:-2], *window)
     summary, workers = Summary(), cluster or local
     summary.warn(*(notice for psf in psfs for notice in psf.notices))
+    if psfs[0].is_partial and not (subject or abilities(settings.method).chooses):
+        summary.warn(PARTLY_SHARP)
     pixels = len(parts) * math.prod(shape_of(spatial))
     meter = Meter(progress, pixels)
 
-    def deliver(part: Part, tile: Tile, result: Restored) -> None:
+    def deliver(part: Part, tile: Tile, result: Restored, noise: float = math.inf) -> None:
         if subject:
-            result = subject.blend(part, tile.core, result, summary.noise if summary.reports else math.inf)
+            result = subject.blend(part, tile.core, result, noise)
         region, mean = on_fine_grid(part.locate(tile.core), image.axes, scale), part.to_image(result.mean)
         variance = None if result.variance is None else part.to_image(result.variance)
         sink(region, mean, variance)
@@ -145,12 +160,12 @@ def restore_image(
             if psfs[part.psf].origin == "none":
                 summary.add(Report("none", plan.report.noise, ()))
                 for tile in cut(spatial, part.shape, (0,) * len(spatial)):
-                    deliver(part, tile, _left_as_it_is(part, tile.core, settings, plan.report.noise))
+                    deliver(part, tile, _left_as_it_is(part, tile.core, settings, plan.report.noise), plan.report.noise)
                 continue
             summary.add(plan.report)
             for tile in cut(spatial, part.shape, plan.halo, scale):
                 if subject and subject.misses(tile.core):
-                    deliver(part, tile, _left_missing(part, tile.core, settings))
+                    deliver(part, tile, _left_missing(part, tile.core, settings), plan.report.noise)
                 else:
                     work.append((part, plan, tile))
         need = max((memory_needed(shape_of(tile.block), part.channels) for part, _, tile in work), default=1)
@@ -162,12 +177,14 @@ def restore_image(
         )
         meter.tile_pixels = min((math.prod(shape_of(tile.core)) for _, _, tile in work), default=0)
         with reporting(meter.iterated):
-            for (part, _, tile), result in zip(work, workers.run(tasks, len(work), need), strict=True):
-                deliver(part, tile, result)
+            for (part, plan, tile), result in zip(work, workers.run(tasks, len(work), need), strict=True):
+                deliver(part, tile, result, plan.report.noise)
     if not summary.reports:
         raise DeblurError("every pixel is missing: masked, transparent or not a number")
     if count := summary.counts["unexplained"]:
         summary.warn(_unexplained(count / (pixels * parts[0].channels), abilities(settings.method).chooses))
+    if summary.counts["blurred"] > MOSTLY * pixels * parts[0].channels:
+        summary.warn(STILL_BLURRED)
     if not summary.converged:
         summary.warn(NOT_CONVERGED)
     return summary

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,18 +14,48 @@ from scipy import ndimage
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.threads import thread_map
 from vbdeblur.model.clipping import find_limits
+from vbdeblur.model.jpeg import LUMA
 from vbdeblur.model.missing import fill_missing
 from vbdeblur.model.source import Source
-from vbdeblur.model.units import Units
+from vbdeblur.model.units import Units, thinned
 
 OVERVIEW_PIXELS = 1_500_000  # the most that are held of the whole frame
 STRIP_PIXELS = 2_000_000  # read at once
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # JPEG's, since its chroma is stored coarsely
 GLARE = 3  # pixels left out around clipped ones
 NEARLY_CLIPPED = 0.02  # of the range: compression scatters values below the ceiling
 DARK, LAMPS = 0.3, 2e-4  # the median as a share of the range, and the share that is clipped
 WILD = 1000  # ranges from the median: a value further off is a fault, and counts as missing
+BRIGHTEST = 30  # times white: the network is shown nothing brighter
 SHADOW = 0.01  # of white: in darker light, noise rather than the tone curve sets what can be seen
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Between stored values and the network's, which run from 0 at black to 1 at white."""
+
+    black: float
+    span: float
+    limits: tuple[float, float]  # of what the file can show, once scaled
+
+    @classmethod
+    def of(cls, sample: Array, dtype: np.dtype) -> Scaling:
+        if dtype == np.uint8 and np.nanmax(sample) > 1:
+            return cls(0, 255, (0, 1))
+        some = thinned(sample[np.isfinite(sample)]).astype(float)
+        low, high = np.quantile(some, [0.001, 0.999]).tolist() if some.size else (0, 1)
+        span = 1.1 * (high - low or float(np.ptp(some)) or 1)
+        return cls(low - 0.03 * span, span, (-1, BRIGHTEST))
+
+    def scaled(self, stored: Array) -> Array:
+        return (
+            ((stored.astype(np.result_type(stored, np.float32)) - self.black) / self.span).clip(-1e6, 1e6).astype("f4")
+        )
+
+    def stored(self, scaled: Array) -> Array:
+        return scaled * self.span + np.float64(self.black) if self.black else scaled * self.span
+
+    def shown(self, scaled: Array) -> Array:
+        return scaled.clip(*self.limits)
 
 
 @dataclass(frozen=True)
@@ -38,6 +68,7 @@ class Crop:
     clipped: Array
     slope: Array  # of light against the stored values, smoothed; all 1 unless the values are decoded
     place: Array  # its middle, from the frame's, in its own pixels
+    shown: Array  # the values as `Scaling` has them, unless they are decoded
 
     @cached_property
     def weights(self) -> Array:
@@ -56,17 +87,13 @@ class Crop:
         least, most = np.linalg.eigvalsh(edges @ edges.T).tolist()
         return least if least > 1e-3 * most else 0.0
 
-    def with_lights(self) -> Crop:
-        """For uses that clipping does not mislead."""
-        return replace(self, usable=self.seen)
-
     def gradients(self) -> Array:
         """Weighted differences down and across, stacked. They have one row and one column fewer."""
         corner = self.values[:-1, :-1]
         return np.stack([self.values[1:, :-1] - corner, self.values[:-1, 1:] - corner]) * self.weights[:-1, :-1]
 
 
-class Frame:
+class Pyramid:
     """Holds a small overview, and reads finer crops from the source as they are asked for."""
 
     def __init__(self, source: Source) -> None:
@@ -80,6 +107,7 @@ class Frame:
         self._is_dark = self.median - least < DARK * self.range
         self.ceiling = find_limits(sample, source.dtype)[1] - NEARLY_CLIPPED * self.range
         self.tone = Units(np.zeros(()), 1.0, Units.of([sample], source.dtype, 2, True).white)
+        self._scaling = Scaling.of(sample, source.dtype)
         self.step = min(math.ceil(math.sqrt(math.prod(self.shape) / OVERVIEW_PIXELS)), min(self.shape) // 32 or 1)
         height, width = (n // self.step * self.step for n in self.shape)
         rows = self.step * max(1, STRIP_PIXELS // (width * self.step))
@@ -162,7 +190,12 @@ class Frame:
         channels = planes[:-2]
         if linear:
             channels = self.tone.decode(channels * self.range + self.median).astype(np.float32)
-        return np.concatenate([np.tensordot(LUMA, channels, 1)[None] if len(channels) == 3 else channels, planes[-2:]])
+        return np.concatenate([luma(channels)[None], planes[-2:]])
+
+    def _shown(self, grey: Array) -> Array:
+        return self._scaling.shown(
+            grey * (self.range / self._scaling.span) + self._scaling.scaled(np.array(self.median))
+        )
 
     def _crops(self, scale: float, corners: list[Array], sides: list[float], linear: bool) -> list[Crop]:
         shape = tuple(int(side * scale + 1e-6) for side in sides)
@@ -188,15 +221,20 @@ class Frame:
                 slope = (smooth(grey.clip(0), max(3, min(shape) // 12)) + SHADOW) ** 0.55
             seen = ndimage.uniform_filter(missing, 3) < 0.5 if missing.any() else np.ones(shape, bool)
             glare = _glare(clipped > 0.3, grey)
-            return grey - grey.mean(), seen & ~glare, seen, glare & (clipped > 0.3), slope
+            return grey, seen & ~glare, seen, glare & (clipped > 0.3), slope
 
         parts = thread_map(read, corners)
         contrast = max(_contrast(grey, usable, slope) for grey, usable, _, _, slope in parts) or 1.0
         places = [(corner + (spans - self.shape) / 2) * scale for corner in corners]
         return [
-            Crop(grey / contrast, usable, seen, clipped, slope, place)
+            Crop((grey - grey.mean()) / contrast, usable, seen, clipped, slope, place, self._shown(grey))
             for (grey, usable, seen, clipped, slope), place in zip(parts, places, strict=True)
         ]
+
+
+def luma(channels: Array) -> Array:
+    """JPEG's, since its chroma is stored coarsely."""
+    return np.tensordot(LUMA.astype(np.float32), channels, 1) if len(channels) == 3 else channels[0]
 
 
 def spaced(shape: Shape, sides: Shape | list[int], counts: Shape | list[int]) -> list[Region]:

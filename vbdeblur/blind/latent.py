@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.frame import Crop, smooth
+from vbdeblur.blind.pyramid import Crop, smooth
 from vbdeblur.core.arrays import Array, Shape
 from vbdeblur.linalg.differences import differences, differences_adjoint
 from vbdeblur.linalg.grid import Grid, power
@@ -21,7 +21,7 @@ NOISE_COST = 3  # an edge costs at least this many times the noise's variance, o
 
 def outline(kernel: Array, crop: Crop, edge_cost: float, faint: float, rounds: int) -> Array:
     """The kernel's rough shape, from strong edges alone. Parts under `faint` times its peak are dropped."""
-    cartoon = Cartoon(crop, kernel.shape, ANTIALIAS)
+    cartoon = LatentImage(crop, kernel.shape, ANTIALIAS)
     grid, ahead = cartoon.grid, kernel
     for _ in range(rounds):
         transfer = grid.transfer(ahead)
@@ -36,7 +36,7 @@ def outline(kernel: Array, crop: Crop, edge_cost: float, faint: float, rounds: i
 
 def detail(kernel: Array, crop: Crop, noise: float, rounds: int) -> Array:
     """Let ever fainter edges have their say, down to what the `noise` variance allows."""
-    cartoon = Cartoon(crop, kernel.shape, 0)
+    cartoon = LatentImage(crop, kernel.shape, 0)
     grid = cartoon.grid
     laplacian = grid.laplacian
     rings, tilt = (5 * np.sqrt(laplacian)).astype(int), (laplacian + 0.05) ** -0.1
@@ -58,7 +58,7 @@ def _edge_variance(grid: Grid, transfer: Array) -> Array:
     return grid.laplacian / (20 * power(transfer) + grid.laplacian)
 
 
-class Cartoon:
+class LatentImage:
     """Flat areas between sharp edges."""
 
     def __init__(self, crop: Crop, kernel_shape: Shape, antialias: float) -> None:
@@ -73,7 +73,7 @@ class Cartoon:
         self.neighbourhood = max(9, max(kernel_shape) // 2)
 
     def normal_equations(self, transfer: Array, edge_cost: float) -> tuple[Array, Array]:
-        """Spectra of the Hessian and the descent, in the kernel, of the misfit between gradients.
+        """Nuisance of the Hessian and the descent, in the kernel, of the misfit between gradients.
 
         The Hessian also counts pixels that weren't seen. That shortens the step without moving its fixed point.
         """
