@@ -24,14 +24,14 @@ def posed(stored: Array, kernel: Array, truth: Array, method: str) -> tuple[Like
     return data, plan.observer.camera.units.decode(truth[None])[0].astype(np.float32)
 
 
-class Errors(NamedTuple):
+class TrueErrors(NamedTuple):
     squared: Array
     busy: Array  # the tenth of the pixels at which the frame has most detail
     overshoots: Array  # where the result is far brighter than anything near it in the scene
     heights: Array  # by how much, squared
 
     @classmethod
-    def of(cls, mean: Array, truth: Array, frame: Array, noise: Array) -> Errors:
+    def of(cls, mean: Array, truth: Array, frame: Array, noise: Array) -> TrueErrors:
         over = (mean - ndimage.maximum_filter(truth, 7)).ravel()
         overshoots = np.flatnonzero(over > 6 * noise.ravel())
         detail = ndimage.uniform_filter(abs(ndimage.uniform_filter(frame, 3) - ndimage.uniform_filter(frame, 8)), 3)

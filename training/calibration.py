@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from training.calibrating import Errors, posed
+from training.calibrating import TrueErrors, posed, searched
 from training.choice import photograph, pictures_in
 from training.lights import SCENES, cells, exposure, filaments, moon
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
-from vbdeblur.solvers.unrolled.fit import estimate
+from vbdeblur.solvers.unrolled.fit import Calibration, estimate
 
 CASES = 200
 
@@ -24,18 +24,20 @@ def main() -> None:
     with using_cores():
         for index, shot in enumerate(shots):
             data, truth = posed(shot.counts, shot.kernel, shot.truth, "vb:patch")
-            result = replace(estimate([data], Settings()), calibration=1).solve(data)
+            result = replace(estimate([data], Settings()), calibration=Calibration(1, 0, 1)).solve(data)
             noise = np.sqrt(data.spectra.variance / data.weights.clip(1e-9))
             noise += np.inf if index < CASES else 0  # only on a dark ground is an overshoot a false source
-            found.append((np.ravel(np.asarray(result.variance)), Errors.of(result.mean, truth, data.values, noise)))
+            found.append((np.ravel(np.asarray(result.variance)), TrueErrors.of(result.mean, truth, data.values, noise)))
 
-    def cost(factor: float) -> float:
-        # A 95% interval that nearly never misses is too wide.
-        held = np.array([np.mean(errors.squared < 1.96**2 * factor * variance) for variance, errors in found])
-        costs = [errors.cost(factor * variance) for variance, errors in found]
-        return float(np.mean(costs + 8 * (held - 0.98).clip(0)))
+    def cost(values: np.ndarray) -> float:
+        total, calibrated = 0.0, Calibration(*values.tolist())
+        for own, errors in found:
+            held = np.mean(errors.squared < 1.96**2 * (variance := calibrated(own)))
+            total += errors.cost(variance) + 8 * max(held - 0.98, 0)  # an interval that never misses is too wide
+        return total / len(found)
 
-    print(min(np.arange(10, 30) / 10, key=cost))
+    best = searched(cost, np.array([1.4, 1, 0.03]), (2, 1.4, 1.1), 2e-3)
+    print(Calibration(*(float(f"{value:.3g}") for value in best)))
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ class Lens:
 
 
 @dataclass(frozen=True)
-class Shot:
+class SimulatedShot:
     """Channels are first."""
 
     stored: Array
@@ -73,7 +73,7 @@ class Shot:
     linear_light: bool  # the blur acted under the sRGB curve, and that is known
 
 
-def shoot(scene: Array, lens: Lens, in_light: bool, rng: np.random.Generator) -> Shot:
+def shoot(scene: Array, lens: Lens, in_light: bool, rng: np.random.Generator) -> SimulatedShot:
     """A blurred, noisy frame of a scene whose channels are last. It is blurred `in_light`, or as it is stored."""
     counted = not in_light and rng.random() < 0.07  # a linear sensor
     scene = _lit(scene, lens, in_light or counted, rng)
@@ -82,7 +82,9 @@ def shoot(scene: Array, lens: Lens, in_light: bool, rng: np.random.Generator) ->
     if counted:
         photons = log_uniform(rng, 10, 2e4) / max(float(frame.max()), 1e-3)
         counts = rng.poisson(photons * frame.clip(0)) + rng.normal(0, log_uniform(rng, 0.5, 5), frame.shape)
-        return Shot(np.moveaxis(counts, 2, 0).astype(np.float32), np.moveaxis(photons * truth, 2, 0), lens, False)
+        return SimulatedShot(
+            np.moveaxis(counts, 2, 0).astype(np.float32), np.moveaxis(photons * truth, 2, 0), lens, False
+        )
 
     sigma = log_uniform(rng, *((0.003, 0.035) if rng.random() < 0.72 else (0.0003, 0.12)))
     noise = sigma * rng.standard_normal(frame.shape, np.float32)
@@ -109,7 +111,9 @@ def shoot(scene: Array, lens: Lens, in_light: bool, rng: np.random.Generator) ->
     elif rng.random() < 0.7:  # masked
         blobs = ndimage.gaussian_filter(rng.normal(size=frame.shape[:2]), rng.choice([0, 1, 3, 12]))
         stored[blobs > np.quantile(blobs, rng.uniform(0.8, 0.999))] = np.nan
-    return Shot(np.moveaxis(stored, 2, 0), np.moveaxis(255 * truth, 2, 0), lens, in_light and rng.random() < 0.88)
+    return SimulatedShot(
+        np.moveaxis(stored, 2, 0), np.moveaxis(255 * truth, 2, 0), lens, in_light and rng.random() < 0.88
+    )
 
 
 def _lit(scene: Array, lens: Lens, as_light: bool, rng: np.random.Generator) -> Array:

@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import optimize, signal, special
 
 from training.calibrating import posed
-from training.lights import SCENES, Exposure, exposure, galaxy, nebula, stars
+from training.lights import SCENES, KnownFrame, exposure, galaxy, nebula, stars
 from vbdeblur.bench.sweep.cases import random_blur
 from vbdeblur.bench.sweep.scenes import code, page
 from vbdeblur.core.settings import Settings
@@ -26,7 +26,7 @@ FOR_PHOTOGRAPHS = 2.0  # likewise: the other prior's intervals are too narrow on
 MOST_AT_STAKE = 7.0  # dB
 
 
-def light(index: int) -> Exposure:
+def light(index: int) -> KnownFrame:
     shot = exposure(3, index, 96 + index % 5 * 32)
     if index % 11 or shot.counts.max() < 60:
         return shot
@@ -36,7 +36,7 @@ def light(index: int) -> Exposure:
     )
 
 
-def photograph(index: int, paths: list[Path]) -> Exposure:
+def photograph(index: int, paths: list[Path]) -> KnownFrame:
     """Or a page; some by night, and some as a counting camera would record them."""
     rng = np.random.default_rng([4, index])
     kernel, side = random_blur(rng, rng.choice([1.5, 5, 9]), False)[1], int(rng.integers(128, 260))
@@ -56,19 +56,19 @@ def photograph(index: int, paths: list[Path]) -> Exposure:
     )
     if rng.random() < 0.2:
         photons = 10 ** rng.uniform(1.5, 3.5)
-        return Exposure("", rng.poisson(photons * blurred).astype("u2") + 100, kernel, photons * truth + 100)
+        return KnownFrame("", rng.poisson(photons * blurred).astype("u2") + 100, kernel, photons * truth + 100)
     stored = 255 * blurred + rng.choice([0, 1, 3, 10]) * rng.normal(size=blurred.shape)
     stored = stored.round().clip(0, 255).astype("u1")
     if rng.random() < 0.3:
         stored = iio.imread(iio.imwrite("<bytes>", stored, extension=".jpg", quality=int(rng.integers(65, 96))))
-    return Exposure("", stored.astype(rng.choice(["u1", "u1", "u1", "f4"])), kernel, 255 * truth)
+    return KnownFrame("", stored.astype(rng.choice(["u1", "u1", "u1", "f4"])), kernel, 255 * truth)
 
 
 def pictures_in(folder: str) -> list[Path]:
     return sorted(path for path in Path(folder).iterdir() if path.suffix in Image.registered_extensions())
 
 
-def row_of(shot: Exposure, bonus: float) -> list[float]:
+def row_of(shot: KnownFrame, bonus: float) -> list[float]:
     """Its looks, the lead of `vb:emission`, and by how many dB that prior is better."""
     data, truth = posed(shot.counts, shot.kernel, shot.truth, "vb:patch")
     patch, emission = (

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from training.calibrating import Errors, posed, searched
-from training.lights import Exposure, exposure, volume
+from training.calibrating import TrueErrors, posed, searched
+from training.lights import KnownFrame, exposure, volume
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import using_cores
 from vbdeblur.model.likelihood import Likelihood
@@ -20,7 +20,7 @@ from vbdeblur.solvers.emission.uncertainty import ShapeWeights, posterior_mean, 
 Case = tuple[Likelihood, Array, float]  # with the truth, in deviations of the noise, and the pointedness
 
 
-def case_of(shot: Exposure) -> Case:
+def case_of(shot: KnownFrame) -> Case:
     data, truth = posed(shot.counts, shot.kernel, shot.truth, "vb:emission")
     return data, truth / data.spectra.variance**0.5, pointedness([data])
 
@@ -49,7 +49,7 @@ def fit_variance(cases: Sequence[Case]) -> ShapeWeights:
             (
                 flux + unexplained,
                 np.array(terms),
-                Errors.of(posterior_mean(descent)[0], truth, data.values, data.weights.clip(1e-9) ** -0.5),
+                TrueErrors.of(posterior_mean(descent)[0], truth, data.values, data.weights.clip(1e-9) ** -0.5),
             )
         )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from training.cameras import Lens, Shot, shoot
+from training.cameras import Lens, SimulatedShot, shoot
 from training.scenes import Scenes, log_uniform
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
@@ -34,7 +34,7 @@ BRIGHTEST = 1.5  # of the truth that the network is asked for, over white: the r
 LEAK = 0.05  # how much an error above white counts
 
 
-class Target(NamedTuple):
+class Truth(NamedTuple):
     """Encoded, on the problem's grid."""
 
     truth: Any
@@ -51,13 +51,13 @@ class Transfers(NamedTuple):
     steps: Any  # (3, ...): from the spectrum of the gradient to those of the three steps
 
 
-Example = tuple[Problem, Transfers, Target]
+Example = tuple[Problem, Transfers, Truth]
 
 
 def example_of(parts: Sequence[Any]) -> Example:
     """From all their fields in a row."""
     first, second = len(Problem._fields), len(Problem._fields) + len(Transfers._fields)
-    return Problem(*parts[:first]), Transfers(*parts[first:second]), Target(*parts[second:])
+    return Problem(*parts[:first]), Transfers(*parts[first:second]), Truth(*parts[second:])
 
 
 def example_from(scenes: Scenes, kind: str, rng: np.random.Generator) -> Example:
@@ -74,7 +74,7 @@ def example_from(scenes: Scenes, kind: str, rng: np.random.Generator) -> Example
     return posed(at_mean_noise(data), truths[channel], ceiling + 1e3 * channel, lit, rng)
 
 
-def _measured(shot: Shot, rng: np.random.Generator) -> tuple[list[Likelihood], Array, Array, Array]:
+def _measured(shot: SimulatedShot, rng: np.random.Generator) -> tuple[list[Likelihood], Array, Array, Array]:
     """The likelihoods, and in their terms: the truths, luma's ceiling, and where lights were taken out."""
     block, lens, colour = Block(shot.stored, (0, 0)), shot.lens, len(shot.stored) == 3
     doubt = log_uniform(rng, 0.7, 4) * (0.03 + lens.error) if rng.random() < (0.55 if lens.error else 0.1) else 0.0
@@ -111,12 +111,12 @@ def posed(data: Likelihood, truth: Array, ceiling: Array, lit: Array, rng: np.ra
     frame = grid.embed(np.ones_like(resolved[fits]))
     # Under a light, a chroma is hidden, and luma need only stay white.
     frame *= 1 if data.guide is None else lit == 0
-    target = Target(truth, frame, ceiling, LEAK * (lit == 0), unresolved / problem.slope**2)
+    target = Truth(truth, frame, ceiling, LEAK * (lit == 0), unresolved / problem.slope**2)
     planes = {name: np.broadcast_to(getattr(problem, name), grid.shape) for name in ("linear", "slope", "guide")}
     for name in ("values", "weights", "saturated"):
         planes[name] = grid.embed(np.broadcast_to(getattr(problem, name), coarse.values.shape))
     problem = problem._replace(gamma=np.full((1, 1), problem.gamma or 0), **planes)
-    return Problem(*map(_single, problem)), transfers_of(operator, coarse.spectra), Target(*map(_single, target))
+    return Problem(*map(_single, problem)), transfers_of(operator, coarse.spectra), Truth(*map(_single, target))
 
 
 def transfers_of(operator: Operator, spectra: Spectra) -> Transfers:

@@ -28,7 +28,7 @@ INPUTS, OUTPUTS = ("state", "images", "conditioning", "context"), ("new_state", 
 NEW_STATE = "new_state_quantized"
 
 
-class Recording(quantization.CalibrationDataReader):
+class StageInputs(quantization.CalibrationDataReader):
     """One stage's inputs."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ def sample(pictures: Sequence[Path], kind: str, seed: int) -> list[Example]:
 
 
 def export(stages: nn.ModuleList, kind: str, batch: Example, folder: Path) -> None:
-    recordings = [Recording() for _ in stages.cpu().eval()]
+    recordings = [StageInputs() for _ in stages.cpu().eval()]
     with torch.no_grad():
         steps = [partial(recording.run, network) for recording, network in zip(recordings, stages, strict=True)]
         predict(steps, batch[0], batch[1], kind == "chroma")
@@ -69,7 +69,7 @@ def save_model(model: onnx.ModelProto, path: Path) -> None:
     onnx.save(model, path)
 
 
-def _quantised(network: nn.Module, recording: Recording) -> onnx.ModelProto:
+def _quantised(network: nn.Module, recording: StageInputs) -> onnx.ModelProto:
     rows, columns = torch.export.Dim("rows"), torch.export.Dim("columns")
     cells, blocks = ({1: count * rows, 2: count * columns} for count in (4, 2))
     with TemporaryDirectory() as folder, _quiet():

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from training.examples import Target, Transfers, example_of
+from training.examples import Transfers, Truth, example_of
 from training.muon import Muon
 from training.pool import Pool
 from vbdeblur.solvers.unrolled.network import CELL, WIDTH
@@ -56,7 +56,7 @@ def _image(cells: Tensor) -> Tensor:
     return functional.pixel_shuffle(cells.permute(0, 3, 1, 2), CELL)[:, 0]
 
 
-def loss_and_gain(encoded: Tensor, variance: Tensor, start: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+def loss_and_gain(encoded: Tensor, variance: Tensor, start: Tensor, target: Truth) -> tuple[Tensor, Tensor]:
     """The gain is over the Wiener filter, in dB."""
 
     def shown(encoded: Tensor) -> Tensor:

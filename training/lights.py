@@ -68,7 +68,7 @@ def stack(rng: Generator, shape: Shape) -> Array:
     return ndimage.gaussian_filter(light, 0.5)
 
 
-def volume(seed: int, index: int, shape: Shape = (20, 56, 56)) -> Exposure:
+def volume(seed: int, index: int, shape: Shape = (20, 56, 56)) -> KnownFrame:
     rng, microscope = np.random.default_rng([seed, index]), ("widefield", "widefield", "confocal")[index % 3]
     spec = f"{microscope}:na={rng.uniform(0.9, 1.4):.2f},wavelength=520,index=1.5,pixel=110,step=300"
     kernel, scene, sky = (
@@ -78,19 +78,19 @@ def volume(seed: int, index: int, shape: Shape = (20, 56, 56)) -> Exposure:
     )
     blurred = signal.fftconvolve(scene, kernel, "same").clip(0)
     exposed = (1 + sky**0.5) * 10 ** rng.uniform(0.5, 3) / blurred.max()
-    return Exposure(
+    return KnownFrame(
         f"{index} {spec}", rng.poisson(sky + exposed * blurred).astype(np.uint32), kernel, sky + exposed * scene
     )
 
 
-class Exposure(NamedTuple):
+class KnownFrame(NamedTuple):
     name: str
     counts: Array
     kernel: Array
     truth: Array
 
 
-def exposure(seed: int, index: int, side: int = 160) -> Exposure:
+def exposure(seed: int, index: int, side: int = 160) -> KnownFrame:
     rng, scene_of = np.random.default_rng([seed, index]), SCENES[index % len(SCENES)]
     width = 0.7 * 5 ** rng.random()
     kernel = families.gauss(width) if rng.random() < 0.5 else families.moffat(2 * width, rng.uniform(2.5, 4))
@@ -100,4 +100,4 @@ def exposure(seed: int, index: int, side: int = 160) -> Exposure:
     counts = rng.poisson(sky + exposed * blurred) + rng.choice([0, 2]) * (sky > 2) * rng.normal(size=blurred.shape)
     truth = sky + exposed * scene[len(kernel) // 2 :, len(kernel) // 2 :][:side, :side]
     stored = counts.astype(np.uint32 if (counts % 1 == 0).all() else np.float32)
-    return Exposure(f"{index} {scene_of.__name__}, PSF {width:.1f}, sky {sky:.2g}", stored, kernel, truth)
+    return KnownFrame(f"{index} {scene_of.__name__}, PSF {width:.1f}, sky {sky:.2g}", stored, kernel, truth)

@@ -18,7 +18,7 @@ MOST_POWER = 1e12  # its square must not overflow
 LOG_VARIANCES = (-10.0, 6.0)  # in local units
 
 
-class Rounded(nn.Module):
+class EightBits(nn.Module):
     """Rounds to 8 bits while training, so that the network learns to bear it."""
 
     def __init__(self, largest: float = LARGEST) -> None:
@@ -31,7 +31,7 @@ class Rounded(nn.Module):
 
 
 def convolution(inputs: int, outputs: int, side: int, stride: int = 1, largest: float = LARGEST) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, side, stride, (side - stride) // 2), Rounded(largest))
+    return nn.Sequential(nn.Conv2d(inputs, outputs, side, stride, (side - stride) // 2), EightBits(largest))
 
 
 class Gated(nn.Module):
@@ -40,7 +40,7 @@ class Gated(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.signal, self.gate = convolution(width, width, 3), convolution(width, width, 3, largest=1)
-        self.mix, self.rounded = convolution(width, width, 1), Rounded()
+        self.mix, self.rounded = convolution(width, width, 1), EightBits()
 
     def forward(self, features: Tensor) -> Tensor:
         return self.rounded(features + self.mix(self.rounded(self.signal(features) * self.gate(features))))
@@ -52,7 +52,7 @@ class Coarser(nn.Module):
     def __init__(self, width: int, inner_width: int) -> None:
         super().__init__()
         self.down, self.up = convolution(width, inner_width, 2, 2), convolution(inner_width, 4 * width, 1)
-        self.rounded = Rounded()
+        self.rounded = EightBits()
 
     def forward(self, features: Tensor, inner: Tensor) -> Tensor:
         """The features, with what was made of them on that grid."""
@@ -70,7 +70,7 @@ class StageNetwork(nn.Module):
 
     def __init__(self, guided: bool) -> None:
         super().__init__()
-        self.guided, self.rounded = guided, Rounded()
+        self.guided, self.rounded = guided, EightBits()
         self.head, self.conditioning = (
             convolution((IMAGES + 2 * guided) * PIXELS, WIDTH, 3),
             convolution(CONDITIONS, MIDDLE, 1),

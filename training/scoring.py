@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 
 import vbdeblur
-from training.cameras import Lens, Shot, shoot
+from training.cameras import Lens, SimulatedShot, shoot
 from training.examples import EXACT, IN_LIGHT
 from training.scenes import Scenes
 from vbdeblur.core.arrays import Array
@@ -25,7 +25,7 @@ SCENES: dict[str, Callable[[Scenes, np.random.Generator, int], Array]] = {
 STREAM = 2**20  # of random numbers, which no worker of the training has
 
 
-def cases(pictures: Sequence[Path], count: int, seed: int) -> Iterator[tuple[str, Shot]]:
+def cases(pictures: Sequence[Path], count: int, seed: int) -> Iterator[tuple[str, SimulatedShot]]:
     """`count` of each kind of scene, under the training's own range of blurs and cameras."""
     scenes = Scenes(pictures, bundled=False)
     for index in range(count):
@@ -39,7 +39,7 @@ def cases(pictures: Sequence[Path], count: int, seed: int) -> Iterator[tuple[str
             )
 
 
-def score(shot: Shot, weights: Path) -> tuple[float, float]:
+def score(shot: SimulatedShot, weights: Path) -> tuple[float, float]:
     """The PSNR, and the share of the pixels that lie in their 95% intervals."""
     with patch.object(network, "FOLDER", weights):
         result = vbdeblur.restore(

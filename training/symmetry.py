@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from training.examples import Example, Target, Transfers
+from training.examples import Example, Transfers, Truth
 from vbdeblur.solvers.unrolled.conditioning import NUMBERS, TAPS
 from vbdeblur.solvers.unrolled.stages import Problem
 
@@ -29,4 +29,4 @@ def turned(example: Example, down: bool, across: bool, diagonally: bool) -> Exam
     }
     images = {name: image(planes) for name, planes in problem._asdict().items() if name not in others}
     steps = spectrum(transfers.steps.double()).real.float()  # they span more than float32's precision
-    return Problem(**images, **others), Transfers(spectrum(transfers.blur), steps), Target(*map(image, target))
+    return Problem(**images, **others), Transfers(spectrum(transfers.blur), steps), Truth(*map(image, target))

@@ -5,7 +5,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vbdeblur.pipeline.parts import Image, shape_of, split, whole
+from vbdeblur.core.arrays import shape_of, whole
+from vbdeblur.pipeline.parts import Image, split
 from vbdeblur.pipeline.plan import ALIGNMENT
 from vbdeblur.pipeline.rasters import RawRaster
 from vbdeblur.pipeline.tiles import BLOCK_PIXELS, cut

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from vbdeblur.batch.series import Series
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region, relative, shape_of
 from vbdeblur.core.notices import Notice
 from vbdeblur.files.picture import VARIANCE, Record
-from vbdeblur.pipeline.parts import Raster, relative, shape_of
+from vbdeblur.pipeline.parts import Raster
 
 VARIANCE_LOST = Notice(
     "variance-range",

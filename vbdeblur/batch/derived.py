@@ -12,7 +12,7 @@ import numpy as np
 from vbdeblur.batch.canvas import Canvas
 from vbdeblur.batch.request import Request
 from vbdeblur.batch.series import Series
-from vbdeblur.core.arrays import Array
+from vbdeblur.core.arrays import Array, relative, shape_of, whole
 from vbdeblur.core.axes import LIST_AXES
 from vbdeblur.core.notices import Notice
 from vbdeblur.files.aids import read_labels
@@ -20,7 +20,7 @@ from vbdeblur.files.picture import Deferred
 from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.finer import on_fine_grid
 from vbdeblur.pipeline.measures import Measures
-from vbdeblur.pipeline.parts import relative, shape_of, split, whole
+from vbdeblur.pipeline.parts import split
 
 LISTED = 8  # the most labels that a warning names
 

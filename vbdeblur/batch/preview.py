@@ -11,10 +11,10 @@ from vbdeblur.api import restore
 from vbdeblur.batch.canvas import Canvas
 from vbdeblur.batch.display import DisplayRange, as_rgb, heat_map, kernel_views, over_channels
 from vbdeblur.batch.series import Series
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region, relative, shape_of
 from vbdeblur.files.picture import Picture
 from vbdeblur.pipeline.finer import on_fine_grid
-from vbdeblur.pipeline.parts import relative, shape_of, split
+from vbdeblur.pipeline.parts import split
 
 PLANES = 31  # of a stack, the most that are compared
 MIDDLE = 3072  # the detail is chosen from this many pixels on a side

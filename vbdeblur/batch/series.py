@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from vbdeblur.batch.request import Request
-from vbdeblur.core.arrays import Region, scaled
+from vbdeblur.core.arrays import Region, scaled, whole
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
 from vbdeblur.errors import DeblurError
@@ -17,7 +17,7 @@ from vbdeblur.files.picture import Picture
 from vbdeblur.files.reading import open_series
 from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.estimating import estimate_blur, with_subject
-from vbdeblur.pipeline.parts import Image, split, whole
+from vbdeblur.pipeline.parts import Image, split
 from vbdeblur.pipeline.run import Progress
 
 LINEAR_LIGHT = {"linear": False, "srgb": True, "camera": True, None: None}  # by `Picture.tone`

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array
+from vbdeblur.core.arrays import Array, whole
 from vbdeblur.errors import DeblurError
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.simulate import observe_mirrored
-from vbdeblur.pipeline.parts import Image, split, whole
+from vbdeblur.pipeline.parts import Image, split
 from vbdeblur.pipeline.workers import free_memory
 
 BYTES_PER_VALUE = 48  # a few float64 copies and their spectra

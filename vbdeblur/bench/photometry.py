@@ -18,7 +18,7 @@ BACKGROUND = 400.0  # photons
 WIDTH = 0.5  # of a point, in pixels: it lies anywhere between them
 
 
-class Survey(NamedTuple):
+class PointGrid(NamedTuple):
     spec: str
     shape: Shape
     spacing: Shape
@@ -26,8 +26,8 @@ class Survey(NamedTuple):
 
 
 TRIALS = {
-    "Stars": Survey("moffat:3.5,3", (560, 560), (28, 28), (9, 9)),
-    "Beads": Survey(
+    "Stars": PointGrid("moffat:3.5,3", (560, 560), (28, 28), (9, 9)),
+    "Beads": PointGrid(
         "widefield:na=1.2,wavelength=520,index=1.33,pixel=130,step=400", (24, 192, 192), (24, 24, 24), (9, 9, 9)
     ),
 }
@@ -39,7 +39,7 @@ class Row(NamedTuple):
     errors: float  # the RMS error of a flux, over its error bar
 
 
-def measure(survey: Survey, signal_to_noise: float, method: str = "vb") -> Row:
+def measure(survey: PointGrid, signal_to_noise: float, method: str = "vb") -> Row:
     axes, rng = "ZYX"[-len(survey.shape) :], np.random.default_rng(round(signal_to_noise))
     (psf,) = load_psfs([survey.spec], Setting(axes, survey.shape))
     flux = signal_to_noise * float(BACKGROUND / (psf.kernel**2).sum()) ** 0.5
@@ -53,7 +53,7 @@ def measure(survey: Survey, signal_to_noise: float, method: str = "vb") -> Row:
     return Row(1 + errors.mean() / flux, errors.std() / len(errors) ** 0.5 / flux, np.mean(scaled**2) ** 0.5)
 
 
-def _apertures(survey: Survey) -> Iterator[tuple[slice, ...]]:
+def _apertures(survey: PointGrid) -> Iterator[tuple[slice, ...]]:
     lines = zip(survey.shape, survey.spacing, survey.aperture, strict=True)
     return product(
         *([slice(at, at + side) for at in range((gap - side) // 2, n - side, gap)] for n, gap, side in lines)

@@ -49,11 +49,11 @@ def command(
     check_outputs([output], [source, *psfs], overwrite)
 
     from vbdeblur.bench.blurring import blur_image
+    from vbdeblur.core.arrays import whole
     from vbdeblur.files.psf import Setting, load_psfs
     from vbdeblur.files.reading import open_picture
     from vbdeblur.files.writing import check_holds, clipping_warnings, fit_values, write_picture
     from vbdeblur.optics.simulate import check_noise
-    from vbdeblur.pipeline.parts import whole
     from vbdeblur.pipeline.unused import unused
 
     check_noise(noise)

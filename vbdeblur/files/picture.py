@@ -11,12 +11,12 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from vbdeblur import __version__
-from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region, Shape, shape_of, whole
 from vbdeblur.core.axes import LIST_AXES, check_axes, looks_like_colour, time_axis
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.files.description import Channel
-from vbdeblur.pipeline.parts import Image, Raster, native, shape_of, whole
+from vbdeblur.pipeline.parts import Image, Raster, native
 from vbdeblur.pipeline.rasters import Picked
 
 SOFTWARE = f"vbdeblur {__version__}"

@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region, Shape, shape_of, whole
 from vbdeblur.files.picture import Deferred, Picture
-from vbdeblur.pipeline.parts import Raster, shape_of, whole
+from vbdeblur.pipeline.parts import Raster
 from vbdeblur.pipeline.rasters import bounded
 
 T = TypeVar("T")

@@ -19,7 +19,6 @@ STEPS = 50
 COUPLING, RELAXATION = 0.03, 1.6  # of ADMM
 LIGHT_COUPLING, PRICE, SMOOTHNESS = 3.0, 1.0, 0.3  # of the lights: the first and last in units of the noise's variance
 COVER = 0.6  # a light lies where this much of the PSF falls on clipped pixels
-LARGE = 8  # times the area of the PSF
 GLARE_ERROR, EDGE_ERROR, LIGHT_ERROR = 0.05, 0.3, 0.1  # relative
 
 
@@ -31,7 +30,6 @@ class Lights:
     variance: Array
     glare: Array  # their blur
     doubt: Array  # the variance of that
-    lost: Array  # from 0 to 1: so little is known of the scene there that it is left blown out
 
 
 def find_lights(
@@ -65,15 +63,7 @@ def find_lights(
         edges[box] = ndimage.morphological_gradient(np.minimum(scene[box], 1), 3)
     variance = (EDGE_ERROR * edges) ** 2 + (LIGHT_ERROR * scene) ** 2
     doubt = np.where(clipped & (glare > 0.05), 1e9, (GLARE_ERROR**2 + psf_doubt**2) * glare**2)
-    return Lights(scene, variance, glare, doubt, _lost(blown, kernel) if psf_doubt else np.zeros_like(values))
-
-
-def _lost(blown: Array, kernel: Array) -> Array:
-    """A sign or a window is seen only at its rim, from which a PSF that is not exact can't recover it."""
-    large = np.bincount(blown.ravel()) > LARGE / (kernel**2).sum()
-    large[0] = False
-    reach = max(kernel.shape) // 6 * 2 + 3
-    return ndimage.uniform_filter(ndimage.maximum_filter(large[blown], reach).astype(np.float32), reach).clip(0, 1)
+    return Lights(scene, variance, glare, doubt)
 
 
 def _cliff_tops(values: Array, clipped: Array, kernel: Array, height: float) -> Array:

@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from vbdeblur.core.arrays import Region
+from vbdeblur.core.arrays import Region, shape_of, whole
 from vbdeblur.core.settings import Settings
 from vbdeblur.core.threads import using_cores
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import mirror_spec
-from vbdeblur.pipeline.parts import Image, Raster, has_depth, shape_of, split, whole
+from vbdeblur.pipeline.parts import Image, Raster, has_depth, split
 
 
 def estimate_blur(

@@ -10,11 +10,11 @@ from itertools import product
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, Shape
+from vbdeblur.core.arrays import Array, Region, Shape, shape_of, whole
 from vbdeblur.core.axes import describe_shape
 from vbdeblur.errors import UsageError
 from vbdeblur.pipeline.draws import Piece
-from vbdeblur.pipeline.parts import Layer, Raster, find_layer, shape_of, whole
+from vbdeblur.pipeline.parts import Layer, Raster, find_layer
 from vbdeblur.pipeline.rasters import Picked
 from vbdeblur.pipeline.sums import quadratic_forms, zones_of
 

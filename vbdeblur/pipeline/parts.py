@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, Shape, relative, shape_of, whole  # noqa: F401
+from vbdeblur.core.arrays import Array, Region, Shape, shape_of
 from vbdeblur.core.axes import LIST_AXES, describe_shape, time_axis
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import Block

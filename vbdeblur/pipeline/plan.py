@@ -147,13 +147,9 @@ class Plan:
                 if variance is not None:
                     variance[channel] += lift(view.lights.variance)
         mean, variance = units.encode(mean), None if variance is None else units.encode_variance(mean, variance)
-        # Where sharpening can't be trusted, go back towards the input.
-        withheld = [view.lights.lost for view in views if view.lights and view.lights.lost.any()]
-        if self.misfit.restraint < 1 and abilities(self.settings.method).chooses:
-            withheld.append(np.full(block.values.shape[1:], 1 - self.misfit.restraint))
-        if withheld:
+        if self.misfit.restraint < 1 and abilities(self.settings.method).chooses:  # go back towards the input
             recorded = np.stack([~(view.flags["missing"] | view.flags["hot"]) for view in views])
-            mean += lift(np.max(withheld, 0)) * np.where(lift(recorded), lift(block.values) - mean, 0)
+            mean += (1 - self.misfit.restraint) * np.where(lift(recorded), lift(block.values) - mean, 0)
         for channel, view in enumerate(views):
             kept = lift(view.flags["unblurred"])
             mean[channel][kept] = lift(block.values[channel])[kept]

@@ -11,7 +11,7 @@ from statistics import median
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, scaled
+from vbdeblur.core.arrays import Array, Region, relative, scaled, shape_of, whole
 from vbdeblur.core.iteration import reporting
 from vbdeblur.core.notices import Notice
 from vbdeblur.core.settings import Settings
@@ -22,7 +22,7 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.draws import Piece
 from vbdeblur.pipeline.estimating import with_light_decided
 from vbdeblur.pipeline.finer import on_fine_grid
-from vbdeblur.pipeline.parts import Image, Part, relative, shape_of, split, whole
+from vbdeblur.pipeline.parts import Image, Part, split
 from vbdeblur.pipeline.plan import Plan, Report, Restored
 from vbdeblur.pipeline.progress import Meter, Progress
 from vbdeblur.pipeline.series import Planner

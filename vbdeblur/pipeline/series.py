@@ -10,10 +10,11 @@ from statistics import mode
 
 import numpy as np
 
+from vbdeblur.core.arrays import whole
 from vbdeblur.core.settings import Settings
 from vbdeblur.model.source import ArraySource, Source
 from vbdeblur.optics.psf import PSF
-from vbdeblur.pipeline.parts import Part, whole
+from vbdeblur.pipeline.parts import Part
 from vbdeblur.pipeline.plan import Plan
 from vbdeblur.pipeline.planning import make_plan
 from vbdeblur.pipeline.tiles import BLOCK_PIXELS, cut, memory_needed

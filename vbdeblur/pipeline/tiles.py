@@ -6,8 +6,7 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise, product
 
-from vbdeblur.core.arrays import Region, Shape
-from vbdeblur.pipeline.parts import shape_of
+from vbdeblur.core.arrays import Region, Shape, shape_of
 from vbdeblur.pipeline.plan import ALIGNMENT
 
 BLOCK_PIXELS = {2: 1200**2, 3: 2**23}  # the most in a tile with its halo, by number of axes, unless the halo is wide

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -22,13 +23,28 @@ from vbdeblur.solvers.unrolled.encoding import Encoding
 from vbdeblur.solvers.unrolled.network import TILE, refine
 from vbdeblur.solvers.unrolled.start import SPARE, physics_of, pose
 
-UNAVERAGED = 2e-6  # a variance. Noise as faint as this may be rounding, which is the same all over a plain area.
 # The network is told of a field's mean blur, and takes what is blurred more for a plainer scene. So the ratio of the
 # local Wiener variance to the mean one counts nearly twice: this power of it fits lenses and rolled cameras best.
 LOCAL_BLUR = 1.7
 SCATTERED_STEPS = 100  # at most, of conjugate gradients
-# On the network's variance, whose errors have longer tails than a Gaussian's. `training.calibration` fits it.
-CALIBRATION = 1.4
+
+
+class Calibration(NamedTuple):
+    """From the network's variance v to the one that is reported: v (factor + more × v / (v + knee)).
+
+    A large error is of detail that the blur erased, such as print. That is all ink or all paper, so its tails are far
+    longer than a Gaussian's.
+    """
+
+    factor: float
+    more: float
+    knee: float  # for an image that spans 1
+
+    def __call__(self, variance: Array) -> Array:
+        return variance * (self.factor + self.more * variance / (variance + self.knee))
+
+
+CALIBRATION = Calibration(factor=1.4, more=1.0, knee=0.03)  # `training.calibration` fits it
 
 
 @dataclass(frozen=True)
@@ -36,7 +52,7 @@ class NetworkFit:
     findings: Findings
     coarsening: Coarsening
     strength: float
-    calibration: float = CALIBRATION
+    calibration: Calibration = CALIBRATION
 
     def solve(self, data: Likelihood) -> Posterior:
         recorded, coarsening, shape = data.values, self.coarsening, data.operator.output_shape
@@ -48,7 +64,7 @@ class NetworkFit:
         light, predicted = held_to_data(coarse, operator, problem, encoded)
         mean = coarsening.enlarge(light + black, shape)
         residual = recorded - coarsening.enlarge(predicted + black * operator.flat_field, data.values.shape)
-        variance *= self.calibration * local_variance(operator, coarse.spectra) ** LOCAL_BLUR
+        variance = self.calibration(variance * local_variance(operator, coarse.spectra) ** LOCAL_BLUR)
         variance *= operator.scale  # it has never met aliasing, and is too sure by about this much
         if problem.gamma is not None:
             variance *= (problem.linear + 2 * problem.gamma * abs(encoded))[operator.grid.frame] ** 2
@@ -65,7 +81,7 @@ class NetworkFit:
         if self.strength != 1:  # the check is left to judge the posterior mean
             change = tempering(data, mean, residual, self.strength)
             mean, variance = mean + change, variance + ndimage.uniform_filter(change**2, 3).clip(0)
-        return Posterior(mean, variance + min(data.spectra.white, UNAVERAGED), residual=residual)
+        return Posterior(mean, variance, residual=residual)
 
 
 def estimate(sample: Sequence[Likelihood], settings: Settings) -> NetworkFit:
