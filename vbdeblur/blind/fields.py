@@ -13,7 +13,7 @@ from vbdeblur.blind.evidence import KernelEvidence
 from vbdeblur.blind.forms import Backward, Candidate, KernelModel, Trail, ascend, by_differences, rated
 from vbdeblur.blind.formulas import Parametric
 from vbdeblur.blind.pyramid import Crop, Pyramid
-from vbdeblur.blind.search import RATIO, Ranking, climb_trails
+from vbdeblur.blind.search import RATIO, SETTLED, Ranking, climb_trails
 from vbdeblur.blind.survey import Survey
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.threads import thread_map
@@ -126,7 +126,10 @@ def retraced(kernel: Array, pyramid: Pyramid, ranking: Ranking) -> Array:
         own = kernels.resized(latent.detail(start, tile, ranking.best.nuisance.noise, 6), start.shape)
         return start + OWN * tile.information / (tile.information + plain) * (own - start)
 
-    return kernels.enlarge(np.reshape(thread_map(trace, tiles), (*counts, *start.shape)), 1 / scale)
+    traced, evidence = np.array(thread_map(trace, tiles)), KernelEvidence(tiles, ranking.evidence.page)
+    if (evidence.nats(traced)[0] - evidence.nats(start)[0]).sum() < SETTLED * evidence.unit:  # the spectra must agree
+        return kernel
+    return kernels.enlarge(traced.reshape(*counts, *start.shape), 1 / scale)
 
 
 def looks_like_lens(survey: Survey) -> bool:
