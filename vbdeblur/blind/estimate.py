@@ -31,7 +31,7 @@ SMALLEST_SIDE = 32
 WIDEST_STAR = 101
 LEAST_DISK = 1.2  # pixels of standard deviation: a smaller disk is much like a Gaussian, which has no zeros to ring at
 # A picture of each surveyed softness is sharp, unless a kernel has that score. A softer one never is.
-SOFTNESSES, NEEDED = (BLURRED, 1.1, 1.5), (3, 2, SETTLED)
+SOFTNESSES, NEEDED = (BLURRED, 1.3, 1.6), (2.5, 2, SETTLED)
 ROUND = 0.7  # the shortest axis over the longest
 # The relative error of a restoration: at least, for a kernel whose score is 1, and for one that is LONGEST pixels long.
 LEAST_DOUBT, WEAK_DOUBT, LONG_DOUBT, LONGEST = 0.07, 0.4, 0.33, 80

@@ -23,7 +23,8 @@ from vbdeblur.model.source import Block, Source
 CELL = 16  # pixels
 COARSEST = 128  # pixels on the frame's shorter side, at least
 WHOLE, TILE, TILES = 300_000, 128, 3  # pixels that are seen at once; past that, so many tiles of this side each way
-WELL_SEEN = 1.8  # pixels of standard deviation: a narrower blur is read again at twice the scale
+WELL_SEEN = 3  # pixels of standard deviation: a narrower blur is read again at twice the scale, and may be less there
+NEVER_SHARP = 1.8  # likewise, however much wider the blur is elsewhere
 BLURRED = 0.7  # likewise: what is in focus is read as up to this much softer than it is
 SOME = 0.15  # of the detail: less than this doesn't count as a part of the picture
 MAPPED, SHARPER = 600_000, 0.45  # pixels in a map of the sharp places; and their blur over the blurred places', at most
@@ -133,7 +134,7 @@ class WithoutSharp:
         crop = Pyramid(source).crop(scale, max(source.shape), False)
         spread, edges = ndimage.gaussian_filter(fuse(crop.shown[None]).spread, 3), np.sqrt(_edge_energy(crop))
         blurred = np.quantile(spread[::4, ::4], 1 - 2 * SOME, weights=edges[::4, ::4], method="inverted_cdf")
-        sharp = (spread < min(SHARPER * blurred, WELL_SEEN)) & (blurred > 2 * BLURRED)
+        sharp = (spread < min(SHARPER * blurred, NEVER_SHARP)) & (blurred > 2 * BLURRED)
         return cls(source, ndimage.maximum_filter(sharp, 7), float(np.average(sharp, weights=edges)))
 
     @property
