@@ -17,7 +17,7 @@ from vbdeblur.model.noise_fit import GROUP, Correlation, fit_noise
 
 MOSTLY_CLIPPED = 0.25  # of a block: with more, it hides its noise
 NOISELESS = 0.02  # of the blocks: so many are constant only if there is no noise
-GAIN_EVIDENCE, SMOOTHING_EVIDENCE = 5, 8  # nats
+GAIN_EVIDENCE, SMOOTHING_EVIDENCE = 2.5, 8  # nats. Most sensors have shot noise, and to miss it does harm.
 BINNINGS = (1, 2, 3, 4, 6)  # tried in turn, until enough blocks have few gaps
 GAPS = 0.1  # of a block, at most
 SCALES = 3  # averages, 27, 9 and 3 pixels wide, from which a pixel's expected value is found
