@@ -10,6 +10,7 @@ import numpy as np
 
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.settings import Settings
+from vbdeblur.core.threads import thread_map
 from vbdeblur.errors import DeblurError
 from vbdeblur.model import jpeg
 from vbdeblur.model.blocks import as_blocks
@@ -62,9 +63,8 @@ class Sensor:
         crops, origins = list(map(sensor._without_outliers, sample)), [block.origin for block in sample]
 
         def noises(least: float, *limits: float) -> tuple[Noise, ...]:
-            return tuple(
-                Noise.of(own, kernel, least, quantisation, origins, limits) for own in zip(*crops, strict=True)
-            )
+            channels = zip(*crops, strict=True)
+            return tuple(thread_map(lambda own: Noise.of(own, kernel, least, quantisation, origins, limits), channels))
 
         found = noises(rounding, top)
         if bottom == 0 and any(noise.counts(float(values[values > 0].min()), some.mean()) for noise in found):
