@@ -36,7 +36,7 @@ def main() -> None:
             total += errors.cost(variance) + 8 * max(held - 0.98, 0)  # an interval that never misses is too wide
         return total / len(found)
 
-    best = searched(cost, np.array([1.4, 1, 0.03]), (2, 1.4, 1.1), 2e-3)
+    best = searched(cost, np.array([1.3, 2, 0.03]), (2, 1.4, 1.1), 1e-3)
     print(Calibration(*(float(f"{value:.3g}") for value in best)))
 
 

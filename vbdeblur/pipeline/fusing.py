@@ -24,6 +24,7 @@ from vbdeblur.pipeline.finer import interpolated
 from vbdeblur.pipeline.plan import Plan, Restored
 
 REACH = 64  # the network's pixels that a tile needs around it
+LONGEST = 16  # the network's pixels: the standard deviation of a smoothing that fits within that reach
 SPREAD, SIDE = 3, 700  # bins leave the blur this standard deviation and the frame this shorter side, at least
 CLEAN = 0.015  # of white: fainter noise is not worth changing a sharp picture for
 FINEST = 0.0025  # of white: the network can't tell a level more closely, least of all beside clipped ones
@@ -139,6 +140,7 @@ class Fusion:
         low, high = binned(self.scaling.shown(picture), self.step), binned(self.scaling.shown(restored), step)
         fused = fuse(low, high, binned(misfit, self.step))
         rest, fine = fused.mean - low - fused.trust * (high - low), interpolated(picture, scale)
+        rest -= _longest_waves(rest)
         if step == 1:
             return fused._replace(mean=fine + fused.trust * (restored - fine) + rest)
         crop = np.s_[..., : restored.shape[1], : restored.shape[2]]
@@ -147,6 +149,12 @@ class Fusion:
         unseen = ndimage.uniform_filter((fine - interpolated(low, step)[crop]) ** 2, step | 1, axes=(1, 2)).clip(0)
         mean = fine + trust * (restored - fine) + interpolated(rest, step)[crop]
         return Fused(mean, error + (1 - trust) * unseen, trust[0], blur)
+
+
+def _longest_waves(planes: Array) -> Array:
+    """No blur changes them, so the network's are only its bias."""
+    coarse = ndimage.gaussian_filter(binned(planes, 4), LONGEST / 4, axes=(1, 2))
+    return ndimage.uniform_filter(enlarged(coarse, 4, planes.shape), 5, axes=(1, 2))
 
 
 def _without_false_colour(mean: Array, picture: Array, spread: float) -> Array:

@@ -44,7 +44,7 @@ class Calibration(NamedTuple):
         return variance * (self.factor + self.more * variance / (variance + self.knee))
 
 
-CALIBRATION = Calibration(factor=1.4, more=1.0, knee=0.03)  # `training.calibration` fits it
+CALIBRATION = Calibration(factor=1.18, more=2.2, knee=0.03)  # `training.calibration` fits it
 
 
 @dataclass(frozen=True)
