@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from photographs import expose
 from scipy import signal
 from skimage import data
 
@@ -67,3 +68,9 @@ def test_a_kernel_of_two_far_parts_keeps_its_brighter_one_when_cut():
     kernel = np.zeros((41, 41))
     kernel[:2, :2], kernel[-2:, -2:] = 0.15, 0.1
     assert kernels.reframe(kernel, 4, 11).max() > 0.24
+
+
+def test_a_kernel_that_needs_only_another_size_keeps_its_shape():
+    frame = expose(data.coffee()[60:316, 150:406, 1].astype(float), "gauss:1.3", 1)[0]
+    refined = vbdeblur.restore(frame, "gauss:1", refine_psf=True, method="smooth", variance=False).psf
+    assert kernels.spread(refined) == pytest.approx(1.3, rel=0.1)

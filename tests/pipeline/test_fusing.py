@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from photographs import expose
 from PIL import Image
 from restoring import in_scratch, rows, run, save  # noqa: F401
 from scipy import ndimage
@@ -121,3 +122,8 @@ def test_a_shadow_gets_no_hue_that_was_not_near():
     assert held[2, 10, 10] - held[0, 10, 10] < 0.04
     held[:, 10, 10] = mean[:, 10, 10]
     assert held == pytest.approx(mean)
+
+
+def test_the_network_keeps_the_pictures_brightness():
+    frame = expose(data.camera()[100:260, 120:280].astype(float), "gauss:2", 2.5)[0]
+    assert vbdeblur.restore(frame, "gauss:2", refine_psf=True).mean.mean() == pytest.approx(frame.mean(), abs=0.1)

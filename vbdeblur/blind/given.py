@@ -88,7 +88,11 @@ def refine_psf(pyramid: Pyramid, psf: PSF, linear: bool | None) -> PSF:
     starts = _formulas(evidence, kernel, scale, linear)
     starts.candidates.extend([stretched, rated(FreeForm.of(stretched.form.kernel), evidence)])
     ranking = polish(pyramid, starts)
-    found = replace(ranking.psf(ranking.best), linear_light=linear)
+    if isinstance(form := ranking.best.form, Stretched):  # its shape is given, so it isn't thinned as a trail is
+        found = PSF(kernels.enlarge(form.kernel, 1 / scale), "estimate", None, ESTIMATE_DOUBT)
+    else:
+        found = ranking.psf(ranking.best)
+    found = replace(found, linear_light=linear)
     return found if found.spec else replace(found, kernel=kernels.aligned(found.kernel, psf.kernel))
 
 
