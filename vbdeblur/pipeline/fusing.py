@@ -100,7 +100,7 @@ class Fusion:
     def _fused(self, block: Block, observer: Observer, solved: Restored) -> Restored:
         assert solved.variance is not None
         picture, restored, misfit = self.inputs(block, observer, solved)
-        fused = self._at_size(picture, restored, misfit)
+        fused = self._at_size(picture, restored, misfit, bool(observer.camera.units.white))
         if len(picture) == 3 and not self.scaling.black:
             fused = fused._replace(mean=_without_false_colour(fused.mean, picture, self.spread))
         mean, variance = self.scaling.stored(fused.mean), (fused.variance + FINEST**2) * self.scaling.span**2
@@ -133,14 +133,15 @@ class Fusion:
         light = [operator.apply(np.pad(plane, operator.reach, "edge")) for plane in units.decode(restored) - black]
         return self.scaling.scaled(units.encode(np.stack(light) + black))
 
-    def _at_size(self, picture: Array, restored: Array, misfit: Array) -> Fused:
+    def _at_size(self, picture: Array, restored: Array, misfit: Array, in_light: bool) -> Fused:
         """The network's result, as fine as `restored` is."""
         scale = restored.shape[-1] // picture.shape[-1]
         step = self.step * scale
         low, high = binned(self.scaling.shown(picture), self.step), binned(self.scaling.shown(restored), step)
         fused = fuse(low, high, binned(misfit, self.step))
         rest, fine = fused.mean - low - fused.trust * (high - low), interpolated(picture, scale)
-        rest -= _longest_waves(rest)
+        if not in_light:  # a blur under the tone curve brightens whole areas, and any other leaves them alone
+            rest -= _longest_waves(rest)
         if step == 1:
             return fused._replace(mean=fine + fused.trust * (restored - fine) + rest)
         crop = np.s_[..., : restored.shape[1], : restored.shape[2]]
@@ -152,7 +153,6 @@ class Fusion:
 
 
 def _longest_waves(planes: Array) -> Array:
-    """No blur changes them, so the network's are only its bias."""
     coarse = ndimage.gaussian_filter(binned(planes, 4), LONGEST / 4, axes=(1, 2))
     return ndimage.uniform_filter(enlarged(coarse, 4, planes.shape), 5, axes=(1, 2))
 
