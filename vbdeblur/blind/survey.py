@@ -18,7 +18,7 @@ from vbdeblur.blind.pyramid import Crop, Pyramid
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.binning import binned
-from vbdeblur.model.source import Block, Source
+from vbdeblur.model.source import Altered, Block, Source
 
 CELL = 16  # pixels
 COARSEST = 128  # pixels on the frame's shorter side, at least
@@ -120,10 +120,9 @@ def _cells(crop: Crop) -> tuple[Array, Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class WithoutSharp:
+class WithoutSharp(Altered):
     """A `Source` whose sharp places are missing. They would mislead the search, and ring under the PSF."""
 
-    source: Source
     sharp: Array  # over the whole frame, at a reduced size
     share: float  # of the frame's detail
 
@@ -136,18 +135,6 @@ class WithoutSharp:
         blurred = np.quantile(spread[::4, ::4], 1 - 2 * SOME, weights=edges[::4, ::4], method="inverted_cdf")
         sharp = (spread < min(SHARPER * blurred, NEVER_SHARP)) & (blurred > 2 * BLURRED)
         return cls(source, ndimage.maximum_filter(sharp, 7), float(np.average(sharp, weights=edges)))
-
-    @property
-    def shape(self) -> Shape:
-        return self.source.shape
-
-    @property
-    def channels(self) -> int:
-        return self.source.channels
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.source.dtype
 
     def read(self, region: Region) -> Block:
         block = self.source.read(region)

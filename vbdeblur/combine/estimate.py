@@ -25,7 +25,7 @@ from vbdeblur.core.arrays import Array, Region, Shape, shape_of, whole
 from vbdeblur.errors import DeblurError
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.model.missing import fill_missing
-from vbdeblur.model.source import ArraySource, Block, Source
+from vbdeblur.model.source import Altered, ArraySource, Source
 from vbdeblur.operators.kernels import centroid, convolved, same_size, shifted, transformed, trimmed
 from vbdeblur.optics.families import gauss
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
@@ -215,22 +215,14 @@ def _undone(planes: Array, kernel: Array, variances: Array | None = None) -> Arr
 
 
 @dataclass(frozen=True)
-class AsRecorded:
+class AsRecorded(Altered):
     """A merged frame is floats, but its shots' type says where white is, and whether it is a photograph."""
 
-    source: Source
-    dtype: np.dtype
+    stored: np.dtype
 
     @property
-    def shape(self) -> Shape:
-        return self.source.shape
-
-    @property
-    def channels(self) -> int:
-        return self.source.channels
-
-    def read(self, region: Region) -> Block:
-        return self.source.read(region)
+    def dtype(self) -> np.dtype:
+        return self.stored
 
 
 def _estimated(burst: Burst, source: Source, start: str | PSF, window: Region | None = None) -> PSF:

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from vbdeblur.core.arrays import Array, Region, Shape
 from vbdeblur.model.missing import fill_missing
-from vbdeblur.model.source import Block, Source
+from vbdeblur.model.source import Altered, Block, Source
 from vbdeblur.optics.fringes import Fringe, Fringes
 
 LOBES = 3  # of Lanczos's window
@@ -55,23 +55,10 @@ class Defringer:
 
 
 @dataclass(frozen=True)
-class Defringed:
+class Defringed(Altered):
     """A `Source`, as it is without its fringes."""
 
-    source: Source
     defringer: Defringer
-
-    @property
-    def shape(self) -> Shape:
-        return self.source.shape
-
-    @property
-    def channels(self) -> int:
-        return self.source.channels
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.source.dtype
 
     def read(self, region: Region) -> Block:
         return self.defringer(self.source.read(region))

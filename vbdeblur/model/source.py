@@ -50,6 +50,28 @@ class Source(Protocol):
     def read(self, region: Region) -> Block: ...
 
 
+@dataclass(frozen=True, eq=False)
+class Altered:
+    """A source that is like another, but for what a subclass overrides."""
+
+    source: Source
+
+    @property
+    def shape(self) -> Shape:
+        return self.source.shape
+
+    @property
+    def channels(self) -> int:
+        return self.source.channels
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    def read(self, region: Region) -> Block:
+        return self.source.read(region)
+
+
 @dataclass(frozen=True)
 class ArraySource:
     """A source in memory, channels first."""
