@@ -3,7 +3,7 @@
 import imagecodecs
 import numpy as np
 import pytest
-from photographs import CAMERA, eight_bit, expose, rms
+from photographs import CAMERA, counts, eight_bit, expose, rms
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
@@ -60,3 +60,10 @@ def test_a_wild_pixel_harms_no_other(value):
     clean = restore(frame, "gauss:2").mean
     frame[10, 10] = value
     assert rms(restore(frame, "gauss:2").mean, truth) < 1.03 * rms(clean, truth)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_shot_noise_of_dim_cells_is_no_caption(seed):
+    cells = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(230, 230)), 9)
+    frame = counts(expose(0.3 + 6 * (cells > 0.6 * cells.std()), "gauss:1.7")[0], seed).astype(np.float32)
+    assert restore(frame, "gauss:1.7", method="smooth", variance=False).counts["unblurred"] == 0

@@ -21,6 +21,7 @@ STRONG, HARMLESS = 3.0, 0.01  # an edge counts if it stands out by so many devia
 ABRUPT = 4.0  # a step stops short if it is so many times the next
 FEWEST, COMMON = 6, 0.1  # of an overlay's value: its abrupt pixels, and their share among those of any value
 MOSTLY, PARTLY = 0.3, 0.05  # of an area's strong edges, and of its whole outline, must be abrupt
+CHANCE = 9  # pixels: so many photon counts that touch may be equal by chance
 FILLED = 0.97  # of its box, by a bar
 # A blurred edge is never abrupt if the PSF has less than the first share of its light in one line of pixels, and not
 # even over the three pixels of a smoothed edge if it has less than the second in three.
@@ -123,6 +124,9 @@ class Overlays:
         if self.flat_points:
             return (foreign & borders & (tally(same) < plane.size / 4)).take(labels)
         foreign &= surely | bars | borders  # the strokes of print are abrupt wherever the PSF is narrow
+        sizes = tally(same)[foreign]
+        if sizes[sizes > CHANCE].sum() < sizes.sum() / 2:
+            return np.zeros(plane.shape, bool)
         if clipped:  # so is a lamp's picture, but that is neither thinner than the PSF nor as straight as a bar
             thick = tally(ndimage.minimum_filter(same, self.core if self.has_rim else 2 * self.core + 1)) > 0
             foreign &= bars | borders | (~thick & (self.core > 3 or not self.has_rim))
