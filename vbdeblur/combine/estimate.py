@@ -160,9 +160,10 @@ class EstimatedBlurs(GivenBlurs):
             if halo is POINT and (found.kernel.max() > SLIGHT or found.doubt > UNSURE):
                 found = PSF(POINT)
         else:
-            found = _estimated(burst, split(image, [2])[plane], self.spec, burst.window)
+            part = split(image, [2])[plane]
+            found = _estimated(burst, part, self.spec, burst.window)
             if self.gain <= DIFFERENT and found.is_from_scene and not found.spec:  # no hand shakes the same way twice
-                found = _estimated(burst, split(image, [2])[plane], "gauss:auto", burst.window)
+                found = _estimated(burst, part, "gauss:auto", burst.window)
             return found, self._shared_part(_one_kernel(found, burst.first.shape), merged)
         kernel = convolved(found.kernel, halo)
         found = PSF(kernel, "estimate", doubt=max(found.doubt, ESTIMATE_DOUBT if kernel.max() < 1 else JOINT_DOUBT))

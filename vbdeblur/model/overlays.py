@@ -112,20 +112,19 @@ class Overlays:
         def tally(where: Array | tuple[Array, ...]) -> Array:
             return np.bincount(labels[where], minlength=count + 1)
 
-        outline = tally(same & ~ndimage.binary_erosion(same, border_value=1))
+        sizes, outline = tally(same), tally(same & ~ndimage.binary_erosion(same, border_value=1))
         edges, *found = map(tally, places)
         foreign, surely = (each > np.maximum(MOSTLY * edges, PARTLY * outline) for each in found)
         foreign[0] = False
         bars = foreign & (outline > 10 * FEWEST)
         boxes = ndimage.find_objects((np.cumsum(bars) * bars).astype(labels.dtype).take(labels), bars.sum())
-        bars[bars] = tally(same)[bars] > [FILLED * same[box].size for box in boxes]
+        bars[bars] = sizes[bars] > [FILLED * same[box].size for box in boxes]
         rim = (*labels[[0, -1]], *labels.T[[0, -1]])
         borders = np.any([np.bincount(side, minlength=count + 1) > len(side) / 3 for side in rim], 0)
         if self.flat_points:
-            return (foreign & borders & (tally(same) < plane.size / 4)).take(labels)
+            return (foreign & borders & (sizes < plane.size / 4)).take(labels)
         foreign &= surely | bars | borders  # the strokes of print are abrupt wherever the PSF is narrow
-        sizes = tally(same)[foreign]
-        if sizes[sizes > CHANCE].sum() < sizes.sum() / 2:
+        if sizes[foreign & (sizes > CHANCE)].sum() < sizes[foreign].sum() / 2:
             return np.zeros(plane.shape, bool)
         if clipped:  # so is a lamp's picture, but that is neither thinner than the PSF nor as straight as a bar
             thick = tally(ndimage.minimum_filter(same, self.core if self.has_rim else 2 * self.core + 1)) > 0

@@ -26,11 +26,11 @@ def pointedness(sample: Sequence[Likelihood]) -> float:
 def fineness(sample: Sequence[Likelihood]) -> float:
     """The scene's power in the fine band, over that in the coarse: 1 for points."""
     shape = sample[0].operator.output_shape
-    grid = Grid(shape, (1,) * len(shape))
+    grid, tapered = Grid(shape, (1,) * len(shape)), taper(shape)
 
     def found(data: Likelihood) -> Array:
         values, weights = map(data.operator.lift, (data.values, data.weights * data.operator.density))
-        window = taper(shape) * _clear_of_flat_tops(data)
+        window = tapered * _clear_of_flat_tops(data)
         window /= np.linalg.norm(window) + 1e-30
         noise = np.vdot((weights > 1e-6) / weights.clip(1e-6), window**2) * data.spectra.variance
         return power(grid.forward((values - np.vdot(values, window**2)) * window, grid.frame)) - noise

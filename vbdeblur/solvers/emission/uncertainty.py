@@ -40,8 +40,12 @@ class ShapeWeights(NamedTuple):
 
 # By number of axes. `training.emission` fits them.
 SHAPE_WEIGHTS = {
-    2: ShapeWeights(1.5, 0.1, 0.057, 0.0012, 0.00033, 0.00087, 0.029),
-    3: ShapeWeights(0.056, 0.3, 0.1, 0.01, 0.001, 7.7e-05, 0.0056),
+    2: ShapeWeights(
+        laplace=1.5, unresolved=0.1, peak=0.057, overshoot=0.0012, unfinished=0.00033, hidden=0.00087, crowd=0.029
+    ),
+    3: ShapeWeights(
+        laplace=0.056, unresolved=0.3, peak=0.1, overshoot=0.01, unfinished=0.001, hidden=7.7e-05, crowd=0.0056
+    ),
 }
 BANDS = 10  # of frequencies, over which the Laplace approximation is summed
 RESOLVED = 10  # times the noise: stronger clutter is sources that the prior has found
