@@ -32,7 +32,7 @@ def write_video(name, frames, codec="libx264", pixels="yuv444p", rotation=0, con
     layout = {(3, 1): "gray", (3, 2): "gray16le", (4, 1): "rgb24", (4, 2): "rgb48le"}[frames.ndim, frames.itemsize]
     with av.open(name, "w", options=container or {}) as file:
         stream = file.add_stream(codec, 25, options={"crf": "8", "g": "5", "qmax": "2"} | options)
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels
+        stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = *frames.shape[1:3], pixels
         if rotation:
             stream.set_display_rotation(rotation)
         for number, values in enumerate(frames):
@@ -79,6 +79,13 @@ def test_frames_are_the_same_in_any_order(name, codec, pixels):
     assert rms(1.0 * whole[:12], COLOUR) < 6 and picture.interval == pytest.approx(0.04) and len(whole) == 36
     for number in (35, 3, 22, 21, 0, 14):
         assert np.array_equal(picture.pixels[number : number + 1, :, :, :][0], whole[number])
+
+
+def test_a_clip_whose_tags_are_not_utf8_is_read():
+    write_video("a.avi", COLOUR, "rawvideo", "bgr24")
+    assert b"Lavf" in (stored := Path("a.avi").read_bytes())
+    Path("a.avi").write_bytes(stored.replace(b"Lavf", b"Caf\xe9"))
+    assert np.array_equal(read_picture(Path("a.avi")).pixels, COLOUR)
 
 
 def test_a_clip_is_turned_upright():

@@ -77,7 +77,7 @@ def read(path: Path) -> Picture:
 def _open(path: Path) -> tuple[Any, Any]:
     limit = {"max_pixels": str(MAX_PIXELS)}
     try:
-        container = av.open(f"file:{path}", container_options=OPENING, options=limit, metadata_errors="ignore")
+        container = av.open(path, container_options=OPENING, options=limit)
     except (av.InvalidDataError, av.EOFError) as error:
         raise DeblurError("it is a damaged video: its index is missing, as when a recording is cut off") from error
     stream: Any = container.streams.best("video")
