@@ -83,7 +83,8 @@ def test_frames_are_the_same_in_any_order(name, codec, pixels):
 
 def test_a_clip_whose_tags_are_not_utf8_is_read():
     write_video("a.avi", COLOUR, "rawvideo", "bgr24")
-    assert b"Lavf" in (stored := Path("a.avi").read_bytes())
+    stored = Path("a.avi").read_bytes()
+    assert b"Lavf" in stored
     Path("a.avi").write_bytes(stored.replace(b"Lavf", b"Caf\xe9"))
     assert np.array_equal(read_picture(Path("a.avi")).pixels, COLOUR)
 
