@@ -9,8 +9,14 @@ from skimage import data
 
 import vbdeblur
 from training.cameras import shake
+from vbdeblur.bench import seeing
 from vbdeblur.blind import estimate_psf, kernels
-from vbdeblur.blind.stars import psf_of_stars
+from vbdeblur.blind.estimate import _from_limb
+from vbdeblur.blind.marginal import likeliest
+from vbdeblur.blind.pyramid import Pyramid
+from vbdeblur.blind.stars import _is_too_wide, psf_of_stars
+from vbdeblur.blind.survey import Survey
+from vbdeblur.blind.trial import sharpest_size
 from vbdeblur.core.threads import using_cores
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.source import ArraySource
@@ -29,6 +35,10 @@ def photograph(kernel, scene=SCENE):
 def estimate(image, spec="auto", progress=None, cores=1):
     with using_cores(cores):
         return estimate_psf(ArraySource(image.reshape(-1, *image.shape[-2:])), spec, progress)
+
+
+def pyramid(kernel, scene=SCENE):
+    return Pyramid(ArraySource(photograph(kernel, scene)[None]))
 
 
 def likeness(first, second):
@@ -78,6 +88,24 @@ def test_shake_is_found_the_right_way_round_and_at_its_own_size():
     assert max(found.kernel.shape) <= len(SHAKE) + 8
     assert found.kernel.min() >= 0 and found.kernel.sum() == pytest.approx(1)
     assert ndimage.center_of_mass(found.kernel) == pytest.approx([n // 2 for n in found.kernel.shape], abs=0.5)
+
+
+def test_the_marginal_likelihood_narrows_a_trail_that_is_too_soft():
+    rough = ndimage.gaussian_filter(np.pad(SHAKE, 2), 0.9)
+    refined = likeliest(rough, pyramid(SHAKE).crop(1, 200, False))
+    before, after = (signal.correlate(k, SHAKE).max() / np.linalg.norm(k) for k in (rough, refined))
+    assert before < 0.85 * np.linalg.norm(SHAKE) and after > 0.9 * np.linalg.norm(SHAKE)
+
+
+@pytest.mark.parametrize("limits", [(1.4, 2.4), (2, 3.6)])
+def test_trial_restorations_find_a_gaussians_width(limits):
+    assert sharpest_size(pyramid(families.gauss(2.2)), False, families.gauss, *limits) == pytest.approx(2.2, abs=0.2)
+
+
+def test_a_planets_limb_gives_a_round_blur_and_no_other():
+    soft, moved = (pyramid(kernel, seeing.planet(200)) for kernel in (families.gauss(1.5), families.motion(11, 40)))
+    assert numbers(_from_limb(soft, Survey.of(soft), False), "gauss") == pytest.approx([1.5], abs=0.1)
+    assert _from_limb(moved, Survey.of(moved), False) is None
 
 
 def test_progress_rises_to_one():
@@ -174,6 +202,11 @@ def test_round_bodies_are_not_taken_for_points():
     counts = rng.poisson(ndimage.gaussian_filter(sum(bodies), 1.3) + 100).astype(np.uint16)
     assert psf_of_stars(ArraySource(counts[None]), 49) is None
     assert psf_of_stars(ArraySource(star_field(families.disk(7), 8)[None]), 45) is not None
+
+
+def test_spots_wider_than_the_frames_detail_are_not_its_psf():
+    frame = pyramid(families.gauss(1.1)).source
+    assert _is_too_wide(families.gauss(3), frame) and not _is_too_wide(families.gauss(1.1), frame)
 
 
 def test_a_family_is_fitted_to_stars():

@@ -8,7 +8,8 @@ from scipy import ndimage, signal
 
 import vbdeblur
 from vbdeblur.bench import seeing
-from vbdeblur.combine.limb import find_halo, limb_width
+from vbdeblur.blind.limb import limb_width
+from vbdeblur.combine.halo import find_halo
 from vbdeblur.operators.kernels import same_size
 
 SOFT = vbdeblur.psf("gauss:1.5")
@@ -96,6 +97,13 @@ def test_a_limb_gives_the_blur_despite_its_darkening_and_a_terminator(width):
 def test_only_unlike_kernels_are_confirmed_by_their_shots():
     assert merged(burst(PHOTO, STREAKS), STREAKS).psf.is_confirmed
     assert not merged(burst(PHOTO, SEEING), SEEING).psf.is_confirmed
+
+
+def test_shots_that_differ_in_focus_do_not_reveal_the_blur_that_they_share():
+    kernels = [vbdeblur.psf(f"gauss:{width}") for width in (1.4, 2.6, 2, 3)]
+    shots = burst(PHOTO, kernels, noise=1.5)
+    found = merged(shots, "auto").psf
+    assert not found.is_confirmed and found.kernel.max() == pytest.approx(merged(shots, kernels).psf.kernel.max(), 0.1)
 
 
 def test_a_video_through_turbulent_air_beats_a_tuned_stack():

@@ -100,14 +100,22 @@ def test_a_saved_estimate_comes_back_unrepaired(tmp_path):
 
 def test_all_that_was_estimated_comes_back(tmp_path):
     fringes = Fringes(Fringe(0.5, -0.25, 1.5), Fringe(softness=2))
-    found = PSF(psf("disk:3"), "estimate", doubt=0.3, linear_light=True, is_partial=True, fringes=fringes)
+    found = PSF(psf("disk:3"), "estimate", doubt=0.3, score=2.5, linear_light=True, is_partial=True, fringes=fringes)
     write_psf_file(tmp_path / "estimate.tif", found.kernel, estimate_record(found))
     loaded = load_psf(tmp_path / "estimate.tif")
     assert (loaded.doubt, loaded.linear_light, loaded.is_partial, loaded.fringes) == (0.3, True, True, fringes)
+    assert loaded.score == 2.5
 
 
 @pytest.mark.parametrize(
-    "entry", [{"doubt": "much"}, {"is_partial": 2}, {"fringes": [{"down": 1}]}, {"fringes": [{"down": 1e9}, {}]}]
+    "entry",
+    [
+        {"doubt": "much"},
+        {"score": "high"},
+        {"is_partial": 2},
+        {"fringes": [{"down": 1}]},
+        {"fringes": [{"down": 1e9}, {}]},
+    ],
 )
 def test_a_damaged_record_of_an_estimate_is_refused(tmp_path, entry):
     write_psf_file(tmp_path / "estimate.tif", psf("disk:3"), ESTIMATE | entry)

@@ -13,16 +13,19 @@ from vbdeblur.blind.fields import find_field, looks_like_lens, retraced
 from vbdeblur.blind.formulas import closest_formula, psf_of_spec
 from vbdeblur.blind.fringes import find_fringes
 from vbdeblur.blind.given import refine_psf
+from vbdeblur.blind.limb import limb_width
 from vbdeblur.blind.pyramid import Pyramid
 from vbdeblur.blind.search import FOUND, SETTLED, TIE, Ranking, search
 from vbdeblur.blind.stars import psf_of_stars
 from vbdeblur.blind.streaks import find_streak
 from vbdeblur.blind.survey import BLURRED, SOME, Survey, WithoutSharp
+from vbdeblur.blind.trial import sharpest_size
 from vbdeblur.core.arrays import Array
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import DeblurError, UsageError
 from vbdeblur.model.fringes import Defringed, Defringer
 from vbdeblur.model.source import Source
+from vbdeblur.optics.families import gauss
 from vbdeblur.optics.limits import MAX_PSF_WIDTH
 from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
 from vbdeblur.optics.specs import BLIND
@@ -36,7 +39,7 @@ ROUND = 0.7  # the shortest axis over the longest
 # The relative error of a restoration: at least, for a kernel whose score is 1, and for one that is LONGEST pixels long.
 LEAST_DOUBT, WEAK_DOUBT, LONG_DOUBT, LONGEST = 0.07, 0.4, 0.33, 80
 
-NO_BLUR = PSF(np.ones((1, 1)), "estimate", "gauss:0", linear_light=False)
+NO_BLUR = PSF(np.ones((1, 1)), "estimate", "gauss:0", score=0, linear_light=False)
 NO_DETAIL = Notice("no-detail", "No PSF can be estimated from an image with no detail, so it was not sharpened.")
 
 
@@ -117,6 +120,8 @@ def _best(
             pyramid, survey, ranking = part, its_survey, its_ranking
     advance(0.8)
     best, score = ranking.best, ranking.best.score
+    if not family and (best.form.is_smooth or not best.form.spec) and (limb := _from_limb(pyramid, survey, linear)):
+        return replace(limb, doubt=doubt_of(score, 0), score=score)
     if best.form.is_smooth:  # which gains a little from the softness that any photograph has
         shakes = (each for each in ranking.candidates if not each.form.spec and each.score > max(SETTLED, score - TIE))
         best = next(shakes, best)
@@ -126,7 +131,7 @@ def _best(
     elif not is_partial and (varying := field()):
         found, score = PSF(varying[0], "estimate"), max(score, varying[1])
     elif best.form.is_smooth or (score < SETTLED and not family):
-        found = _surveyed(survey, ranking, family)
+        found = _surveyed(pyramid, survey, ranking, family)
     else:
         found = ranking.psf(best)
         if whole and not (found.spec or is_partial):
@@ -134,19 +139,36 @@ def _best(
     rivals = (ranking.psf(each) for each in formulas if max(each.form.kernel.shape) < MAX_PSF_WIDTH * ranking.scale)
     return replace(
         found,
-        doubt=LEAST_DOUBT + WEAK_DOUBT / max(score, 1) + LONG_DOUBT * min(ranking.extent / LONGEST, 1) ** 2,
+        doubt=doubt_of(score, ranking.extent),
+        score=score,
         linear_light=ranking.linear,
         is_partial=is_partial,
         rivals=tuple(each for each in rivals if each.spec != found.spec),
     )
 
 
-def _surveyed(survey: Survey, ranking: Ranking, family: str) -> PSF:
+def _from_limb(pyramid: Pyramid, survey: Survey, linear: bool | None) -> PSF | None:
+    """A planet's belts have the spectrum of a shake, but its limb is as soft all round."""
+    long, short, _ = survey.axes
+    linear = pyramid.is_picture if linear is None else linear
+    if short > ROUND * long and (width := limb_width(pyramid.crop(survey.scale, max(pyramid.shape), linear).values)):
+        return replace(psf_of_spec(f"gauss:{width / survey.scale:.2f}"), linear_light=linear)
+    return None
+
+
+def doubt_of(score: float, extent: float) -> float:
+    """For the methods whose variance the fusion network doesn't give."""
+    return LEAST_DOUBT + WEAK_DOUBT / max(score, 1) + LONG_DOUBT * min(extent / LONGEST, 1) ** 2
+
+
+def _surveyed(pyramid: Pyramid, survey: Survey, ranking: Ranking, family: str) -> PSF:
     """For a spectrum with no clear zeros, which says little of the blur's shape."""
     long, short, angle = survey.axes
     is_round = bool(family) or short > ROUND * long
-    if ranking.best.form.is_smooth and ranking.is_settled:  # the two widths err apart
-        factor = (kernels.spread(ranking.best.form.kernel) / ranking.scale / (long * short) ** 0.5) ** 0.5
+    if ranking.best.form.is_smooth and ranking.is_settled:
+        # The spectrum takes a body's roundness for blur, and the survey takes blurred print for bold.
+        ratio = kernels.spread(ranking.best.form.kernel) / ranking.scale / (long * short) ** 0.5
+        factor = sharpest_size(pyramid, ranking.linear, lambda size: gauss(size * long, size * short, angle), 1, ratio)
         long, short = factor * long, factor * short
     elif is_round and not family and short > LEAST_DISK:  # a lens's defocus, whose radius changes with depth
         return psf_of_spec(f"disk:{long + short:.2f}")

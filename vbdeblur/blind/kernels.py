@@ -15,24 +15,19 @@ SOFTNESSES = np.linspace(0, 1, 6)  # standard deviations that a lens and a senso
 THINNING_MISFIT = 0.035
 
 
-def lags(grid: Grid, spectrum: Array, shape: Shape) -> Array:
-    """The image of a spectrum around its origin, laid out like a kernel."""
-    return grid.inverse(spectrum)[np.ix_(*(np.arange(n) - n // 2 for n in shape))]
-
-
 def descend(kernel: Array, grid: Grid, curvature: Array, downhill: Array, steps: int) -> Array:
     """The non-negative minimum of a quadratic, given the spectra of its Hessian and its descent at `kernel`.
 
     The Hessian is a convolution, so accelerated projected gradients need only a grid twice the kernel's size.
     """
     small = Grid(kernel.shape, kernel.shape)
-    hessian = small.transfer(lags(grid, curvature, tuple(2 * n - 1 for n in kernel.shape))).real
+    hessian = small.transfer(grid.lags(curvature, tuple(2 * n - 1 for n in kernel.shape))).real
     largest = float(hessian.max())
     if not largest > 0:
         return kernel
     inside = small.embed(np.ones(kernel.shape, np.float32))
     current = ahead = small.embed(kernel.astype(np.float32))
-    target = (small.filter(current, hessian) + small.embed(lags(grid, downhill, kernel.shape))) / largest
+    target = (small.filter(current, hessian) + small.embed(grid.lags(downhill, kernel.shape))) / largest
     remainder = 1 - hessian / largest
     for step in range(steps):
         last, current = current, np.maximum(small.filter(ahead, remainder) + target, 0) * inside
@@ -82,6 +77,14 @@ def likeness(first: Array, second: Array) -> float:
     grid = Grid(first.shape, second.shape, 4)
     a, b = (grid.transfer(kernel) * np.exp(-0.4 * grid.laplacian) for kernel in (first, second))
     return float(grid.inverse(a, b.conj()).max()) / (grid.dot(a, a) * grid.dot(b, b)) ** 0.5
+
+
+def unlike_gaussian(kernel: Array) -> float:
+    """The squared error that a Gaussian of the same covariance leaves, as a share of the kernel's own square."""
+    offsets = np.indices(kernel.shape).reshape(2, -1)[::-1] * [[1], [-1]]
+    offsets = offsets - np.average(offsets, 1, kernel.ravel().clip(0), keepdims=True)
+    bell = np.exp(-(offsets * np.linalg.solve(covariance(kernel) + 1e-3 * np.eye(2), offsets)).sum(0) / 2)
+    return max(0, 1 - float(np.vdot(bell, kernel) ** 2 / np.vdot(bell, bell) / np.vdot(kernel, kernel)))
 
 
 def aligned(kernels: Array, others: Array) -> Array:

@@ -14,6 +14,7 @@ from vbdeblur.blind import kernels, latent
 from vbdeblur.blind.evidence import KernelEvidence
 from vbdeblur.blind.forms import Candidate, FreeForm, KernelModel, Trail, ascend, rated
 from vbdeblur.blind.formulas import FAMILIES, Parametric, closest_formula, fit_formula
+from vbdeblur.blind.marginal import likeliest
 from vbdeblur.blind.pyramid import Pyramid
 from vbdeblur.blind.survey import Survey
 from vbdeblur.blind.tone import light_score
@@ -84,7 +85,11 @@ class Ranking:
         kernel = kernels.resized(kernel, from_edges.shape)
         near = ndimage.maximum_filter(kernel, 5) > kernels.FAINT * kernel.max()
         kernel += EDGES_WEIGHT * from_edges * near
-        kernel = kernels.despeckle(kernels.enlarge(kernels.thin(kernel / kernel.sum()), 1 / self.scale), 0.002)
+        kernel = kernels.thin(kernel / kernel.sum())
+        refined = kernels.thin(likeliest(kernel, self.evidence.crops[0]))
+        # Where the blur varies, the likeliest kernel is a mixture that holds nowhere, and lacks the spectrum's zeros.
+        lost = (self.evidence.nats(kernel)[0] - self.evidence.nats(refined)[0]).sum() / self.evidence.unit
+        kernel = kernels.despeckle(kernels.enlarge(kernel if lost > SETTLED else refined, 1 / self.scale), 0.002)
         return PSF(kernels.centre(kernel), "estimate", None, ESTIMATE_DOUBT)
 
     def forms(self, kind: type[KernelModel], scale: float) -> list[KernelModel]:

@@ -9,14 +9,19 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import kernels, seeing
+from vbdeblur.blind.evidence import KernelEvidence
+from vbdeblur.blind.pyramid import Pyramid
 from vbdeblur.blind.spots import FEWEST, JUDGED, Sky, Spot, average, find_spots, is_points
+from vbdeblur.blind.trial import SPAN
 from vbdeblur.core.arrays import Array
 from vbdeblur.errors import UsageError
 from vbdeblur.model.source import Source
+from vbdeblur.model.spectrum import fit_spectra
 from vbdeblur.optics.measured import as_kernel
 
 GLANCE, SIDE, CROPS = 256, 512, 4  # pixels in the first look, and then in each of so many crops on a side
 EXPLAINED = 0.1  # pixels, see `_unexplained`
+MISFIT = 0.15  # of the stars' transfer function, as the spectrum shows it. Well-sampled fields leave up to 0.11.
 LEAST_BODY = 3  # pixels from the middle to half the peak: the outline of a smaller one can't be judged
 WINGED = 0.125  # light above 70% of the peak over that above 25%. A Gaussian has 0.13, and a blurred body more.
 
@@ -34,8 +39,22 @@ def psf_of_stars(source: Source, widest: int) -> Array | None:
         plain = as_kernel(found.values)[0]
     except UsageError:  # no point looks like that, but letters on a dark page may
         return None
+    if _is_too_wide(plain, source):
+        return None
     refined = seeing.refine(found.values, spots, source.shape, widest)
     return plain if refined is None else refined
+
+
+def _is_too_wide(kernel: Array, source: Source) -> bool:
+    """Lit windows are alike too, but the rest of the frame has finer detail than they do.
+
+    So have cosmic rays and undersampled stars, but with those no blur at all doesn't explain the frame clearly better.
+    """
+    crop = Pyramid(source).crop(1, max(GLANCE, 3 * max(kernel.shape)), False)
+    if fit_spectra([crop.values / SPAN], kernel, None, [crop.weights]).psf_error.peak < MISFIT:
+        return False
+    evidence = KernelEvidence([crop])
+    return bool((evidence.unblurred[0] - evidence.nats(kernel)[0]).sum() > evidence.unit)
 
 
 def _are_bodies(kernel: Array, spots: Sequence[Spot]) -> bool:

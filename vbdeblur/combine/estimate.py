@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vbdeblur.blind import estimate_psf
+from vbdeblur.blind.kernels import covariance
+from vbdeblur.blind.limb import limb_width
 from vbdeblur.combine.burst import GROUP, Burst
 from vbdeblur.combine.equivalent import stacked
 from vbdeblur.combine.given import GivenBlurs
+from vbdeblur.combine.halo import find_halo
 from vbdeblur.combine.joint import Crops, polish_kernels, prediction_errors, trace_kernels
-from vbdeblur.combine.limb import find_halo, limb_width
 from vbdeblur.combine.merge import Merged
 from vbdeblur.combine.outliers import find_outliers
 from vbdeblur.combine.output import as_image
@@ -40,6 +42,7 @@ TRIFLE = 0.15  # counts as noise in that search, for an image that spans 1: fain
 # With no kernels, the shots predict each other so many times worse: for the kernels to weigh the shots, and for them
 # to be taken as the blur itself.
 DIFFERENT, REVEALING = 1.15, 2.0
+OBLONG = 0.5  # pixels between a kernel's standard deviations along its two axes, for it to be a shake
 SLIGHT = gauss(1.1).max()  # kernels that the shots reveal come out too wide by a blur with such a peak already
 UNSURE = 0.2  # a shared blur with more doubt may be the scene's own softness, and undoing that does harm
 JOINT_DOUBT = ESTIMATE_DOUBT / 2  # of kernels that the shots alone revealed
@@ -70,6 +73,7 @@ class EstimatedBlurs(GivenBlurs):
     def __init__(self, burst: Burst, spec: str) -> None:
         self.burst, self.spec = burst, spec
         self.gain = 1.0  # how many times better the shots predict each other with their kernels
+        self.is_shaken = False  # focus and seeing differ only in width, which says nothing of the sharpest's own
         self.regression: KernelRegression | None = None
         self.shared: PSF | None = None  # where it is needed before the merge, as it is on a finer grid
         self.kernels: dict[int, Array] = {}
@@ -91,7 +95,8 @@ class EstimatedBlurs(GivenBlurs):
         errors = prediction_errors(crops, [kernels, [shifted(POINT, -centroid(kernel)) for kernel in kernels]])
         self.gain = float(errors[1] / max(errors[0], 1e-9))
         if self.gain > DIFFERENT:
-            solved = self._placed_again(solved, kernels)
+            axes = np.linalg.eigvalsh([covariance(kernel) for kernel in kernels]).clip(0) ** 0.5
+            solved, self.is_shaken = self._placed_again(solved, kernels), bool(np.median(np.diff(axes)) > OBLONG)
         else:
             moves = (translation(centroid(kernel) - centroid(kernels[0])) for kernel in kernels)
             solved = {
@@ -144,7 +149,7 @@ class EstimatedBlurs(GivenBlurs):
 
     def _of_frame(self, merged: Merged, image: Image) -> tuple[PSF, PSF]:
         """The merged frame's PSF, and the part of it that all the shots share."""
-        burst, plane, is_known = self.burst, len(merged.variances) // 2, self.gain > REVEALING
+        burst, plane, is_known = self.burst, len(merged.variances) // 2, self.is_shaken and self.gain > REVEALING
         pixels = merged.read(plane, around(middle_of(burst.crop), SHARED_SIDE, burst.window))
         light = np.array(list(map(fill_missing, pixels.values, pixels.present)))
         known = merged.kernel if is_known else POINT
@@ -162,7 +167,7 @@ class EstimatedBlurs(GivenBlurs):
         else:
             part = split(image, [2])[plane]
             found = _estimated(burst, part, self.spec, burst.window)
-            if self.gain <= DIFFERENT and found.is_from_scene and not found.spec:  # no hand shakes the same way twice
+            if not self.is_shaken and found.is_from_scene and not found.spec:  # no hand shakes the same way twice
                 found = _estimated(burst, part, "gauss:auto", burst.window)
             return found, self._shared_part(_one_kernel(found, burst.first.shape), merged)
         kernel = convolved(found.kernel, halo)

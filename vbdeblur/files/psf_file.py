@@ -18,7 +18,7 @@ from vbdeblur.files.table import read_table
 from vbdeblur.files.writing import write_picture
 from vbdeblur.optics.fringes import Fringe, Fringes
 from vbdeblur.optics.limits import MAX_PSF_WIDTH, check_psf_values
-from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF
+from vbdeblur.optics.psf import ESTIMATE_DOUBT, PSF, USUAL_SCORE
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 ESTIMATE = {"content": "estimated PSF"}  # in the record of a file
@@ -68,8 +68,8 @@ def read_psf_file(path: Path) -> StoredPSF:
 def estimate_record(psf: PSF) -> Record:
     """All that a restoration takes from an estimate, besides its kernel."""
     fringes = psf.fringes and [each._asdict() for each in psf.fringes]
-    found = {"doubt": psf.doubt, "linear_light": psf.linear_light, "is_partial": psf.is_partial, "fringes": fringes}
-    return ESTIMATE | found
+    found = {name: getattr(psf, name) for name in ("doubt", "score", "linear_light", "is_partial")}
+    return ESTIMATE | found | {"fringes": fringes}
 
 
 def _findings(record: Record) -> dict[str, Any] | None:
@@ -77,16 +77,16 @@ def _findings(record: Record) -> dict[str, Any] | None:
     if not ESTIMATE.items() <= record.items():
         return None
     try:
-        doubt = float(record.get("doubt", ESTIMATE_DOUBT))
+        doubt, score = float(record.get("doubt", ESTIMATE_DOUBT)), float(record.get("score", USUAL_SCORE))
         colours = [Fringe(*map(float, Fringe(**each))) for each in record.get("fringes") or ()]
         fringes, linear_light = Fringes(*colours) if colours else None, record.get("linear_light")
-        is_sound = bool(np.all(np.abs([doubt, *np.ravel(colours)]) <= MAX_PSF_WIDTH))
+        is_sound = bool(np.all(np.abs([doubt, score, *np.ravel(colours)]) <= MAX_PSF_WIDTH))
     except (TypeError, ValueError):
         is_sound = False
     is_partial = record.get("is_partial", False)
     if not is_sound or linear_light not in (None, True, False) or is_partial not in (True, False):
         raise DeblurError("the record of what was estimated with it is damaged: estimate it again")
-    return {"doubt": doubt, "linear_light": linear_light, "is_partial": is_partial, "fringes": fringes}
+    return {"doubt": doubt, "score": score, "linear_light": linear_light, "is_partial": is_partial, "fringes": fringes}
 
 
 def _sampling(picture: Picture) -> Sampling:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from vbdeblur.optics.specs import Formula
 
 ESTIMATE_DOUBT = 0.12  # see `PSF.doubt`
+USUAL_SCORE = 7.0  # about the median of the search's, where it finds the blur
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class PSF:
     origin: Literal["formula", "values", "estimate", "none"] = "values"
     spec: str | None = None  # text for --psf that gives this kernel, where that isn't what the user typed
     doubt: float = 0.0  # the error to expect from it, over the change that restoring makes
+    score: float = USUAL_SCORE  # of an estimate: how much better it explains the image than no blur, in units of chance
     notices: tuple[Notice, ...] = ()
     nodes: tuple[Array, ...] | None = None  # a field's rows and columns, unless evenly spaced from corner to corner
     linear_light: bool | None = None  # of an estimate: whether it was found to act under the sRGB curve
