@@ -49,6 +49,17 @@ def test_a_right_kernel_is_trusted():
     assert result.network and not result.sharp and not result.warnings
 
 
+def test_a_kernel_that_explained_the_frame_well_is_trusted_more():
+    weak, strong = (vbdeblur.restore(moved(), estimate(families.motion(13, 30), score=score)) for score in (1, 10))
+    assert gain(moved(), strong.mean) > gain(moved(), weak.mean) and strong.variance.mean() < weak.variance.mean()
+
+
+def test_only_a_gaussian_is_like_one():
+    assert kernels.unlike_gaussian(families.gauss(3, 1.2, 30)) < 0.001
+    # A disk of radius r has a variance of r² / 4, and so a squared correlation of (1 − e⁻²)² with that Gaussian.
+    assert kernels.unlike_gaussian(families.disk(20)) == pytest.approx(1 - (1 - np.exp(-2)) ** 2, abs=0.02)
+
+
 def test_a_wrong_kernel_does_no_harm_and_the_variance_owns_up():
     wrong = families.motion(19, 110)
     result = vbdeblur.restore(moved(), estimate(wrong))

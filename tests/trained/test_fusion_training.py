@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from skimage import data
 
-from vbdeblur.blind.fusion import NETWORK, fuse
+from vbdeblur.blind.fusion import NETWORK, Clues, fuse
 
 torch = pytest.importorskip("torch", reason="only the train extra has it")
 
@@ -22,10 +22,10 @@ def test_the_shipped_file_is_the_network_that_is_defined_here():
     from training.fusion.export import Packed
 
     picture = np.moveaxis(data.coffee()[100:196, 200:328], 2, 0) / np.float32(255)
-    planes = np.concatenate([picture, picture, 0 * picture])
+    planes, clues = np.concatenate([picture, picture**2, 0 * picture]), Clues(5, True, 0.3)
     with torch.no_grad():
-        output = Packed(shipped())(torch.from_numpy(planes[None]))[0].numpy()
-    assert fuse(picture).mean == pytest.approx(output[:3], abs=1e-4)
+        output = Packed(shipped())(torch.from_numpy(planes[None]), torch.tensor([clues]))[0].numpy()
+    assert fuse(picture, picture**2, clues=clues).mean == pytest.approx(output[:3], abs=1e-4)
 
 
 def test_training_goes_on_from_a_saved_state_as_it_would_have(tmp_path, monkeypatch):

@@ -38,7 +38,7 @@ def traced(places: Array, softness: float = 0.0) -> Array:
 
 def lens(rng: Rng) -> Callable[[float], Array]:
     """Its kernel against the radius of defocus: from a hard disk to a Gaussian of the same variance."""
-    soft, squash, angle = min(rng.uniform(-0.5, 1.2), 1), min(rng.uniform(0.5, 3), 1), rng.uniform(0, 180)
+    soft, squash, angle = min(rng.uniform(-0.5, 1.4), 1), min(rng.uniform(0.5, 3), 1), rng.uniform(0, 180)
 
     def kernel(radius: float) -> Array:
         if radius < 0.5:
@@ -74,11 +74,11 @@ def microscope(rng: Rng) -> list[Sweep]:
 def uniform(rng: Rng) -> list[Sweep]:
     """One blur, which may change a little across the frame."""
     kind, change = rng.random(), log_uniform(rng, 0.02, 0.2) * (rng.random() < 0.4)
-    if kind < 0.4:
+    if kind < 0.45:
         kernel, radius = lens(rng), log_uniform(rng, 1.5, 8) if kind > 0.05 else log_uniform(rng, 8, 18)
         return [lambda at: kernel(radius * (1 + change * at))]
     span, softness = log_uniform(rng, 7, 65), rng.uniform(0, 0.9) * (rng.random() < 0.5)
-    places, roll = path(rng, span, kind < 0.58), path(rng, change * span)
+    places, roll = path(rng, span, kind < 0.62), path(rng, change * span)
     return [lambda at: traced(places + at * roll, softness)]
 
 
@@ -122,15 +122,21 @@ def is_round(kernel: Array) -> bool:
     return kernels.likeness(kernel, ndimage.rotate(kernel, 60, order=1).clip(0)) > 0.85
 
 
-def mistaken(rng: Rng, kernel: Array, is_found: bool) -> Array:
-    """What a search might make of `kernel`. It is nearly right if it `is_found`."""
+def found(rng: Rng, kernel: Array, error: float) -> Array:
+    """Nearly right: a round kernel errs in its size, and a trail in its shape."""
+    return (
+        _distorted(rng, kernel, error, 0)
+        if is_round(kernel)
+        else _distorted(rng, kernel, error / 4, error * (rng.random() < 0.7))
+    )
+
+
+def mistaken(rng: Rng, kernel: Array) -> Array:
+    """What a search that failed might make of `kernel`."""
     variances, axes = np.linalg.eigh(kernels.covariance(kernel))
     (short, long), kind = np.sqrt(variances.clip(0.09)), rng.random()
     angle = float(np.degrees(np.arctan2(axes[1, 1], axes[0, 1])))
     is_lens = short > 0.5 * long and is_round(kernel)
-    if is_found:
-        error = log_uniform(rng, 0.005, 0.1)
-        return _distorted(rng, kernel, error if is_lens else error / 4, 0 if is_lens else error)
     if kind < 0.3:
         return _distorted(rng, kernel, log_uniform(rng, 0.08, 0.3), 0 if is_lens else log_uniform(rng, 0.05, 0.25))
     size = float(np.exp(rng.normal(-0.1, 0.2)))
@@ -161,7 +167,7 @@ def _distorted(rng: Rng, kernel: Array, stretch: float, roughness: float) -> Arr
     kernel = ndimage.affine_transform(kernel, matrix, middle - matrix @ middle).clip(0)
     if roughness:
         uneven = ndimage.gaussian_filter(rng.normal(size=kernel.shape), 1.5)
-        kernel = ndimage.gaussian_filter(kernel, rng.uniform(0, 0.35 + 4 * roughness))
+        kernel = ndimage.gaussian_filter(kernel, rng.uniform(0, 0.3 + 4 * roughness))
         kernel *= np.exp(roughness * (2 * uneven / uneven.std() + 2 * rng.normal(size=kernel.shape)))
         kernel = (kernel - rng.uniform(0, 0.8 * roughness) * kernel.max()).clip(0)
     return kernels.centre(kernel / kernel.sum())

@@ -15,6 +15,8 @@ from training.fusion.blurs import Rng
 from training.fusion.shots import KINDS, Kind, LayeredShot, shoot
 from training.scenes import Scenes
 from vbdeblur.blind import estimate_psf, kernels, latent
+from vbdeblur.blind.estimate import doubt_of
+from vbdeblur.blind.fusion import Clues
 from vbdeblur.blind.pyramid import Pyramid, luma
 from vbdeblur.core.arrays import Array, whole
 from vbdeblur.core.settings import Settings
@@ -25,6 +27,7 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.pipeline.planning import make_plan
 
 SIDE, SEARCHED_SIDE = 256, 320  # pixels: the search needs more to go on
+SCORES = (1.8, 2.1), (4, 1.7), (7.5, 1.6)  # a median and a spread: of a wrong kernel, a right Gaussian and any other
 TRACED = 0.55  # of the trails are fitted to the edges, as the search's are, so that even a wrong one looks right
 
 
@@ -36,9 +39,10 @@ class Example(NamedTuple):
     truth: Array
     misfit: Array
     covariance: Array  # of the true blur, in cells of 4 pixels
+    clues: Array
 
     def save(self, path: Path) -> None:
-        draft = path.with_name("draft.npz")
+        draft = path.with_name(f"draft-{path.name}")
         np.savez(draft, **{name: planes.astype(np.float16) for name, planes in self._asdict().items()})
         draft.rename(path)
 
@@ -56,28 +60,49 @@ def example_from(scenes: Scenes, rng: Rng, searched: bool) -> Example:
     source, truth = ArraySource(np.moveaxis(shot.stored, 2, 0)), np.moveaxis(shot.truth, 2, 0) / 255
     covariance = binned(np.moveaxis(shot.covariance, 2, 0), 4)
     if alone:
-        return Example(source.values / 255, source.values / 255, truth, np.zeros((3, *source.shape)), covariance)
+        picture = source.values / 255
+        return Example(picture, picture, truth, np.zeros((3, *source.shape)), covariance, np.array(Clues()))
     psf = estimate_psf(source, "auto") if searched else _mistaken(rng, shot, source, kind)
     psf = replace(psf, linear_light=bool(psf.linear_light))  # as if stars had not given it
     plan, block = make_plan(source, psf, Settings(linear_light=psf.linear_light)), source.read(whole(source.shape))
     assert plan.fusion
     picture, restored, misfit = plan.fusion.inputs(block, plan.observer, plan.fusion.solved(block, plan.under_psf))
     restored = restored.clip(0, 1)
-    return Example(picture, restored, _aligned(truth, restored, picture), misfit, covariance)
+    return Example(
+        picture, restored, _aligned(truth, restored, picture), misfit, covariance, np.array(plan.fusion.clues)
+    )
 
 
 def _mistaken(rng: Rng, shot: LayeredShot, source: ArraySource, kind: Kind) -> PSF:
-    is_found = rng.random() < kind.found
-    kernel = blurs.spurious(rng) if shot.kernel.size <= 9 else blurs.mistaken(rng, shot.kernel.astype(float), is_found)
+    """With a score as the search gives: the higher, the less the error."""
+    is_found = shot.kernel.size > 9 and rng.random() < kind.found
+    is_smooth = kernels.unlike_gaussian(shot.kernel) < 0.02
+    score = min(rng.lognormal(*np.log(SCORES[is_found * (2 - is_smooth)])), 18)
+    error = rng.lognormal(0, 0.6) * (0.08 if is_smooth else 0.3 / (1 + score) ** 1.5)
+    kernel = shot.kernel.astype(float)
+    kernel = (
+        blurs.spurious(rng)
+        if kernel.size <= 9
+        else blurs.found(rng, kernel, min(error, 0.15))
+        if is_found
+        else blurs.mistaken(rng, kernel)
+    )
     if kind.layers is blurs.microscope and not is_found:  # the bodies' own roundness is taken for blur
         spread = kernels.spread(shot.kernel) * rng.uniform(1.05, 1.9)
         kernel = families.gauss(spread) if rng.random() < 0.6 else families.disk(2 * spread)
-    in_light = bool(shot.in_light != (rng.random() < (0.2 if shot.in_light else 0.08)))
-    if not blurs.is_round(kernel) and rng.random() < TRACED:
+    in_light = bool(shot.in_light != (rng.random() < (0.15 if shot.in_light else 0.05)))
+    if not blurs.is_round(kernel) and kernels.unlike_gaussian(kernel) > 0.02 and rng.random() < TRACED:
         crop = Pyramid(source).crop(1, SIDE, in_light)
         kernel = kernels.centre(latent.detail(kernels.reframe(kernel, 3).astype(np.float32), crop, 1e-4, 4))
-    doubt = rng.uniform(*((0.08, 0.3) if is_found else (0.12, 0.5)))
-    return PSF(kernel, "estimate", None, doubt, linear_light=in_light, is_partial=rng.random() < kind.partial)
+    return PSF(
+        kernel,
+        "estimate",
+        None,
+        doubt_of(score, kernels.extent(kernel)),
+        score,
+        linear_light=in_light,
+        is_partial=rng.random() < kind.partial,
+    )
 
 
 def _aligned(truth: Array, restored: Array, picture: Array) -> Array:

@@ -18,14 +18,14 @@ STORED = ".float16"
 
 
 class Packed(nn.Module):
-    """With the one input and the one output that `vbdeblur.blind.fusion` expects."""
+    """With the inputs and the one output that `vbdeblur.blind.fusion` expects."""
 
     def __init__(self, network: FusionNetwork) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, planes: Tensor) -> Tensor:
-        mean, variance, trust, blur = self.network(*planes.split(3, 1))
+    def forward(self, planes: Tensor, clues: Tensor) -> Tensor:
+        mean, variance, trust, blur = self.network(*planes.split(3, 1), clues)
         size = blur[:, :1].clip(0.01)
         root = functional.interpolate(torch.cat([size, blur[:, 1:]], 1) * (size.exp() - 1) / size, scale_factor=4)
         return torch.cat([mean, variance, trust, root], 1)
@@ -33,9 +33,11 @@ class Packed(nn.Module):
 
 def export(network: FusionNetwork, path: Path) -> None:
     sides = {axis: STRIDE * torch.export.Dim(name) for axis, name in ((2, "rows"), (3, "columns"))}
-    example = (torch.rand(1, 9, 10 * STRIDE, 12 * STRIDE),)
+    example = (torch.rand(1, 9, 10 * STRIDE, 12 * STRIDE), torch.rand(1, 3))
     packed = Packed(network).to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    program = torch.onnx.export(packed, example, input_names=["planes"], dynamic_shapes=[sides], verbose=False)
+    program = torch.onnx.export(
+        packed, example, input_names=["planes", "clues"], dynamic_shapes=[sides, None], verbose=False
+    )
     assert program
     model, weights = program.model_proto, dict(packed.named_parameters())
     for tensor in model.graph.initializer:

@@ -23,19 +23,20 @@ CROPS = (128, 8), (96, 12), (128, 8), (96, 12), (128, 8), (192, 4)  # the side a
 ALONE = 0.12  # the share of crops whose restoration is withheld, as it is in the survey
 # Against the mean's, the weights of the losses on the variance, the blur and the trust. The last two speed up learning.
 VARIANCE_LOSS, BLUR_LOSS, TRUST_LOSS = 0.1, 1.0, 0.2
+HARM_LOSS, UNSEEN = 0.5, 2e-5  # a decibel lost counts for this much more than one gained, above that squared error
 TAILS = 10  # degrees of freedom of the errors' distribution, so that a wild pixel doesn't set the variance
 ENOUGH = 4e-5, 0.02  # a squared error, and a share of the detail's: an easy crop earns little for going below these
 SURPRISE = 0.3  # of a crop's own error counts as expected, which bounds its loss
 AVERAGED = 250  # steps, over which the weights that are kept are a running mean
 
 
-def tensors_of(example: Example) -> tuple[Tensor, Tensor]:
-    """The picture, its restoration, the truth and the misfit, as three planes each; and the blur's covariance."""
-    *images, covariance = (torch.from_numpy(planes).float() for planes in example)
-    return torch.cat([planes.expand(3, -1, -1) for planes in images]), covariance
+def tensors_of(example: Example) -> tuple[Tensor, Tensor, Tensor]:
+    """The picture, its restoration, the truth and the misfit, as three planes each; then the rest as it is."""
+    *images, covariance, clues = (torch.from_numpy(planes).float() for planes in example)
+    return torch.cat([planes.expand(3, -1, -1) for planes in images]), covariance, clues
 
 
-def _crop(example: Example, side: int, rng: Rng) -> tuple[Tensor, Tensor]:
+def _crop(example: Example, side: int, rng: Rng) -> tuple[Tensor, Tensor, Tensor]:
     """Often the busier of two, and often at the frame's edge. It is mirrored and dimmed at random."""
     room = len(example.truth[0]) - side
     corners = rng.integers(-8, room + 9, (1 + (rng.random() < 0.6), 2)).clip(0, room).tolist()
@@ -44,17 +45,18 @@ def _crop(example: Example, side: int, rng: Rng) -> tuple[Tensor, Tensor]:
     )
     picture, restored, truth, misfit = (planes[:, top : top + side, left : left + side] for planes in example[:4])
     covariance = example.covariance[:, top // 4 :, left // 4 :][:, : side // 4, : side // 4]
-    planes, blur = tensors_of(Example(picture, restored, truth, misfit, covariance))
+    planes, blur, clues = tensors_of(Example(picture, restored, truth, misfit, covariance, example.clues))
     for axis in (1, 2):
         if rng.random() < 0.5:
             planes, blur = planes.flip(axis), blur.flip(axis) * torch.tensor([1, -1, 1])[:, None, None]
     if rng.random() < 0.5:
         planes, blur = planes.mT, blur.mT.flip(0)
     if rng.random() < ALONE:
-        planes[3:6], planes[9:] = planes[:3], 0
+        planes[3:6], planes[9:], clues[:] = planes[:3], 0, 0
     planes[10] *= rng.lognormal(0, 0.2)  # the solver's deviation is not to be leant on
+    clues[0] *= rng.lognormal(0, 0.15)  # nor is an example to be known by its score
     planes[:11] *= rng.uniform(0.4, 1) if rng.random() < 0.15 else 1
-    return planes, blur
+    return planes, blur, clues
 
 
 def _blur_target(covariance: Tensor) -> Tensor:
@@ -73,10 +75,10 @@ def _box(planes: Tensor, side: int) -> Tensor:
     return functional.avg_pool2d(planes, side, 1, side // 2, count_include_pad=False)
 
 
-def loss_and_scores(network: nn.Module, planes: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
+def loss_and_scores(network: nn.Module, planes: Tensor, covariance: Tensor, clues: Tensor) -> tuple[Tensor, Tensor]:
     """The scores are the gains in dB over the picture and over the better of the two images, and the 95% coverage."""
     picture, restored, truth, misfit = planes.split(3, 1)
-    mean, variance, trust, blur = network(picture, restored, misfit)
+    mean, variance, trust, blur = network(picture, restored, misfit, clues)
     squared = (mean.lerp(mean.clip(0, 1), 0.9) - truth) ** 2
     error, variance, each = squared.detach() + 2e-7, variance + 2e-7, (1, 2, 3)
     grey = truth.mean(1, keepdim=True)
@@ -85,6 +87,8 @@ def loss_and_scores(network: nn.Module, planes: Tensor, covariance: Tensor) -> t
     # that too, but pays the network to gamble on a kernel's being right.
     expected = variance.detach().mean(each).lerp(error.mean(each), SURPRISE)
     loss = (squared.mean(each) / (expected + ENOUGH[0] + ENOUGH[1] * (detail**2).mean(each))).mean()
+    harm = (squared.mean(each) + UNSEEN) / (((picture - truth) ** 2).mean(each) + UNSEEN)
+    loss += HARM_LOSS * harm.log().relu().mean()
     loss += VARIANCE_LOSS * ((TAILS + 1) * torch.log1p(error / ((TAILS - 2) * variance)) + variance.log()).mean()
     busy = _mean_nearby(detail**2) / 3  # a plain area says nothing of its blur
     missed = functional.smooth_l1_loss(blur, _blur_target(covariance), beta=0.1, reduction="none")
@@ -106,7 +110,9 @@ def loss_and_scores(network: nn.Module, planes: Tensor, covariance: Tensor) -> t
 @torch.no_grad()
 def validate(network: FusionNetwork, paths: Sequence[Path]) -> list[float]:
     examples = (tensors_of(Example.load(path)) for path in paths)
-    return torch.stack([loss_and_scores(network, a[None], b[None])[1] for a, b in examples]).mean(0).tolist()
+    return (
+        torch.stack([loss_and_scores(network, *(part[None] for part in each))[1] for each in examples]).mean(0).tolist()
+    )
 
 
 class Trainer:
@@ -130,8 +136,9 @@ class Trainer:
 
     def load(self, path: Path) -> None:
         states, self.muon.momenta, self.steps = torch.load(path)
-        for part, state in zip((self.network, self.averaged, self.adam), states, strict=True):
-            part.load_state_dict(state)
+        self.network.load_state_dict(states[0])
+        self.averaged.load_state_dict(states[1])
+        self.adam.load_state_dict(states[2])
 
     def train(self, paths: Sequence[Path], steps: int, rate: float = LEARNING_RATE) -> Iterator[int]:
         """Yields the count after each step, until there have been `steps` in all."""

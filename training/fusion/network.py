@@ -66,6 +66,15 @@ def _bounded(values: Tensor) -> Tensor:
     return 4 * (values / 4).tanh()
 
 
+def _features(clues: Tensor) -> Tensor:
+    """Of about unit size, from a row of `vbdeblur.blind.fusion.Clues` for each image."""
+    score, is_partial, shape = clues[..., None, None].split(1, 1)
+    score, shape = score.clip(0, 20), shape.clip(0, 1)
+    return torch.cat(
+        [score / 4 - 1, 1.5 * (score / 2).tanh(), score.log1p() - 1, 2 * is_partial, shape, 2 * (-50 * shape).exp()], 1
+    )
+
+
 def _zeroed(layer: Conv) -> Conv:
     for values in layer.parameters():
         nn.init.zeros_(values)
@@ -104,6 +113,10 @@ class FusionNetwork(nn.Module):
         self.register_buffer("luma", torch.tensor(LUMA).view(1, 3, 1, 1))
         self.stem = Conv(12, half, 3, padding=1)
         self.hints = Conv(3 * len(BANDS) + 4 * len(ORIENTED) + 9, quarter, 1)
+        self.told, self.to_hints, self.to_heads = (
+            Conv(6, quarter, 1),
+            *(_zeroed(Conv(quarter, quarter, 1)) for _ in "ab"),
+        )
         self.down = nn.ModuleList(Conv(a, b, 2, 2) for a, b in pairwise(WIDTHS))
         self.encode = nn.ModuleList(map(Residual, WIDTHS[1:]))
         self.context = nn.Sequential(
@@ -120,7 +133,7 @@ class FusionNetwork(nn.Module):
         self.rise, self.finest = Conv(quarter, 4 * half, 1), Residual(half)
         self.mend = _zeroed(Conv(half, 4 * 4, 3, padding=1))
 
-    def forward(self, picture: Tensor, restored: Tensor, misfit: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, picture: Tensor, restored: Tensor, misfit: Tensor, clues: Tensor) -> tuple[Tensor, ...]:
         """The mean, its variance, the weight of the restoration, and the picture's own blur in cells of 4 pixels.
 
         `misfit` is the luma of the picture less the re-blurred restoration, that restoration's standard deviation,
@@ -148,7 +161,9 @@ class FusionNetwork(nn.Module):
         ]
         images = _bounded(torch.cat([detail, change, 3 * residual], 1) / contrast)
         stem = self.stem(self._entering(fn.pixel_unshuffle(images, 2)))
-        state = self._analysed(self.down[0](fn.silu(2 * stem)) + self.hints(self._entering(torch.cat(hints, 1))))
+        told = fn.silu(3 * self.told(_features(clues).to(stem.dtype)))
+        state = self.down[0](fn.silu(2 * stem)) + self.hints(self._entering(torch.cat(hints, 1)))
+        state = self._analysed(state + self.to_hints(told)) * (1 + self.to_heads(told))
 
         gate, broad, on_seen, on_change, on_light, *heads = self.weigh(state).split(HEADS, 1)
         gate, broad, colours, tint_variance, blur = (each.float().contiguous() for each in (gate, broad, *heads))

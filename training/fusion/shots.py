@@ -12,7 +12,7 @@ from scipy import ndimage, signal
 from training.cameras import SRGB, Lens, _as_jpeg, _lit
 from training.fusion import blurs
 from training.fusion.blurs import Rng, Sweep
-from training.scenes import Scenes, _finished, _fluorescence, _leaf, _page, _view, _waves, log_uniform
+from training.scenes import Scenes, _clothed, _finished, _fluorescence, _leaf, _page, _view, _waves, log_uniform
 from vbdeblur.blind import kernels
 from vbdeblur.core.arrays import Array
 
@@ -20,8 +20,9 @@ MARGIN = 32  # pixels of scene past the frame
 KNOTS = 5  # kernels across a layer whose blur varies
 # An edge is in focus if a Gaussian of 2 pixels divides its slope by this. A view may have this share that are not.
 CRISP, SOFT_SHARE = 2.0, 0.2
-PAGES, COLLAGES = 0.12, 0.12  # of the scenes
-ENLARGED = 0.15  # of the views, and more of the sharp ones: their spectrum ends abruptly, which no blur's does
+PAGES, COLLAGES = 0.12, 0.08  # of the scenes
+ENLARGED = 0.22  # of the views, and twice that of the sharp ones: their spectrum ends abruptly, which no blur's does
+CLOTHED, SHALLOW = 0.12, 0.12  # of the views: patterned in part; and of those left as they are, out of focus in part
 
 
 class Kind(NamedTuple):
@@ -30,16 +31,17 @@ class Kind(NamedTuple):
     alone: float  # the share of those that get no restoration
     found: float  # the chance that a search finds one of its kernels nearly right
     partial: float  # and that the solver is spared its sharp places
+    as_it_is: float  # the share of its scenes that keep their own depth of field, as part of the truth
 
 
 KINDS = (
-    Kind(blurs.sharp, 0.13, 0.35, 0, 0.3),
-    Kind(blurs.microscope, 0.05, 0.2, 0.4, 0),
-    Kind(blurs.bokeh, 0.03, 0.5, 0.4, 0.7),
-    Kind(blurs.uniform, 0.25, 0.08, 0.72, 0.03),
-    Kind(blurs.depths, 0.26, 0.25, 0.35, 0.75),
-    Kind(blurs.street, 0.21, 0.12, 0.5, 0.05),
-    Kind(blurs.subject, 0.07, 0.4, 0.4, 0.7),
+    Kind(blurs.sharp, 0.11, 0.3, 0, 0.3, 0.8),
+    Kind(blurs.microscope, 0.07, 0.15, 0.5, 0, 0),
+    Kind(blurs.bokeh, 0.02, 0.5, 0.4, 0.7, 0),
+    Kind(blurs.uniform, 0.3, 0.05, 0.85, 0.02, 0.85),
+    Kind(blurs.depths, 0.27, 0.15, 0.35, 0.55, 0.1),
+    Kind(blurs.street, 0.17, 0.08, 0.6, 0.05, 0.7),
+    Kind(blurs.subject, 0.06, 0.3, 0.4, 0.6, 0.6),
 )
 
 
@@ -61,8 +63,9 @@ def shoot(scenes: Scenes, rng: Rng, side: int, colour: bool, kind: Kind) -> Laye
     light, truth, spread = (np.zeros((wide, wide, planes)) for planes in (1, 1, 3))
     shown: list[tuple[Array, Array]] = []
     natural = rng.uniform(0.2, 1.0 if len(sweeps) > 1 else 0.8) * (rng.random() < 0.7)  # softness of what is in focus
+    as_it_is, enlarged = rng.random() < kind.as_it_is, ENLARGED * (1 + (kind.layers is blurs.sharp))
     for index, sweep in enumerate(sweeps):
-        scene = _specimen(rng, wide) if is_specimen else _scene(scenes, rng, wide, colour, kind.layers is blurs.sharp)
+        scene = _specimen(rng, wide) if is_specimen else _scene(scenes, rng, wide, colour, as_it_is, enlarged)
         if not is_specimen and rng.random() < 0.55:
             scene = _lit(scene, Lens(blurs.POINT, blurs.POINT, 0, wide), in_light, rng)
         elif in_light:
@@ -85,20 +88,24 @@ def shoot(scenes: Scenes, rng: Rng, side: int, colour: bool, kind: Kind) -> Laye
     return LayeredShot(stored, truth, spread[inside], shown[rng.choice(len(odds), p=odds / odds.sum())][0], in_light)
 
 
-def _scene(scenes: Scenes, rng: Rng, side: int, colour: bool, as_it_is: bool) -> Array:
+def _scene(scenes: Scenes, rng: Rng, side: int, colour: bool, as_it_is: bool, enlarged: float) -> Array:
     """In focus all over, unless it is taken `as_it_is`: else real defocus would be taught as the truth."""
     if (kind := rng.random()) < PAGES + COLLAGES:
         grey = (_page(rng, side) if kind < PAGES else scenes._collage(rng, side))[..., None]
         dark, bright = rng.uniform((0, 0.6), (0.35, 1), (3 if colour else 1, 2)).astype(np.float32).T
         return _finished(dark + (bright - dark) * grey, rng)
-    tries, views = 1 if as_it_is and rng.random() < 0.7 else 4, list[tuple[float, Array]]()
-    enlargement = log_uniform(rng, 1.2, 3) if rng.random() < ENLARGED * (1 + 2 * as_it_is) else 0
+    tries, views = 1 if as_it_is else 4, list[tuple[float, Array]]()
+    enlargement = log_uniform(rng, 1.1, 4) if rng.random() < enlarged else 0
     while len(views) < tries and not (views and views[-1][0] < SOFT_SHARE):
         picture = scenes._picture(rng, 3 if colour else 1)
-        zoom = enlargement or min(log_uniform(rng, min(0.75 * side / min(picture.shape[:2]), 0.7), 1.2), 1)
+        zoom = enlargement or min(log_uniform(rng, min(0.75 * side / min(picture.shape[:2]), 0.7), 1.5), 1)
         view = _view(picture if colour else picture.mean(2, keepdims=True), rng, side, zoom, rng.random() < 0.5)
         views.append((0 if enlargement else _soft_share(view.mean(2)), view))
     view = min(views, key=lambda pair: pair[0])[1].clip(0, 1) ** np.float32(log_uniform(rng, 0.7, 1.25))
+    if rng.random() < CLOTHED and not enlargement:
+        view = (view * (_clothed(rng, view.mean(2)) / (view.mean(2) + 0.01))[..., None]).clip(0, 1)
+    if as_it_is and rng.random() < SHALLOW:
+        view = view + _cover(rng, side) * (ndimage.gaussian_filter(view, log_uniform(rng, 1.5, 8), axes=(0, 1)) - view)
     if colour and rng.random() < 0.4:
         grey = view.mean(2, keepdims=True)
         view = (grey + log_uniform(rng, 0.7, 1.7) * (view - grey)[..., rng.permutation(3)]).clip(0, 1)
@@ -114,13 +121,18 @@ def _soft_share(grey: Array) -> float:
 
 def _specimen(rng: Rng, side: int) -> Array:
     """Fluorescence, or round bodies on a plain ground."""
-    if rng.random() < 0.35:
+    if rng.random() < 0.3:
         return _fluorescence(rng, side)[..., None]
-    distance = ndimage.distance_transform_edt(rng.random((side, side)) > log_uniform(rng, 2e-5, 1e-3))
-    radius = log_uniform(rng, 3, 14 if (distance == 0).sum() > 12 else 100)
+    centres = np.zeros((side, side), bool)
+    centres[tuple(rng.integers(MARGIN, side - MARGIN, (2, int(log_uniform(rng, 1, 120)))))] = True
+    distance = ndimage.distance_transform_edt(~centres)
+    radius = log_uniform(rng, *((3, 14) if centres.sum() > 4 else (20, 130)))
     body = (radius * (1 + rng.uniform(0, 0.1) * _waves(rng, side, 30)) - distance).clip(0, 1)
     body *= (1 - (distance / radius) ** 2).clip(0.01) ** max(rng.uniform(-0.5, 0.5), 0)  # a globe darkens to its limb
-    mottled = np.exp(rng.uniform(0, 0.2) * _waves(rng, side, int(rng.integers(20, 150))) + 0.2 * _waves(rng, side, 6))
+    grain = log_uniform(rng, 0.7, 4) * np.array([1, max(1, log_uniform(rng, 0.3, 10))])  # drawn out, in belts or fibres
+    texture = ndimage.gaussian_filter(rng.normal(size=(side, side)), grain)
+    texture = _view(texture[..., None].astype(np.float32), rng, side, 1)[..., 0] / texture.std()
+    mottled = np.exp(rng.uniform(0, 0.3) * texture + rng.uniform(0, 0.2) * _waves(rng, side, 6))
     return (rng.uniform(0, 0.1) + 0.5 * body * mottled).clip(0, 1)[..., None].astype(np.float32)
 
 

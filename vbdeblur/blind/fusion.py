@@ -36,7 +36,15 @@ class Fused(NamedTuple):
         return np.asarray(self.blur[0] + np.hypot(*self.blur[1:]))
 
 
-def fuse(picture: Array, restored: Array | None = None, misfit: Array | None = None) -> Fused:
+class Clues(NamedTuple):
+    """What the whole frame says of the PSF, which no patch of it can tell."""
+
+    score: float = 0.0  # see `PSF.score`
+    is_partial: bool = False
+    shape: float = 0.0  # see `kernels.unlike_gaussian`: a Gaussian's score says little of its width
+
+
+def fuse(picture: Array, restored: Array | None = None, misfit: Array | None = None, clues: Clues = Clues()) -> Fused:  # noqa: B008
     """For one channel or three. With no restoration, the network works from the picture alone.
 
     `misfit` has three planes: the luma of the picture less the restoration blurred again, that of the restoration's
@@ -48,7 +56,8 @@ def fuse(picture: Array, restored: Array | None = None, misfit: Array | None = N
     def run(region: Region) -> Array:
         planes = np.concatenate([np.broadcast_to(part, (3, *shape))[:, *region] for part in parts], dtype=np.float32)
         margins = [(0, 0), *((0, -n % STRIDE) for n in planes.shape[1:])]
-        output = load_network(NETWORK).run(None, {"planes": np.pad(planes, margins, "symmetric")[None]})[0]
+        inputs = {"planes": np.pad(planes, margins, "symmetric")[None], "clues": np.array([clues], np.float32)}
+        output = load_network(NETWORK).run(None, inputs)[0]
         return output[0, :, : planes.shape[1], : planes.shape[2]]
 
     patches = list(product(*map(_spans, shape)))

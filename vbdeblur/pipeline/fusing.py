@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.blind import kernels
-from vbdeblur.blind.fusion import Fused, fuse
+from vbdeblur.blind.fusion import Clues, Fused, fuse
 from vbdeblur.blind.pyramid import Scaling, luma
 from vbdeblur.blind.survey import WithoutSharp, in_region
 from vbdeblur.core.arrays import Array, Shape
@@ -41,7 +41,8 @@ def with_fusion(plan: Plan, source: Source, sample: Sequence[Block], variance: b
     sharp = psf.kernel.size == 1 and not (psf.fringes or plan.fine) and _is_clean(sample[0], report.noise, scaling)
     report = replace(report, method="none", network=False, sharp=True) if sharp else replace(report, network=True)
     places = (source.sharp, source.shape) if isinstance(source, WithoutSharp) else None
-    return replace(plan, report=report, fusion=Fusion(scaling, step, spread, sharp, variance, places))
+    clues = Clues(psf.score, psf.is_partial, kernels.unlike_gaussian(plan.observer.kernel))
+    return replace(plan, report=report, fusion=Fusion(scaling, step, spread, clues, sharp, variance, places))
 
 
 def _is_clean(block: Block, noise: float, scaling: Scaling) -> bool:
@@ -57,6 +58,7 @@ class Fusion:
     scaling: Scaling
     step: int  # pixels a side, in each of the network's
     spread: float  # the kernel's standard deviation along its longest axis
+    clues: Clues
     sharp: bool  # the picture is left as it is, and the network only says how far that may be from the scene
     variance: bool
     sharp_places: tuple[Array, Shape] | None  # a map of them, over a frame of that shape
@@ -138,7 +140,7 @@ class Fusion:
         scale = restored.shape[-1] // picture.shape[-1]
         step = self.step * scale
         low, high = binned(self.scaling.shown(picture), self.step), binned(self.scaling.shown(restored), step)
-        fused = fuse(low, high, binned(misfit, self.step))
+        fused = fuse(low, high, binned(misfit, self.step), self.clues)
         rest, fine = fused.mean - low - fused.trust * (high - low), interpolated(picture, scale)
         if not in_light:  # a blur under the tone curve brightens whole areas, and any other leaves them alone
             rest -= _longest_waves(rest)
