@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from vbdeblur.core.arrays import Array
+from vbdeblur.linalg.stencils import dilated
 from vbdeblur.operators.kernels import trimmed
 
 FLAT = 0.88  # of the brightest: a flat field leaves no full pixel under this
@@ -32,7 +33,7 @@ def full_wells(values: Array, deviation: float, kernel: Array) -> Array | None:
     if np.mean(values[::4, ::4] > ground + height / 2) > RARE:
         return None
     kernel, full = trimmed(kernel), ground + FLAT * height
-    tops = ndimage.binary_closing(values > full - 3 * deviation) | (values > full)
+    tops = ~dilated(~dilated(values > full - 3 * deviation))
     for box in ndimage.find_objects(ndimage.label(tops, np.ones((3, 3)))[0])[:MOST]:
         radius = min(max(kernel.shape) // 2 + 1, RADIUS + max(part.stop - part.start for part in box) // 2)
         middle = [(part.start + part.stop) // 2 for part in box]

@@ -65,9 +65,9 @@ class Overlays:
     def _in_plane(self, plane: Array, ceilings: tuple[float, ...]) -> Array:
         excess, found = abs(excess_over_neighbours(plane)), np.zeros(plane.shape, bool)
         edges = np.unravel_index(np.flatnonzero(excess > self.least / 2), plane.shape)
+        twinned = (abs(np.diff(patches.lines_from(plane, edges, 2), axis=1)) <= self.ripple).any((0, 1))
+        edges = tuple(at[twinned] for at in edges)
         lines = patches.lines_from(plane, edges, 5)
-        twinned = (abs(lines[:, 1] - lines[:, 0]) <= self.ripple).any(0)
-        edges, lines = tuple(at[twinned] for at in edges), lines[..., twinned]
         abrupt, unblurred = (tuple(at[found] for at in edges) for found in self._stops_short(lines))
         levels, counts = np.unique(plane[abrupt], return_counts=True)
         for level in levels[counts >= max(FEWEST, COMMON * counts.sum())]:

@@ -110,8 +110,10 @@ def _without_hum(plane: Array, kernel: Array) -> Array:
     if heights[grid.laplacian > SLOWEST].max() < SPIKE:
         return plane
     # A spike stands out along both axes, as a ridge doesn't.
-    beside = (ndimage.median_filter(powers, NEARBY, mode="wrap", axes=axis) for axis in (0, 1))
-    heights = np.minimum(heights, powers / np.maximum(*beside))
+    rows, columns = np.nonzero(heights > SPIKE / 2)
+    near = np.arange(NEARBY)[:, None] - NEARBY // 2
+    lines = powers[(rows + near) % len(powers), columns], powers[rows, (columns + near) % powers.shape[1]]
+    heights[rows, columns] = np.minimum(heights[rows, columns], powers[rows, columns] / np.median(lines, 1).max(0))
     blocked = (power(grid.transfer(kernel)) < BLOCKED) & (grid.laplacian > SLOWEST)
     if heights[~blocked & (grid.laplacian > SLOWEST / 20)].max(initial=0) > SPIKE / 2:  # the scene itself repeats
         return plane
