@@ -273,8 +273,11 @@ def _scatter(shown: Array, weights: Array, variances: Array, shares: Array) -> A
 
 
 def _trust(variances: Array, usual: Array, present: Array) -> Array:
-    """Weights that followed the noise closely would follow the light too, and bias the flux."""
-    if (variances.max((1, 2)) / usual.ravel()).max() <= NOISIER * (variances.min((1, 2)) / usual.ravel()).min():
+    """Weights that followed the noise closely would follow the light too, and bias the flux.
+
+    No pixel counts for more than is usual: under dark detail, a shot's noise is only extrapolated.
+    """
+    if (variances.max((1, 2)) <= NOISIER * usual.ravel()).all():
         return np.ones((), np.float32)
-    noisiness = variances / usual
+    noisiness = np.maximum(variances / usual, 1)
     return (NOISIER * np.where(present, noisiness, np.float32(1e30)).min(0) / noisiness).clip(0, 1)
