@@ -8,6 +8,7 @@ from scipy import ndimage, signal
 
 import vbdeblur
 from vbdeblur.bench import seeing
+from vbdeblur.blind.kernels import spread
 from vbdeblur.blind.limb import limb_width
 from vbdeblur.combine.halo import find_halo
 from vbdeblur.operators.kernels import same_size
@@ -111,3 +112,9 @@ def test_a_video_through_turbulent_air_beats_a_tuned_stack():
     frames = np.array(list(seeing.video(scene, 30, turbulence=2.5)))
     result = vbdeblur.restore(frames, "auto", combine=True)
     assert seeing.psnr(result.mean, scene) > seeing.psnr(seeing.plain_stack(frames, scene), scene) + 1
+
+
+def test_a_limb_s_width_errs_on_the_narrow_side():
+    rng, planet = np.random.default_rng(0), ndimage.gaussian_filter(seeing.planet(160), 1.7)
+    found = merged([planet + rng.normal(0, 3, planet.shape) for _ in range(4)], "auto")
+    assert 0.85 < spread(found.psf.kernel) / 1.7 < 0.96

@@ -46,6 +46,7 @@ OBLONG = 0.5  # pixels between a kernel's standard deviations along its two axes
 SLIGHT = gauss(1.1).max()  # kernels that the shots reveal come out too wide by a blur with such a peak already
 UNSURE = 0.2  # a shared blur with more doubt may be the scene's own softness, and undoing that does harm
 JOINT_DOUBT = ESTIMATE_DOUBT / 2  # of kernels that the shots alone revealed
+CAUTION = 0.95  # of a limb's width, which markings may widen: too wide a kernel rings, and no network weighs it here
 WEAKEST = 0.1  # of a transfer function: where it passes less, it is not undone
 SHARED_SIDE = 1024  # pixels on a side, at most, in which a shared blur is sought beneath a known one
 # A pixel's own width, behind a lens that matches it: no estimate sees so little, but on a finer grid it is blur.
@@ -158,7 +159,7 @@ class EstimatedBlurs(GivenBlurs):
         halo = POINT if halo is None else halo
         light = _undone(light, convolved(known, halo), merged.variances[plane])
         if has_limb and (width := limb_width(light.mean(0))):
-            found = PSF(gauss(width), "estimate")
+            found = PSF(gauss(CAUTION * width), "estimate")
         elif is_known or halo is not POINT:
             stored = np.where(pixels.present, burst.first.recordings[plane].camera.units.encode(light), np.nan)
             found = _one_kernel(_estimated(burst, ArraySource(stored), self.spec), stored.shape[1:])
