@@ -7,7 +7,7 @@ from scipy import ndimage
 from skimage import data
 
 import vbdeblur
-from vbdeblur.operators.kernels import profiles
+from vbdeblur.core.arrays import profiles
 from vbdeblur.optics.finer import fine_kernel
 from vbdeblur.optics.psf import PSF
 from vbdeblur.optics.specs import parse_spec

@@ -151,8 +151,7 @@ def _estimate(series: Series) -> Picture:
 
 
 def _joined(first: Summary, second: Summary) -> Summary:
-    given = {notice.code for notice in first.notices}
-    first.warn(*(notice for notice in second.notices if notice.code not in given))
+    first.warn_of_new(second.notices)
     first.reports += second.reports
     first.counts.update(second.counts)
     first.converged &= second.converged

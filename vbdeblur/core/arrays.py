@@ -1,5 +1,6 @@
-"""Names for the array types used throughout, and arithmetic on regions."""
+"""Names for the array types used throughout, and arithmetic on regions and axes."""
 
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -22,8 +23,10 @@ def relative(region: Region, outer: Region) -> Region:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, outer, strict=True))
 
 
-def resolved(region: Region, shape: Shape) -> Region:
+def resolved(region: Region | EllipsisType, shape: Shape) -> Region:
     """With every bound a place in an image of that shape."""
+    if region is ...:
+        return whole(shape)
     return tuple(slice(*part.indices(n)[:2]) for part, n in zip(region, shape, strict=True))
 
 
@@ -36,3 +39,8 @@ def grown(region: Region, margin: int, shape: Shape) -> Region:
 
 def scaled(region: Region, factor: int) -> Region:
     return tuple(slice(factor * part.start, factor * part.stop) for part in region)
+
+
+def profiles(values: Array) -> list[Array]:
+    """For each axis, the sum over all the others."""
+    return [values.sum(tuple(set(range(values.ndim)) - {axis})) for axis in range(values.ndim)]

@@ -14,10 +14,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region, Shape, shape_of, whole
+from vbdeblur.core.arrays import Array, Region, Shape, resolved, shape_of, whole
 from vbdeblur.files.picture import Deferred, Picture
 from vbdeblur.pipeline.parts import Raster
-from vbdeblur.pipeline.rasters import bounded
 
 T = TypeVar("T")
 PlaneReader = Callable[[tuple[int, ...], slice, slice], Array]  # gives some rows and columns of the plane at an index
@@ -64,7 +63,7 @@ class _Planes:
     read: PlaneReader
 
     def __getitem__(self, region: Any) -> Array:
-        region = bounded(region, self.shape)
+        region = resolved(region, self.shape)
         stack, (rows, columns, *samples) = region[: self.stacked], region[self.stacked :]
         values = np.empty(shape_of(region), self.dtype)
         for place in np.ndindex(*shape_of(stack)):
@@ -90,7 +89,7 @@ class Reordered:
         self._stored[self._place(region)] = values.transpose(self._order)
 
     def _place(self, region: Any) -> Region:
-        return tuple(bounded(region, self.shape)[axis] for axis in self._order)
+        return tuple(resolved(region, self.shape)[axis] for axis in self._order)
 
 
 def reordered(picture: Picture, axes: str) -> Picture:
@@ -125,6 +124,6 @@ class TurnedOver:
         self.stored[self._mirrored(region)] = np.flip(values, self.axis)
 
     def _mirrored(self, region: Any) -> tuple[slice, ...]:
-        spans, height = list(bounded(region, self.shape)), self.shape[self.axis]
+        spans, height = list(resolved(region, self.shape)), self.shape[self.axis]
         spans[self.axis] = slice(height - spans[self.axis].stop, height - spans[self.axis].start)
         return tuple(spans)

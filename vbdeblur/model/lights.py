@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region, profiles
 from vbdeblur.core.threads import thread_map
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.operators.base import Operator
@@ -70,8 +70,7 @@ def _cliff_tops(values: Array, clipped: Array, kernel: Array, height: float) -> 
     """Clipped pixels with a clipped neighbour on one side, and on the other a drop too steep for an edge of white."""
     tops, level, flat = np.zeros(clipped.size, bool), values.ravel(), clipped.ravel()
     places = np.flatnonzero(flat)
-    for axis, length in enumerate(values.shape):
-        profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
+    for axis, (length, profile) in enumerate(zip(values.shape, profiles(kernel), strict=True)):
         share = max(side[side.cumsum() > 0.02][0] for side in (profile, profile[::-1]))
         stride = math.prod(values.shape[axis + 1 :])
         at = places[(places // stride + 1) % length > 1]  # not on the frame's edge

@@ -79,9 +79,7 @@ _LOG_WIDTHS = np.linspace(np.log(0.3), np.log(2), 41)
 _LOG_CORRELATIONS = np.log(in_bands(np.array([_smoothed(width) for width in np.exp(_LOG_WIDTHS)])))
 
 
-def fit_noise(
-    blocks: Array, mtf2: Array, hidden: Array | float = 0.0, for_gain: float = 5, for_smoothing: float = 8
-) -> NoiseFit | None:
+def fit_noise(blocks: Array, mtf2: Array, hidden: Array, for_gain: float, for_smoothing: float) -> NoiseFit | None:
     """None if no block shows any. `hidden` is a spectrum under which nothing can be told, such as JPEG's rounding.
 
     A gain and a smoothing each need so many nats of evidence.

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.core.arrays import Array
+from vbdeblur.core.arrays import Array, profiles
 from vbdeblur.linalg.stencils import excess_over_neighbours
 from vbdeblur.model import patches
-from vbdeblur.operators.kernels import focal_plane, profiles
+from vbdeblur.operators.kernels import focal_plane
 
 STRONG, HARMLESS = 3.0, 0.01  # an edge counts if it stands out by so many deviations, and by this share of the range
 ABRUPT = 4.0  # a step stops short if it is so many times the next

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Shape, profiles
 from vbdeblur.linalg.binning import binned
 from vbdeblur.linalg.grid import Grid, power
 from vbdeblur.linalg.stencils import free_laplacian
 from vbdeblur.linalg.white_noise import WhiteNoise
-from vbdeblur.operators.kernels import focal_plane, profiles
+from vbdeblur.operators.kernels import focal_plane
 
 SEGMENT = 16  # pixels of a row that are averaged. Where a segment shows little scene, it counts for more.
 SHORTEST = 48  # pixels on a side

@@ -8,18 +8,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import fft, ndimage
 
-from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Shape, profiles
 from vbdeblur.linalg.binning import binned
 from vbdeblur.linalg.grid import power
 
 FAINT = 1e-4  # the share of a kernel's light that `trimmed` may cut from each axis
 LOBES = 6  # of the windowed sinc that resamples a kernel
 UNMOVED = 0.1  # pixels across a kernel: a slighter turn or zoom is ignored
-
-
-def profiles(kernel: Array) -> list[Array]:
-    """Its sums over all the axes but one."""
-    return [np.moveaxis(kernel, axis, 0).reshape(n, -1).sum(1) for axis, n in enumerate(kernel.shape)]
 
 
 def focal_plane(kernel: Array) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vbdeblur.core.arrays import Array, Region
+from vbdeblur.core.arrays import Array, Region, profiles
 from vbdeblur.core.notices import Notice
 from vbdeblur.errors import UsageError
 from vbdeblur.optics.detection import MIN_WIDTH, check_brightness, light_above_noise, noise_of, without_hot_pixels
@@ -70,7 +70,7 @@ def resample(kernel: Array, zooms: Sequence[float]) -> Array:
 
 def centre_and_spread(kernel: Array) -> tuple[list[float], list[float]]:
     """The centroid, counted from the origin, and the standard deviation, on each axis."""
-    axes = [(profile, np.arange(len(profile)) - len(profile) // 2) for profile in _profiles(kernel)]
+    axes = [(profile, np.arange(len(profile)) - len(profile) // 2) for profile in profiles(kernel)]
     centre = [float(profile @ places) for profile, places in axes]
     variances = (float(profile @ (places - at) ** 2) for (profile, places), at in zip(axes, centre, strict=True))
     return centre, [math.sqrt(max(variance, 0)) for variance in variances]  # a merged frame's kernel has negative lobes
@@ -78,7 +78,7 @@ def centre_and_spread(kernel: Array) -> tuple[list[float], list[float]]:
 
 def mean_reach(kernel: Array) -> list[float]:
     """The mean distance of its weight from the origin, on each axis."""
-    return [float(np.average(abs(np.arange(len(each)) - len(each) // 2), weights=each)) for each in _profiles(kernel)]
+    return [float(np.average(abs(np.arange(len(each)) - len(each) // 2), weights=each)) for each in profiles(kernel)]
 
 
 def _despike(kernel: Array) -> Repair:
@@ -111,7 +111,7 @@ def _unwrap(kernel: Array) -> Repair:
     if not light.any() or not _wraps_round(light.reshape(-1, *light.shape[-2:]).max(axis=0) / light.max()):
         return None
     axes = [-2, -1]
-    if kernel.ndim == 3 and _at_ends(_profiles(_spot(light))[0]) > 0.1:
+    if kernel.ndim == 3 and _at_ends(profiles(_spot(light))[0]) > 0.1:
         axes.append(0)
     return np.fft.fftshift(kernel, axes), "The PSF's origin was in its corner, so it was moved to the middle."
 
@@ -124,7 +124,7 @@ def _wraps_round(light: Array) -> bool:
     peaks_in_corners = light[0, 0] > 0.9 and light[[0, -1, -1], [-1, 0, -1]].min() > 0.1
     crosses_edge = max(np.minimum(light[0], light[-1]).max(), np.minimum(light[:, 0], light[:, -1]).max()) > 0.02
     is_quartered = crosses_edge and max(light[row].max(), light[:, column].max()) < 0.02
-    return peaks_in_corners or is_quartered or min(map(_at_ends, _profiles(_spot(light)))) > 0.7
+    return peaks_in_corners or is_quartered or min(map(_at_ends, profiles(_spot(light)))) > 0.7
 
 
 def _at_ends(profile: Array) -> float:
@@ -230,10 +230,5 @@ def _spot(kernel: Array) -> Array:
     return bright / bright.sum()
 
 
-def _profiles(values: Array) -> list[Array]:
-    """The sum over all axes but one, for each axis."""
-    return [values.sum(axis=tuple(set(range(values.ndim)) - {axis})) for axis in range(values.ndim)]
-
-
 def _bounds(lit: Array) -> Region:
-    return tuple(slice(int(places[0]), int(places[-1]) + 1) for places in map(np.flatnonzero, _profiles(lit)))
+    return tuple(slice(int(places[0]), int(places[-1]) + 1) for places in map(np.flatnonzero, profiles(lit)))

@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.core.arrays import Array
+from vbdeblur.core.arrays import Array, profiles
 from vbdeblur.linalg.binning import binned, enlarged
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.model.likelihood import Likelihood
@@ -89,10 +89,8 @@ class _Judge:
 
 
 def _seen(data: Likelihood) -> Array:
-    kernel = abs(data.operator.rms_kernel)
     lines = []
-    for axis, size in enumerate(data.operator.output_shape):
-        profile = np.moveaxis(kernel, axis, 0).reshape(kernel.shape[axis], -1).sum(1)
+    for size, profile in zip(data.operator.output_shape, profiles(abs(data.operator.rms_kernel)), strict=True):
         inside = np.convolve(np.ones(size), profile / profile.sum())[len(profile) // 2 :][:size]
         lines.append(inside > SEEN)
     return reduce(np.multiply.outer, lines)[..., :: data.operator.scale, :: data.operator.scale]

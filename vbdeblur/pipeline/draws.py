@@ -109,9 +109,7 @@ class Piece:
     region: Region
     mean: Array
     variance: Array
-    standard: StandardErrors | None = (
-        None  # None where nothing was solved: the errors are then the input's own, and white
-    )
+    standard: StandardErrors | None = None  # where nothing was solved, the errors are the input's own, and white
     core: Region = ()  # of the block that was solved
     order: tuple[int, ...] = ()  # the image's axes, as that block has them
     part: Shape = ()  # where the plane or volume starts in the image: each has noise of its own

@@ -20,7 +20,7 @@ from vbdeblur.optics.psf import PSF
 from vbdeblur.solvers.emission.pointedness import fineness
 
 SLIGHT = 0.33  # a PSF with this much of its light in one pixel can do little harm
-DOUBTFUL = 0.1  # of `Spectra.peak_error`: from this, a better PSF is sought
+DOUBTFUL = 0.1  # of `PsfError.peak`: from this, a better PSF is sought
 GROSS = 4.0  # of `_excess`
 BRIGHT, FINEST = 20, 1.5  # the image's variance over the noise's, and the `fineness` that no scene of light has
 WIDER = 1.1

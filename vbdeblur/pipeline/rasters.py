@@ -15,18 +15,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from vbdeblur.core.arrays import Array, Region, Shape, shape_of, whole
+from vbdeblur.core.arrays import Array, Region, Shape, resolved, shape_of
 from vbdeblur.errors import DeblurError
 from vbdeblur.pipeline.parts import Raster
 
 SMALL = 2**24  # bytes that are not worth a file
-
-
-def bounded(region: Any, shape: Shape) -> Region:
-    """`...`, or a slice for each axis, with every start and stop spelt out."""
-    if region is ...:
-        return whole(shape)
-    return tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, shape, strict=True))
 
 
 class RawRaster:
@@ -41,7 +34,7 @@ class RawRaster:
         weakref.finalize(self, file.close)
 
     def __getitem__(self, region: Any) -> Array:
-        region = bounded(region, self.shape)
+        region = resolved(region, self.shape)
         values = np.empty(shape_of(region), self.dtype)
         with self._lock:
             for run in self._runs(region, values):
@@ -50,7 +43,7 @@ class RawRaster:
         return values
 
     def __setitem__(self, region: Any, values: Any) -> None:
-        region = bounded(region, self.shape)
+        region = resolved(region, self.shape)
         values = np.ascontiguousarray(np.broadcast_to(values, shape_of(region)), self.dtype)
         with self._lock:
             for run in self._runs(region, values):
@@ -97,7 +90,7 @@ class Picked:
         return self.stored.dtype
 
     def __getitem__(self, region: Any) -> Array:
-        spans = list(bounded(region, self.shape))
+        spans = list(resolved(region, self.shape))
         wanted = {axis: indices[spans[axis]] for axis, indices in self.indices.items()}
         for axis, indices in wanted.items():
             spans[axis] = slice(int(indices[0]), int(indices[-1]) + 1)

@@ -83,10 +83,13 @@ class Summary:
         return [notice.sentence for notice in self.notices]
 
     def add(self, report: Report) -> None:
-        """The planes of a stack give the same notice with other figures, and the first stands for them all."""
-        given = {notice.code for notice in self.notices}
-        self.warn(*(notice for notice in report.notices if notice.code not in given))
+        self.warn_of_new(report.notices)
         self.reports.append(report)
+
+    def warn_of_new(self, notices: Sequence[Notice]) -> None:
+        """Planes and series give the same notice with other figures, and the first stands for them all."""
+        given = {notice.code for notice in self.notices}
+        self.warn(*(notice for notice in notices if notice.code not in given))
 
     def count(self, tile: Restored) -> None:
         self.converged &= bool(tile.converged)
@@ -147,6 +150,7 @@ def restore_image(
         summary.count(result)
         meter.finished(math.prod(shape_of(tile.core)))
 
+    bare_tiles = cut(spatial, parts[0].shape, (0,) * len(spatial))  # for what is left unsolved
     planner = Planner(parts, psfs, settings, local, cluster)
     for start in range(0, len(parts), PARTS_AT_ONCE):
         group = parts[start : start + PARTS_AT_ONCE]
@@ -154,12 +158,12 @@ def restore_image(
         for part, plan in zip(group, planner.plans(group), strict=True):
             if plan is None:
                 summary.warn(EMPTY_PLANE)
-                for tile in cut(spatial, part.shape, (0,) * len(spatial)):
+                for tile in bare_tiles:
                     deliver(part, tile, _left_missing(part, tile.core, settings))
                 continue
             if psfs[part.psf].origin == "none":
                 summary.add(Report("none", plan.report.noise, ()))
-                for tile in cut(spatial, part.shape, (0,) * len(spatial)):
+                for tile in bare_tiles:
                     deliver(part, tile, _left_as_it_is(part, tile.core, settings, plan.report.noise), plan.report.noise)
                 continue
             summary.add(plan.report)

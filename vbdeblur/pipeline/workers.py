@@ -10,7 +10,6 @@ from typing import Protocol, TypeVar
 
 from vbdeblur.core.quotas import memory_left
 from vbdeblur.core.threads import available_cores, using_cores
-from vbdeblur.errors import UsageError
 
 R = TypeVar("R")
 SAFE_SHARE = 0.7  # of the free memory
@@ -32,9 +31,6 @@ class Threads:
     @classmethod
     def within(cls, cores: int | None = None, memory: int | None = None) -> Threads:
         """By default, every core and a safe share of the free memory."""
-        for name, value in (("jobs", cores), ("memory", memory)):
-            if value is not None and value < 1:
-                raise UsageError(f"{name} must be at least 1, not {value}")
         return cls(cores or available_cores(), memory or int(SAFE_SHARE * free_memory()))
 
     def run(self, tasks: Iterable[Callable[[], R]], count: int, bytes_each: int) -> Iterator[R]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from vbdeblur.core.arrays import Array, Shape
+from vbdeblur.core.arrays import Array, Shape, profiles
 from vbdeblur.linalg.grid import Grid
 from vbdeblur.linalg.stencils import free_laplacian, in_slabs, neighbour_mean
 from vbdeblur.linalg.white_noise import WhiteNoise
@@ -196,7 +196,7 @@ class EmissionErrors:
 def _unspread(variance: Array, reached: Array) -> Array:
     """What gives `variance` once it is convolved with `reached`. That is nearly separable."""
     total = float(reached.sum())
-    lines = [reached.sum(tuple(set(range(reached.ndim)) - {axis})) / total for axis in range(reached.ndim)]
+    lines = profiles(reached / total)
 
     def spread(values: Array) -> Array:
         for axis, line in enumerate(lines):
