@@ -67,3 +67,12 @@ def test_the_shot_noise_of_dim_cells_is_no_caption(seed):
     cells = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(230, 230)), 9)
     frame = counts(expose(0.3 + 6 * (cells > 0.6 * cells.std()), "gauss:1.7")[0], seed).astype(np.float32)
     assert restore(frame, "gauss:1.7", method="smooth", variance=False).counts["unblurred"] == 0
+
+
+def test_a_scale_bar_is_found_among_stars_that_dwarf_the_noise():
+    rng, sky = np.random.default_rng(0), np.full((160, 160), 100.0)
+    sky[*rng.integers(5, 130, (2, 60))] = 10 ** rng.uniform(4, 6, 60)
+    frame = rng.normal(ndimage.gaussian_filter(sky, 0.8), 3).astype(np.float32)
+    frame[145:147, 90:145] = frame.max()
+    mean = restore(frame, "gauss:0.8").mean
+    assert (mean[145:147, 90:145] == frame.max()).all() and abs(mean[149:] - 100).max() < 30

@@ -22,9 +22,10 @@ from vbdeblur.model.overlays import Overlays
 from vbdeblur.model.source import Block
 from vbdeblur.model.units import span, thinned
 
-NOISELESS = 0.003  # of the range: under so little noise, what went through the blur can be flat
+# What went through the blur can be flat if most of the image is; or if a part is, under this share of its range in
+# noise. That share alone says nothing, since bright stars dwarf any noise.
+MOSTLY_FLAT, PARTLY_FLAT, NOISELESS = 0.75, 0.15, 0.003
 COUNTED = 0.1  # of the variance of rounding, which counts lack: the least that an empty sky is given
-MOSTLY_FLAT = 0.75  # likewise, if this share of it is
 DRAWING = 0.85  # of an image
 LARGEST = 1e145  # a double ends at about the square of this
 RIPPLE = 8.0  # deviations of JPEG's rounding: the height of its ripples beside a sharp edge
@@ -56,7 +57,8 @@ class Sensor:
         rough, flat = rough_deviation(blocks)
         rough = max(rough, step / 2, 1e-4 * extent) + ripple / 2
         outliers = None if settings.keep_hot_pixels else Outliers.of([block.values for block in sample], kernel, rough)
-        overlays = Overlays.under(kernel, extent, rough, ripple, rough < NOISELESS * extent or flat > MOSTLY_FLAT)
+        noiseless = flat > (PARTLY_FLAT if rough < NOISELESS * extent else MOSTLY_FLAT)
+        overlays = Overlays.under(kernel, extent, rough, ripple, noiseless)
         sensor = cls((), rounding, quantisation, bottom, ceilings, dtype.itemsize > 1, outliers, overlays)
         if all(sensor.overlaid(block).mean() > DRAWING for block in sample):
             sensor = replace(sensor, overlays=None)
