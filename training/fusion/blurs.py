@@ -71,6 +71,22 @@ def microscope(rng: Rng) -> list[Sweep]:
     return [lambda _: kernel]
 
 
+def soft(rng: Rng) -> list[Sweep]:
+    """Mostly a Gaussian, whose width the search must guess."""
+    kernel = families.gauss(log_uniform(rng, 0.8, 3)) if rng.random() < 0.7 else lens(rng)(log_uniform(rng, 1.5, 6))
+    return [lambda _: kernel]
+
+
+def paused(rng: Rng) -> list[Sweep]:
+    """A hand that was nearly still for much of the exposure, so that each edge is sharp but has a ghost."""
+    places, when = path(rng, log_uniform(rng, 6, 40), rng.random() < 0.3), np.clip(rng.uniform(-0.4, 1.4), 0, 1)
+    dwell = np.exp(-abs(np.linspace(0, 1, MOMENTS) - when) / log_uniform(rng, 0.01, 0.15))
+    elapsed = (1 + log_uniform(rng, 0.3, 2) * dwell / dwell.mean()).cumsum()
+    moments = np.linspace(elapsed[0], elapsed[-1], MOMENTS)
+    kernel = traced(np.array([np.interp(moments, elapsed, line) for line in places]), max(rng.uniform(-0.6, 0.6), 0))
+    return [lambda _: kernel]
+
+
 def uniform(rng: Rng) -> list[Sweep]:
     """One blur, which may change a little across the frame."""
     kind, change = rng.random(), log_uniform(rng, 0.02, 0.2) * (rng.random() < 0.4)

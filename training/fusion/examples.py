@@ -90,6 +90,8 @@ def _mistaken(rng: Rng, shot: LayeredShot, source: ArraySource, kind: Kind) -> P
     if kind.layers is blurs.microscope and not is_found:  # the bodies' own roundness is taken for blur
         spread = kernels.spread(shot.kernel) * rng.uniform(1.05, 1.9)
         kernel = families.gauss(spread) if rng.random() < 0.6 else families.disk(2 * spread)
+    if kind.pages == 1 and not is_found:  # and part of the blur of print for its own weight
+        kernel = families.gauss(kernels.spread(shot.kernel) * rng.uniform(0.55, 1))
     in_light = bool(shot.in_light != (rng.random() < (0.15 if shot.in_light else 0.05)))
     if not blurs.is_round(kernel) and kernels.unlike_gaussian(kernel) > 0.02 and rng.random() < TRACED:
         crop = Pyramid(source).crop(1, SIDE, in_light)

@@ -32,15 +32,19 @@ class Kind(NamedTuple):
     found: float  # the chance that a search finds one of its kernels nearly right
     partial: float  # and that the solver is spared its sharp places
     as_it_is: float  # the share of its scenes that keep their own depth of field, as part of the truth
+    pages: float = PAGES  # and that are print
 
 
 KINDS = (
-    Kind(blurs.sharp, 0.11, 0.3, 0, 0.3, 0.8),
+    Kind(blurs.sharp, 0.1, 0.3, 0, 0.3, 0.8),
     Kind(blurs.microscope, 0.07, 0.15, 0.5, 0, 0),
     Kind(blurs.bokeh, 0.02, 0.5, 0.4, 0.7, 0),
-    Kind(blurs.uniform, 0.3, 0.05, 0.85, 0.02, 0.85),
-    Kind(blurs.depths, 0.27, 0.15, 0.35, 0.55, 0.1),
-    Kind(blurs.street, 0.17, 0.08, 0.6, 0.05, 0.7),
+    Kind(blurs.soft, 0.05, 0.15, 0.4, 0, 0, 1),
+    Kind(blurs.soft, 0.09, 0.05, 0.9, 0, 0.85, 0),
+    Kind(blurs.paused, 0.06, 0.25, 0.8, 0.02, 0.85, 0.3),
+    Kind(blurs.uniform, 0.19, 0.05, 0.85, 0.02, 0.85),
+    Kind(blurs.depths, 0.21, 0.15, 0.35, 0.55, 0.1),
+    Kind(blurs.street, 0.15, 0.08, 0.6, 0.05, 0.7),
     Kind(blurs.subject, 0.06, 0.3, 0.4, 0.6, 0.6),
 )
 
@@ -65,7 +69,10 @@ def shoot(scenes: Scenes, rng: Rng, side: int, colour: bool, kind: Kind) -> Laye
     natural = rng.uniform(0.2, 1.0 if len(sweeps) > 1 else 0.8) * (rng.random() < 0.7)  # softness of what is in focus
     as_it_is, enlarged = rng.random() < kind.as_it_is, ENLARGED * (1 + (kind.layers is blurs.sharp))
     for index, sweep in enumerate(sweeps):
-        scene = _specimen(rng, wide) if is_specimen else _scene(scenes, rng, wide, colour, as_it_is, enlarged)
+        if is_specimen:
+            scene = _specimen(rng, wide)
+        else:
+            scene = _scene(scenes, rng, wide, colour, as_it_is, enlarged, kind.pages)
         if not is_specimen and rng.random() < 0.55:
             scene = _lit(scene, Lens(blurs.POINT, blurs.POINT, 0, wide), in_light, rng)
         elif in_light:
@@ -88,10 +95,10 @@ def shoot(scenes: Scenes, rng: Rng, side: int, colour: bool, kind: Kind) -> Laye
     return LayeredShot(stored, truth, spread[inside], shown[rng.choice(len(odds), p=odds / odds.sum())][0], in_light)
 
 
-def _scene(scenes: Scenes, rng: Rng, side: int, colour: bool, as_it_is: bool, enlarged: float) -> Array:
+def _scene(scenes: Scenes, rng: Rng, side: int, colour: bool, as_it_is: bool, enlarged: float, pages: float) -> Array:
     """In focus all over, unless it is taken `as_it_is`: else real defocus would be taught as the truth."""
-    if (kind := rng.random()) < PAGES + COLLAGES:
-        grey = (_page(rng, side) if kind < PAGES else scenes._collage(rng, side))[..., None]
+    if (kind := rng.random()) < pages + COLLAGES:
+        grey = (_page(rng, side) if kind < pages else scenes._collage(rng, side))[..., None]
         dark, bright = rng.uniform((0, 0.6), (0.35, 1), (3 if colour else 1, 2)).astype(np.float32).T
         return _finished(dark + (bright - dark) * grey, rng)
     tries, views = 1 if as_it_is else 4, list[tuple[float, Array]]()
