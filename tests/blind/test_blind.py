@@ -242,3 +242,11 @@ def night(kernel, lamps=14):
 
 def test_lamps_draw_the_shake_at_night():
     assert likeness(estimate(night(SHAKE)).kernel, SHAKE) > 0.9
+
+
+def test_a_few_soft_cells_do_not_overrule_the_spectrum(monkeypatch):
+    monkeypatch.setattr(Survey, "softness", 1.8)
+    monkeypatch.setattr(Survey, "is_uneven", False)
+    monkeypatch.setattr(Survey, "root", np.eye(2))
+    sharp = data.camera()[::3, ::3]
+    assert estimate_psf(ArraySource(sharp[None]), "auto").spec == "gauss:0"

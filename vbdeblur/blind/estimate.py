@@ -120,6 +120,8 @@ def _best(
             pyramid, survey, ranking = part, its_survey, its_ranking
     advance(0.8)
     best, score = ranking.best, ranking.best.score
+    if score < 0 and not is_partial and survey.spread * survey.scale < SOFTNESSES[1]:
+        return NO_BLUR  # a few soft cells don't outweigh a spectrum that speaks against so slight a blur
     if not family and (best.form.is_smooth or not best.form.spec) and (limb := _from_limb(pyramid, survey, linear)):
         return replace(limb, doubt=doubt_of(score, 0), score=score)
     if best.form.is_smooth:  # which gains a little from the softness that any photograph has
