@@ -23,7 +23,7 @@ from vbdeblur.pipeline.plan import Restored
 from vbdeblur.pipeline.tiles import cut
 
 RIM = 0.5  # of the blur's extent: so far inside a subject's outline, its light is mixed with the background's
-SEEN = (0.25, 0.7)  # of a point's light: where the result starts to count, and where it counts in full
+SEEN = (0.35, 0.8)  # of a point's light: where the result starts to count, and where it counts in full
 FEATHER = 4  # pixels that the softening of those shares reaches
 
 
