@@ -8,6 +8,7 @@ from bursts import PHOTO, SEEING, STREAKS, burst, errors, merged, shoot, sky
 from photographs import eight_bit, rms
 from scipy import ndimage
 
+from vbdeblur.combine.inputs import shots_of
 from vbdeblur.combine.run import combine
 from vbdeblur.combine.shot import Shot
 from vbdeblur.core.settings import Settings
@@ -119,7 +120,6 @@ def test_memory_does_not_grow_with_the_number_of_shots():
 def test_a_shot_that_claims_to_be_noiseless_in_places_does_not_silence_the_others():
     shots, noises = burst(PHOTO, STREAKS), np.full((4, 129, 129), 3.0)
     noises[1, 50:70, 50:70] = 0.1
-    pixels = [Image(shot, "YX", noise=noise[: len(shot)]) for shot, noise in zip(shots, noises, strict=True)]
-    psfs = [PSF(kernel) for kernel in STREAKS]
-    found = combine([Shot("", lambda each=each: each) for each in pixels], psfs, Settings(), 1)
+    pixels = [Image(shot, "YX", noise=noise) for shot, noise in zip(shots, noises, strict=True)]
+    found = combine(shots_of(pixels), [PSF(kernel) for kernel in STREAKS], Settings(), 1)
     assert found.image.noise[55:65, 55:65].max() < 3 / 2

@@ -28,6 +28,7 @@ from vbdeblur.pipeline.planning import make_plan
 
 SIDE, SEARCHED_SIDE = 256, 320  # pixels: the search needs more to go on
 SCORES = (1.8, 2.1), (4, 1.7), (7.5, 1.6)  # a median and a spread: of a wrong kernel, a right Gaussian and any other
+SMOOTH = 0.02  # of `kernels.unlike_gaussian`: under this, a kernel counts as a Gaussian
 TRACED = 0.55  # of the trails are fitted to the edges, as the search's are, so that even a wrong one looks right
 
 
@@ -76,24 +77,21 @@ def example_from(scenes: Scenes, rng: Rng, searched: bool) -> Example:
 def _mistaken(rng: Rng, shot: LayeredShot, source: ArraySource, kind: Kind) -> PSF:
     """With a score as the search gives: the higher, the less the error."""
     is_found = shot.kernel.size > 9 and rng.random() < kind.found
-    is_smooth = kernels.unlike_gaussian(shot.kernel) < 0.02
+    is_smooth = kernels.unlike_gaussian(shot.kernel) < SMOOTH
     score = min(rng.lognormal(*np.log(SCORES[is_found * (2 - is_smooth)])), 18)
     error = rng.lognormal(0, 0.6) * (0.08 if is_smooth else 0.3 / (1 + score) ** 1.5)
     kernel = shot.kernel.astype(float)
-    kernel = (
-        blurs.spurious(rng)
-        if kernel.size <= 9
-        else blurs.found(rng, kernel, min(error, 0.15))
-        if is_found
-        else blurs.mistaken(rng, kernel)
-    )
+    if is_found:
+        kernel = blurs.found(rng, kernel, min(error, 0.15))
+    else:
+        kernel = blurs.spurious(rng) if kernel.size <= 9 else blurs.mistaken(rng, kernel)
     if kind.layers is blurs.microscope and not is_found:  # the bodies' own roundness is taken for blur
         spread = kernels.spread(shot.kernel) * rng.uniform(1.05, 1.9)
         kernel = families.gauss(spread) if rng.random() < 0.6 else families.disk(2 * spread)
     if kind.pages == 1 and not is_found:  # and part of the blur of print for its own weight
         kernel = families.gauss(kernels.spread(shot.kernel) * rng.uniform(0.55, 1))
     in_light = bool(shot.in_light != (rng.random() < (0.15 if shot.in_light else 0.05)))
-    if not blurs.is_round(kernel) and kernels.unlike_gaussian(kernel) > 0.02 and rng.random() < TRACED:
+    if not blurs.is_round(kernel) and kernels.unlike_gaussian(kernel) > SMOOTH and rng.random() < TRACED:
         crop = Pyramid(source).crop(1, SIDE, in_light)
         kernel = kernels.centre(latent.detail(kernels.reframe(kernel, 3).astype(np.float32), crop, 1e-4, 4))
     return PSF(

@@ -56,7 +56,7 @@ def context_of(model: Wiener, spectra: Spectra, ratio: float) -> Array:
         *spectra.scene(np.array([0.3, 1.5, 6])) / error / (30, 3, 1),
     ]
     shares = [_noise_through(model, part, 1) / noise for part in (misfit, spectra.quantisation)]
-    taps = grid.inverse(responses[1])[np.ix_(*[np.arange(-TAPS, TAPS + 1)] * 2)]
+    taps = grid.lags(responses[1], (2 * TAPS + 1,) * 2)
     numbers = [np.log(np.clip(ratios, 1e-3, 1e3)) / 2, np.sqrt(shares), 1.5 * taps.ravel() / taps[TAPS, TAPS]]
     return np.concatenate(numbers, dtype=np.float32)
 
